@@ -1,0 +1,39 @@
+"""What the core and a backend agree on. A backend imports nothing else from the core."""
+
+from queuekit.contracts.backend import (
+    BATCH_BYTES,
+    BATCH_JOBS,
+    Backend,
+    Clearing,
+    Inspection,
+    Leasing,
+    Records,
+    Watcher,
+)
+from queuekit.contracts.connection import ConnectionSettings
+from queuekit.contracts.job import Envelope, History, State, StoredJob
+from queuekit.contracts.lease import Outcome, Reservation, Reserved
+from queuekit.contracts.reports import Counts, Finding, Record, Survey
+
+__all__ = [
+    "BATCH_BYTES",
+    "BATCH_JOBS",
+    "Backend",
+    "Clearing",
+    "ConnectionSettings",
+    "Counts",
+    "Envelope",
+    "Finding",
+    "History",
+    "Inspection",
+    "Leasing",
+    "Outcome",
+    "Record",
+    "Records",
+    "Reservation",
+    "Reserved",
+    "State",
+    "StoredJob",
+    "Survey",
+    "Watcher",
+]

@@ -1,0 +1,43 @@
+"""What a backend tells about its store."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Survey(Struct):
+    """All that an idle worker needs to know, cheap enough to ask for every second."""
+
+    waits: dict[str, float]
+    """For each queue that is not paused and has a ready, delayed or running job, the seconds
+    until a reserve may find one: 0 if it may now."""
+    paused: set[str]
+    signals: dict[str, bytes]
+    """The values of the records of kind `signal`, by key."""
+
+
+class Counts(Struct):
+    """One queue's jobs by state, where due jobs and expired leases count as ready."""
+
+    ready: int = 0
+    delayed: int = 0
+    running: int = 0
+    failed: int = 0
+    oldest_ready_seconds: float | None = None
+
+
+class Record(Struct):
+    """A small value that the core keeps beside the jobs."""
+
+    value: bytes
+    age: float
+    """Seconds since it was written, on the store's clock."""
+
+
+class Finding(Struct):
+    """One fact about the set-up, and what to do about it."""
+
+    topic: str
+    level: Literal["ok", "warning", "error"]
+    text: str
+    fix: str = ""
