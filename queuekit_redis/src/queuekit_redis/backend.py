@@ -1,0 +1,236 @@
+"""Each operation of the backend contract, as calls of one script for each queue."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any, Self
+
+from msgspec.json import encode
+from redis import ConnectionPool
+
+from queuekit.contracts import (
+    BATCH_BYTES,
+    BATCH_JOBS,
+    ConnectionSettings,
+    Counts,
+    Envelope,
+    Finding,
+    Outcome,
+    Record,
+    Reservation,
+    Reserved,
+    State,
+    StoredJob,
+    Survey,
+)
+from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
+from queuekit_redis import keys, server, topology
+from queuekit_redis.keys import FORMAT, SHARED, micros
+from queuekit_redis.settings import read
+from queuekit_redis.transport import Call, Transport
+from queuekit_redis.watcher import Subscription
+
+_FOR_EVER = 1e9
+
+
+class RedisBackend:
+    def __init__(self, settings: ConnectionSettings) -> None:
+        client = settings.clients.get("redis")
+        servers = topology.from_client(client) if client else topology.from_settings(read(settings))
+        patience = settings.number("REDIS_TIMEOUT", 5, 0.01)
+        self._transport = Transport(servers, settings.prefix, patience, self._admit)
+        self._run = self._transport.run
+        self._allow_eviction = settings.flag("QUEUE_ALLOW_EVICTION", False)
+        self._replicas = settings.integer("REDIS_WAIT_REPLICAS", 0, 0, inherit=False)
+        self._queues: list[str] = []
+        self._format_checked = False
+        self.address = servers.address
+
+    @classmethod
+    def from_settings(cls, settings: ConnectionSettings) -> Self:
+        return cls(settings)
+
+    def export_settings(self) -> dict[str, str]:
+        return self._transport.topology.export()
+
+    def push(self, jobs: Sequence[Envelope]) -> None:
+        self._check_format()
+        by_queue: dict[str, list[Envelope]] = defaultdict(list)
+        for job in jobs:
+            by_queue[job.queue].append(job)
+        calls = [_push(queue, own, "") for queue, own in by_queue.items()]
+        stored = self._transport.run_all(calls, self._replicas)
+        if all(stored):
+            return
+        try:
+            for queue in (
+                queue for queue, known in zip(by_queue, stored, strict=True) if not known
+            ):
+                self._register(queue)
+                self._transport.run_all([_push(queue, by_queue[queue], FORMAT)], self._replicas)
+                stored.append(1)
+        except ConnectionFailed as error:
+            if any(stored):
+                raise OutcomeUnknown(str(error)) from error
+            raise
+
+    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
+        self._check_format()
+        wait, ids, records, marks = self._run(
+            "reserve", queue, limit, BATCH_BYTES, token, micros(seconds)
+        )
+        jobs = list(map(partial(keys.reserved, queue, token), ids, records))
+        for job, mark in zip(jobs, marks, strict=False):
+            job.history = keys.history(mark)
+        return Reservation(jobs, _seconds(wait))
+
+    def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
+        calls = [
+            ("renew", queue, (micros(seconds), encode(ids))) for queue, ids in _ids(jobs).items()
+        ]
+        return _decoded(chain(*self._transport.run_all(calls)))
+
+    def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
+        finished = _ids(done)
+        others = defaultdict(list)
+        for outcome in outcomes:
+            others[outcome.job.queue].append(keys.settlement(outcome))
+        calls = [
+            ("settle", queue, (encode(finished[queue]), encode(others[queue])))
+            for queue in finished.keys() | others.keys()
+        ]
+        return _decoded(chain(*self._transport.run_all(calls)))
+
+    def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
+        total, count = 0, BATCH_JOBS
+        while count >= BATCH_JOBS:
+            count = self._run("reclaim", queue, prefix, int(crashed))
+            total += count
+        return total
+
+    def pause(self, queue: str, seconds: float | None) -> None:
+        self._register(queue)
+        self._run("pause", queue, micros(_FOR_EVER if seconds is None else seconds))
+
+    def survey(self) -> Survey:
+        replies, (signals,) = self._on_each_queue(
+            "survey", (), ("read_records", SHARED, ["signal"])
+        )
+        return Survey(
+            {q: wait / 1e6 for q, (paused, wait) in replies.items() if wait >= 0 and not paused},
+            {queue for queue, (paused, _) in replies.items() if paused},
+            {key.decode(): value for key, value, _ in signals},
+        )
+
+    def watch(self) -> Subscription:
+        return Subscription(self._transport)
+
+    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
+        lifetime = "" if seconds is None else micros(seconds)
+        self._run("write_record", SHARED, kind, key, value, lifetime)
+
+    def read_records(self, kind: str) -> dict[str, Record]:
+        found = self._run("read_records", SHARED, kind)
+        return {key.decode(): Record(value, age / 1e6) for key, value, age in found}
+
+    def counts(self) -> dict[str, Counts]:
+        replies, _ = self._on_each_queue("counts", ())
+        return {
+            queue: Counts(ready, delayed, running, failed, _seconds(age))
+            for queue, (ready, delayed, running, failed, age) in replies.items()
+            if ready or delayed or running or failed
+        }
+
+    def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
+        self._check_format()
+        page = self._run("browse", queue, state, offset, limit, BATCH_BYTES)
+        return [keys.stored(queue, job) for job in page]
+
+    def find(self, ids: Sequence[str]) -> list[StoredJob]:
+        replies, _ = self._on_each_queue("find", list(dict.fromkeys(ids)))
+        return [keys.stored(queue, job) for queue, found in replies.items() for job in found]
+
+    def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
+        return _decoded(self._run("remove", queue, state, *ids))
+
+    def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
+        return _decoded(self._run("revive", queue, *ids))
+
+    def migrate(self) -> None:
+        self._register("")
+
+    def migration_script(self) -> str:
+        return ""
+
+    def diagnose(self) -> list[Finding]:
+        findings: list[Finding] = []
+        with self._transport.reaching():
+            for pool in self._transport.topology.pools():
+                found = server.examine(pool, allow_eviction=self._allow_eviction)
+                findings += [finding for finding in found if finding not in findings]
+        return findings
+
+    def close(self) -> None:
+        self._transport.topology.close()
+
+    def _admit(self, pool: ConnectionPool) -> None:
+        for finding in server.examine(pool, allow_eviction=self._allow_eviction):
+            if finding.level == "error":
+                raise ConfigError(f"Cannot use {self.address}. {finding.text} {finding.fix}")
+
+    def _register(self, queue: str) -> None:
+        try:
+            self._accept(self._run("register", SHARED, FORMAT, queue))
+        except OutcomeUnknown as error:
+            raise ConnectionFailed(str(error)) from error  # no job is affected either way
+
+    def _check_format(self) -> None:
+        if not self._format_checked:
+            self._register("")
+
+    def _accept(self, format: int) -> None:
+        if format > FORMAT:
+            raise ConfigError(
+                f"{self.address} holds jobs in format {format}, and this release of queuekit "
+                f"reads format {FORMAT}. Upgrade queuekit and queuekit-redis."
+            )
+        self._format_checked = True
+
+    def _on_each_queue(
+        self, name: str, args: Sequence[str], *beside: Call
+    ) -> tuple[dict[str, Any], list[Any]]:
+        """Run a script on every queue: one round trip, unless the list of queues has changed."""
+        while True:
+            known = self._queues
+            calls = [("queues", SHARED, ()), *beside, *((name, queue, args) for queue in known)]
+            (format, names), *replies = self._transport.run_all(calls)
+            self._accept(format)
+            self._queues = sorted(_decoded(names))
+            if self._queues == known:
+                return dict(zip(known, replies[len(beside) :], strict=True)), replies[: len(beside)]
+
+
+def _push(queue: str, jobs: list[Envelope], format: int | str) -> Call:
+    special = {n: place for n, job in enumerate(jobs) if (place := keys.placement(job))}
+    args: list[str | bytes | int] = [format, encode(special) if special else b""]
+    for job in jobs:
+        args += job.id, keys.record(job)
+    return "push", queue, args
+
+
+def _ids(jobs: Sequence[Reserved]) -> dict[str, dict[str, list[str]]]:
+    """By queue, then by token."""
+    ids: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for (queue, token), run in groupby(jobs, attrgetter("queue", "token")):
+        ids[queue].setdefault(token, []).extend(map(attrgetter("id"), run))
+    return ids
+
+
+def _decoded(names: Iterable[bytes]) -> set[str]:
+    return {name.decode() for name in names}
+
+
+def _seconds(micros: int) -> float | None:
+    return None if micros < 0 else micros / 1e6

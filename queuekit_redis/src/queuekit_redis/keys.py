@@ -1,0 +1,121 @@
+"""The map of the Redis keys, and the encoding of what they hold.
+
+A queue's keys start with `<prefix>:{<queue>}:`, so that a cluster keeps them on one shard.
+
+    meta              hash        format, paused_until
+    jobs              hash        id -> record: name, headers and payload, a line each
+    marks             hash        id -> JSON, only for a job with a priority, a history or much bulk
+    lines             sorted set  the priorities that have ready jobs, most urgent first
+    ready:<priority>  sorted set  id -> when it became ready
+    delayed           sorted set  id -> when it is due
+    leases            sorted set  token -> when its lease ends
+    lease:<token>     sorted set  id -> when it became ready, to give it its place back
+    failed            sorted set  id -> when it failed
+
+What all queues share starts with `<prefix>:{@}:`.
+
+    meta              hash        format
+    queues            set         the names of the queues
+    records:<kind>    hash        key -> when it was written, a space, and the value
+    ends:<kind>       sorted set  key -> when it expires
+
+Times are microseconds on the server's clock. No key has a TTL.
+"""
+
+from typing import Any
+
+import msgspec
+
+from queuekit.contracts import Envelope, History, Outcome, Reserved, StoredJob
+
+FORMAT = 1
+SHARED = "@"
+_BULKY = 4096
+
+
+class Mark(msgspec.Struct, omit_defaults=True, gc=False):
+    """What the scripts need to know about a job, whose record they never open."""
+
+    priority: int = 0
+    size: int = 0
+    history: History | None = None
+
+
+class Placement(msgspec.Struct, omit_defaults=True, gc=False):
+    """Where `push` puts a job that is not simply ready."""
+
+    mark: Mark
+    delay: int
+    at: int | None = None
+    failed: bool = False
+
+
+class Settlement(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    token: str
+    action: str
+    history: History | None = None
+    delay: int | None = None
+
+
+_decode_mark = msgspec.json.Decoder(Mark).decode
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1e6)
+
+
+def base(prefix: str, queue: str) -> str:
+    return f"{prefix}:{{{queue}}}:"
+
+
+def queue_of(key: bytes) -> str:
+    return key[key.index(b"{") + 1 : key.index(b"}")].decode()
+
+
+def record(job: Envelope) -> bytes:
+    return f"{job.name}\n{job.headers}\n".encode() + job.payload
+
+
+def placement(job: Envelope) -> Placement | None:
+    size = len(job.payload) + len(job.headers)
+    size = size if size > _BULKY else 0
+    if not (size or job.priority or job.delay or job.at is not None or job.history or job.failed):
+        return None
+    at = None if job.at is None else micros(job.at)
+    return Placement(Mark(job.priority, size, job.history), micros(job.delay), at, job.failed)
+
+
+def settlement(outcome: Outcome) -> Settlement:
+    delay = None if outcome.delay is None else micros(outcome.delay)
+    return Settlement(outcome.job.id, outcome.job.token, outcome.action, outcome.history, delay)
+
+
+def reserved(queue: str, token: str, id: bytes, record: bytes | None) -> Reserved:
+    try:
+        name, headers, payload = record.split(b"\n", 2)  # type: ignore[union-attr]
+        return Reserved(id.decode(), queue, token, name.decode(), payload, headers.decode())
+    except (ValueError, AttributeError):
+        # A damaged record keeps its bytes, and the worker fails it for having no name.
+        return Reserved(id.decode(), queue, token, "", record or b"")
+
+
+def history(mark: bytes | None) -> History | None:
+    return _decode_mark(mark).history if mark else None
+
+
+def stored(queue: str, reply: list[Any]) -> StoredJob:
+    id, state, time, record, raw_mark = reply
+    job = reserved(queue, "", id, record)
+    mark = _decode_mark(raw_mark or b"{}")
+    return StoredJob(
+        job.id,
+        queue,
+        job.name,
+        job.payload,
+        job.headers,
+        mark.priority,
+        state.decode(),
+        float(time) / 1e6,
+        mark.history,
+    )

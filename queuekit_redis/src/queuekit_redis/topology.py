@@ -1,0 +1,153 @@
+"""Which server holds a key: the one server, a sentinel's primary, or a shard of a cluster."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from redis import ConnectionPool, Redis, RedisCluster, Sentinel
+from redis.cluster import ClusterNode
+from redis.connection import SSLConnection
+from redis.sentinel import SentinelConnectionPool
+
+from queuekit.errors import ConfigError
+from queuekit_redis.settings import Address, RedisSettings, export
+
+
+class Single:
+    """One pool, which for Sentinel follows the primary."""
+
+    def __init__(self, client: Redis, *, owned: bool) -> None:
+        self._pool = client.connection_pool
+        self._client = client  # closes its pool when it is collected
+        self._owned = owned
+        options = self._pool.connection_kwargs
+        self.database = int(options.get("db", 0))
+        if isinstance(self._pool, SentinelConnectionPool):
+            self.address = f"Redis primary {self._pool.service_name} (Sentinel)"
+        else:
+            place = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
+            self.address = f"redis://{place}/{self.database}"
+
+    def pool(self, key: bytes) -> ConnectionPool:
+        return self._pool
+
+    def pools(self) -> list[ConnectionPool]:
+        return [self._pool]
+
+    def refresh(self) -> None:
+        """Idle connections may lead to a server that is no longer the primary, or nowhere."""
+        self._pool.disconnect(inuse_connections=False)
+
+    def export(self) -> dict[str, str]:
+        pool = self._pool
+        values = export(
+            pool.connection_kwargs, tls=issubclass(pool.connection_class, SSLConnection)
+        )
+        if isinstance(pool, SentinelConnectionPool):
+            sentinels = [
+                s.connection_pool.connection_kwargs for s in pool.sentinel_manager.sentinels
+            ]
+            values["REDIS_SENTINELS"] = _listed([(s["host"], s["port"]) for s in sentinels])
+            values["REDIS_SENTINEL_MASTER"] = pool.service_name
+            values["REDIS_SENTINEL_PASSWORD"] = sentinels[0].get("password") or ""
+        return values
+
+    def close(self) -> None:
+        if self._owned:
+            self._pool.disconnect()
+            if isinstance(self._pool, SentinelConnectionPool):
+                for sentinel in self._pool.sentinel_manager.sentinels:
+                    sentinel.close()
+
+
+class Cluster:
+    """redis-py keeps the map of the slots. It connects when it is built, so that is put off."""
+
+    database = 0
+
+    def __init__(self, build: Callable[[], Any], seeds: list[Address], *, owned: bool) -> None:
+        self._build = build
+        self._seeds = seeds
+        self._owned = owned
+        self._client: Any = None
+        self._stale = False
+        self._lock = threading.Lock()
+        self.address = f"Redis cluster at {_listed(seeds)}"
+
+    def _cluster(self) -> Any:
+        if self._client is None or self._stale:
+            with self._lock:
+                if self._client is None:
+                    self._client = self._build()
+                elif self._stale:
+                    self._client.nodes_manager.initialize()
+                self._stale = False
+        return self._client
+
+    def pool(self, key: bytes) -> ConnectionPool:
+        return self._pool_of(self._cluster().get_node_from_key(key))
+
+    def pools(self) -> list[ConnectionPool]:
+        return [self._pool_of(node) for node in self._cluster().get_primaries()]
+
+    def _pool_of(self, node: ClusterNode) -> ConnectionPool:
+        pool: ConnectionPool = self._client.get_redis_connection(node).connection_pool
+        return pool
+
+    def refresh(self) -> None:
+        self._stale = True
+
+    def export(self) -> dict[str, str]:
+        values = Single(Redis(connection_pool=self.pools()[0]), owned=False).export()
+        return values | {"REDIS_CLUSTER": "true", "REDIS_CLUSTER_SEEDS": _listed(self._seeds)}
+
+    def close(self) -> None:
+        if self._owned and self._client is not None:
+            self._client.close()
+
+
+Topology = Single | Cluster
+
+
+def from_settings(settings: RedisSettings) -> Topology:
+    options = {k: v for k, v in settings.options.items() if k not in ("host", "port")}
+    if settings.seeds:
+        del options["db"]
+
+        def build() -> RedisCluster:
+            seeds = [ClusterNode(*seed) for seed in settings.seeds]  # type: ignore[no-untyped-call]
+            return RedisCluster(
+                startup_nodes=seeds,
+                dynamic_startup_nodes=False,
+                require_full_coverage=False,
+                **options,
+            )
+
+        return Cluster(build, settings.seeds, owned=True)
+    if settings.sentinels:
+        shared = {k: v for k, v in options.items() if k.startswith(("socket_", "ssl", "retry"))}
+        shared["password"] = settings.sentinel_password
+        sentinel: Any = Sentinel(settings.sentinels, sentinel_kwargs=shared)  # type: ignore[no-untyped-call]
+        return Single(sentinel.master_for(settings.master, **options), owned=True)
+    try:
+        return Single(Redis(**settings.options), owned=True)
+    except TypeError as error:
+        raise ConfigError(f"The Redis URL has an option that is not known: {error}.") from None
+
+
+def from_client(client: object) -> Topology:
+    if isinstance(client, RedisCluster):
+        seeds = [(node.host, node.port) for node in client.get_nodes()]  # type: ignore[no-untyped-call]
+        return Cluster(lambda: client, seeds, owned=False)
+    if isinstance(client, Redis):
+        return Single(client, owned=False)
+    raise ConfigError(
+        f"configure(redis=...) takes a redis.Redis or redis.RedisCluster, not "
+        f"{type(client).__module__}.{type(client).__name__}. Async code needs no async client."
+    )
+
+
+def _listed(addresses: list[Address]) -> str:
+    return ",".join(
+        f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses
+    )

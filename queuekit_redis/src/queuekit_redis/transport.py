@@ -1,0 +1,178 @@
+"""Runs scripts, and tells a call that was never sent from one whose reply was lost."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hiredis import pack_command
+from redis import ConnectionPool
+from redis import exceptions as errors
+
+from queuekit.errors import BackendFull, ConfigError, ConnectionFailed, OutcomeUnknown, QueueError
+from queuekit_redis import keys
+from queuekit_redis.scripts import script
+from queuekit_redis.topology import Cluster, Topology
+
+Call = tuple[str, str, Sequence[str | bytes | int]]
+"""A script's name, the queue that it runs on, and its arguments."""
+
+FAULTS = (errors.RedisError, errors.RedisClusterException, OSError)
+_PASSING = (errors.AskError, errors.TryAgainError, errors.ClusterDownError, errors.ReadOnlyError)
+
+
+class Transport:
+    def __init__(
+        self,
+        topology: Topology,
+        prefix: str,
+        patience: float,
+        admit: Callable[[ConnectionPool], None],
+    ) -> None:
+        """`admit` checks a server before its first use, and again after each fault."""
+        self.topology = topology
+        self.channel = f"{prefix}:wake:{topology.database}"
+        self._prefix = prefix
+        self._patience = patience
+        self._admit = admit
+        self._admitted: set[ConnectionPool] = set()
+
+    def run(self, name: str, queue: str, *args: str | bytes | int, replicas: int = 0) -> Any:
+        return self.run_all([(name, queue, args)], replicas)[0]
+
+    def run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
+        """One round trip to each server. A call is repeated only if Redis refused to run it."""
+        replies: list[Any] = [None] * len(calls)
+        pending: Sequence[int] = range(len(calls))
+        deadline = time.monotonic() + self._patience
+        pause = 0.0
+        try:
+            while True:
+                self._attempt(calls, pending, replies, replicas)
+                pending = [i for i in pending if isinstance(replies[i], Exception)]
+                if not pending:
+                    return replies
+                refusals = [replies[i] for i in pending]
+                if not all(isinstance(refusal, errors.NoScriptError) for refusal in refusals):
+                    self._endure(refusals, deadline - pause)
+                    time.sleep(pause)
+                    pause = min(pause * 2 or 0.01, 0.25)
+        except ConnectionFailed as error:
+            if any(not (reply is None or isinstance(reply, Exception)) for reply in replies):
+                raise OutcomeUnknown(str(error)) from error.__cause__
+            raise
+
+    def _attempt(
+        self, calls: Sequence[Call], pending: Sequence[int], replies: list[Any], replicas: int
+    ) -> None:
+        commands: dict[ConnectionPool, dict[int, bytes]] = {}
+        for i in pending:
+            name, queue, args = calls[i]
+            base = keys.base(self._prefix, queue).encode()
+            source, sha = script(name)
+            missing = isinstance(replies[i], errors.NoScriptError)
+            head = (b"EVAL", source) if missing else (b"EVALSHA", sha)
+            command = pack_command((*head, 2, base + b"meta", base + b"none", self.channel, *args))
+            try:
+                commands.setdefault(self.topology.pool(base), {})[i] = command
+            except FAULTS as error:
+                raise self.unreachable(error) from error
+        for pool, packed in commands.items():
+            self._exchange(pool, packed, replies, replicas)
+
+    def _exchange(
+        self, pool: ConnectionPool, packed: dict[int, bytes], replies: list[Any], replicas: int
+    ) -> None:
+        try:
+            if pool not in self._admitted:
+                self._admit(pool)
+                self._admitted.add(pool)
+            connection = pool.get_connection()
+        except FAULTS as error:
+            if not _passes(error):
+                raise self.unreachable(error) from error
+            for i in packed:
+                replies[i] = error
+            return
+        try:
+            connection.send_packed_command([b"".join(packed.values())])
+            for i in packed:
+                try:
+                    replies[i] = connection.read_response(disable_decoding=True)
+                except (errors.ResponseError, errors.BusyLoadingError) as error:
+                    replies[i] = error
+            if replicas and any(replies[i] == 1 for i in packed):
+                self._await_replicas(connection, replicas)
+        except BaseException as error:
+            connection.disconnect()  # a late reply must not answer the next call
+            if not isinstance(error, FAULTS):
+                raise
+            self._reset()
+            raise OutcomeUnknown(f"No reply from {self.topology.address}: {error}") from error
+        finally:
+            pool.release(connection)
+
+    def _await_replicas(self, connection: Any, replicas: int) -> None:
+        connection.send_command("WAIT", replicas, max(round(self._patience * 500), 1))
+        if (reached := connection.read_response()) < replicas:
+            raise OutcomeUnknown(
+                f"{self.topology.address} has the jobs, but only {reached} of {replicas} replicas "
+                "confirmed them in time, so a failover could lose them. Check the replicas."
+            )
+
+    def _endure(self, refusals: list[Exception], deadline: float) -> None:
+        """Raise, unless these refusals will pass and there is time to wait for that."""
+        address = self.topology.address
+        for error in refusals:
+            text = str(error).partition(" script: ")[0]
+            if isinstance(error, errors.OutOfMemoryError) or "'maxmemory'" in text:
+                raise BackendFull(
+                    f"{address} is at its maxmemory. Let workers drain it, or raise the limit."
+                ) from error
+            if isinstance(error, errors.NoPermissionError) or "can't " in text or "ACL" in text:
+                raise ConfigError(
+                    f"{address} denies a command: {text}. Give the user the ACL in docs/redis.md."
+                ) from error
+            if isinstance(error, errors.AskError) and not isinstance(self.topology, Cluster):
+                raise ConfigError(f"{address} is part of a cluster. Set REDIS_CLUSTER=true.")
+            if isinstance(error, errors.NoScriptError):
+                continue
+            if any(word in text for word in ("MISCONF", "NOREPLICAS")):
+                raise ConnectionFailed(f"{address} refuses writes: {text}") from error
+            if not _passes(error):
+                raise QueueError(f"{address} answered with an error: {error}") from error
+            if time.monotonic() > deadline:
+                raise ConnectionFailed(f"{address} is not ready: {text}") from error
+        self._reset()
+
+    def _reset(self) -> None:
+        self._admitted.clear()
+        self.topology.refresh()
+
+    def unreachable(self, error: BaseException) -> QueueError:
+        self._reset()
+        if isinstance(error, errors.AuthenticationError) or "AUTH" in str(error):
+            remedy = "Check the user name and password."
+        elif "CERTIFICATE_VERIFY_FAILED" in str(error):
+            remedy = "Set REDIS_TLS_CA_FILE to the authority that signed the server's certificate."
+        else:
+            remedy = "Check that it is running, and the REDIS_* settings."
+        return ConnectionFailed(
+            f"Cannot connect to {self.topology.address}: {str(error).rstrip('.')}. {remedy}"
+        )
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Around calls that change nothing."""
+        try:
+            yield
+        except FAULTS as error:
+            raise self.unreachable(error) from error
+
+
+def _passes(error: BaseException) -> bool:
+    """Whether Redis ran nothing, for a reason that ends by itself."""
+    return isinstance(error, (*_PASSING, errors.BusyLoadingError)) or (
+        isinstance(error, errors.ResponseError)
+        and any(word in str(error) for word in ("BUSY", "READONLY", "MASTERDOWN"))
+    )

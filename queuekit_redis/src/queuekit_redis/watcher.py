@@ -1,0 +1,59 @@
+"""Hears of new jobs through pub/sub."""
+
+import time
+from typing import Any
+
+from redis.exceptions import NoPermissionError, TimeoutError
+
+from queuekit.errors import ConfigError
+from queuekit_redis import keys
+from queuekit_redis.transport import Transport
+
+_QUIET_SECONDS = 15
+
+
+class Subscription:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        with transport.reaching():
+            self._pool = transport.topology.pools()[0]
+            self._connection: Any = self._pool.get_connection()
+            try:
+                self._connection.send_command("SUBSCRIBE", transport.channel)
+                self._read()
+            except BaseException as error:
+                self.close()
+                if isinstance(error, NoPermissionError):
+                    raise ConfigError(
+                        "The Redis user may not subscribe, so workers notice new jobs only once "
+                        f"a second. Add +subscribe +publish &{transport.channel} to its ACL."
+                    ) from error
+                raise
+
+    def wait(self, timeout: float) -> set[str]:
+        queues = set()
+        with self._transport.reaching():
+            self._check_pulse()
+            while len(queues) < 100 and self._connection.can_read(timeout):
+                reply = self._read()
+                if reply[0] == b"message":
+                    queues.add(keys.queue_of(reply[2]))
+                    timeout = 0
+        return queues
+
+    def _read(self) -> Any:
+        reply = self._connection.read_response(disable_decoding=True, push_request=True)
+        self._heard, self._pinged = time.monotonic(), False
+        return reply
+
+    def _check_pulse(self) -> None:
+        """A link that died silently looks like a quiet one, until it is asked to answer."""
+        if time.monotonic() - self._heard > _QUIET_SECONDS:
+            if self._pinged:
+                raise TimeoutError("The subscription does not answer")
+            self._connection.send_command("PING")
+            self._heard, self._pinged = time.monotonic(), True
+
+    def close(self) -> None:
+        self._connection.disconnect()
+        self._pool.release(self._connection)
