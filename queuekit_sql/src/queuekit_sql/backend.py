@@ -1,0 +1,189 @@
+"""Each operation of the backend contract, run on a pooled connection."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from sqlalchemy import Engine
+
+from queuekit.contracts import (
+    BATCH_JOBS,
+    ConnectionSettings,
+    Counts,
+    Envelope,
+    Finding,
+    Outcome,
+    Record,
+    Reservation,
+    Reserved,
+    State,
+    StoredJob,
+    Survey,
+    Watcher,
+)
+from queuekit.errors import ConfigError
+from queuekit_sql import dialects, urls, waking
+from queuekit_sql.database import Database
+from queuekit_sql.inspecting import Inspecting
+from queuekit_sql.leasing import Leasing
+from queuekit_sql.pushing import Pushing
+from queuekit_sql.records import PAUSE, Records
+from queuekit_sql.schema import Schema
+from queuekit_sql.settling import Settling
+
+T = TypeVar("T")
+
+
+class SqlBackend:
+    def __init__(self, settings: ConnectionSettings) -> None:
+        self._database = database = _open(settings)
+        self._dialect = dialect = database.dialect
+        self._may_skip = settings.text("QUEUE_SKIP_LOCKED", "auto").lower() == "auto"
+        if not self._may_skip:
+            try:
+                self._may_skip = settings.flag("QUEUE_SKIP_LOCKED", True)
+            except ConfigError:
+                raise settings.invalid("QUEUE_SKIP_LOCKED", "must be auto, true or false") from None
+        self._records = Records(dialect)
+        self._schema = Schema(database, self._records, settings.flag("QUEUE_AUTO_MIGRATE", True))
+        self._pushing = Pushing(dialect)
+        self._settling = Settling(dialect)
+        self._notifier = waking.Notifier(database) if dialect.name == "postgresql" else None
+        self.address = database.address
+
+    @classmethod
+    def from_settings(cls, settings: ConnectionSettings) -> Self:
+        return cls(settings)
+
+    def export_settings(self) -> dict[str, str]:
+        url = urls.with_own_driver(self._database.engine.url, Path.cwd())
+        return {"DATABASE_URL": url.render_as_string(hide_password=False)}
+
+    @cached_property
+    def _skip_locked(self) -> bool:
+        return self._may_skip and self._database.run(self._dialect.version)[1]
+
+    @cached_property
+    def _leasing(self) -> Leasing:
+        return Leasing(self._dialect, skip_locked=self._skip_locked)
+
+    @cached_property
+    def _inspecting(self) -> Inspecting:
+        return Inspecting(self._dialect)
+
+    def _run(self, work: Callable[..., T], *args: Any) -> T:
+        self._schema.require()
+        return self._database.run(work, *args)
+
+    def wake(self, queues: Iterable[str]) -> None:
+        if self._notifier:
+            self._notifier.notify(queues)
+
+    def push(self, jobs: Sequence[Envelope]) -> None:
+        self._run(self._pushing.push, jobs)
+        self.wake(job.queue for job in jobs)
+
+    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
+        return self._run(self._leasing.reserve, queue, limit, token, seconds)
+
+    def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
+        return self._run(self._settling.renew, jobs, seconds)
+
+    def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
+        stale = self._run(self._settling.settle, done, outcomes)
+        self.wake(outcome.job.queue for outcome in outcomes if outcome.action == "release")
+        return stale
+
+    def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
+        total, count = 0, BATCH_JOBS
+        while count == BATCH_JOBS:
+            count = self._run(self._leasing.reclaim, queue, prefix, crashed)
+            total += count
+        self.wake([queue] if total else [])
+        return total
+
+    def pause(self, queue: str, seconds: float | None) -> None:
+        self.write_record(PAUSE, queue, b"", seconds)
+        self.wake([queue])
+
+    def survey(self) -> Survey:
+        return self._run(self._records.survey)
+
+    def watch(self) -> Watcher:
+        self._schema.require()
+        if self._dialect.name == "sqlite":
+            return waking.ChangeCounter(self._database)
+        return waking.Listener(self._database) if self._listens() else waking.Poller(self.survey)
+
+    def _listens(self) -> bool:
+        psycopg = self._database.engine.dialect.driver == "psycopg"
+        return psycopg and not self._database.run(waking.behind_pooler)
+
+    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
+        self._run(self._records.write, kind, key, value, seconds)
+
+    def read_records(self, kind: str) -> dict[str, Record]:
+        return self._run(self._records.read, kind)
+
+    def counts(self) -> dict[str, Counts]:
+        return self._run(self._inspecting.counts)
+
+    def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
+        return self._run(self._inspecting.browse, queue, state, offset, limit)
+
+    def find(self, ids: Sequence[str]) -> list[StoredJob]:
+        return self._run(self._inspecting.find, ids)
+
+    def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
+        return self._run(self._inspecting.remove, queue, state, ids)
+
+    def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
+        revived = self._run(self._inspecting.revive, queue, ids)
+        self.wake([queue] if revived else [])
+        return revived
+
+    def migrate(self) -> None:
+        self._schema.migrate()
+
+    def migration_script(self) -> str:
+        return self._schema.script()
+
+    def diagnose(self) -> list[Finding]:
+        name, _ = self._database.run(self._dialect.version)
+        if self._dialect.name == "sqlite":
+            locks, wake = "One writer at a time", "SQLite's change counter"
+        else:
+            locks = "FOR UPDATE SKIP LOCKED" if self._skip_locked else "Plain FOR UPDATE"
+            wake = "LISTEN and NOTIFY" if self._listens() else "A poll, eight times a second"
+        return [
+            Finding("version", "ok", name),
+            Finding("locks", "ok", locks),
+            Finding("wake-up", "ok", wake),
+            self._schema.diagnose(),
+            *self._database.run(self._dialect.diagnose),
+        ]
+
+    def close(self) -> None:
+        if self._notifier:
+            self._notifier.flush()
+        self._database.close()
+
+
+def _open(settings: ConnectionSettings) -> Database:
+    timeout = settings.number("DATABASE_TIMEOUT", 10, 0.1)
+    given = settings.clients.get("engine")
+    engine = getattr(given, "sync_engine", given)
+    if engine is None:
+        url = urls.read(settings)
+    elif not isinstance(engine, Engine):
+        raise ConfigError(f"configure(engine=...) takes an Engine, not {type(given).__name__}.")
+    elif problem := urls.unfit(engine.url):
+        raise ConfigError(f"The URL of the engine given to configure() {problem}.")
+    else:
+        url = urls.with_own_driver(engine.url, Path.cwd())
+    dialect = dialects.load(urls.family(url), settings.prefix)
+    if isinstance(given, Engine):
+        return Database(given, dialect, urls.describe(url), timeout, owned=False)
+    urls.require_driver(url)
+    return Database(dialect.engine(url, timeout), dialect, urls.describe(url), timeout, owned=True)

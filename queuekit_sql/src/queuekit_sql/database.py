@@ -1,0 +1,227 @@
+"""Lends connections, retries deadlocks, and says what a driver's error means for the caller."""
+
+import os
+import random
+import select
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from queuekit.errors import BackendFull, ConfigError, ConnectionFailed, OutcomeUnknown, QueueError
+from queuekit_sql.dialects import Dialect, Fault
+from queuekit_sql.statement import Params, Rows, Statement
+
+T = TypeVar("T")
+
+
+class MissingTables(ConfigError):
+    pass
+
+
+class Session:
+    """A connection in autocommit mode, until `begin`."""
+
+    def __init__(self, connection: Any, dialect: Dialect) -> None:
+        self.connection = connection
+        self.in_transaction = False
+        self.committing = False
+        """Whether a failure now leaves it unknown if the last statement took effect."""
+        self._cursor = connection.cursor()
+        self._dialect = dialect
+
+    def raw(self, sql: str) -> Rows:
+        self._cursor.execute(sql)
+        return self._cursor.fetchall() if self._cursor.description else []  # type: ignore[no-any-return]
+
+    def rows(self, statement: Statement, params: Params = {}) -> Rows:
+        self.count(statement, params)
+        return self._cursor.fetchall()  # type: ignore[no-any-return]
+
+    def count(self, statement: Statement, params: Params) -> int:
+        self.committing = statement.writes and not self.in_transaction
+        self._cursor.execute(statement.sql, statement.complete(params))
+        self.committing = False
+        return self._cursor.rowcount  # type: ignore[no-any-return]
+
+    def many(self, statement: Statement, params: Sequence[Params]) -> None:
+        self.begin()
+        self._cursor.executemany(statement.sql, params)
+
+    def begin(self) -> None:
+        if not self.in_transaction:
+            self._cursor.execute(self._dialect.begin)
+            self.in_transaction = True
+
+    def commit(self) -> None:
+        if self.in_transaction:
+            self.committing = True
+            self._cursor.execute("COMMIT")
+            self.in_transaction = self.committing = False
+
+    def rollback(self) -> None:
+        if self.in_transaction:
+            self._cursor.execute("ROLLBACK")
+            self.in_transaction = False
+
+
+class Database:
+    def __init__(
+        self, engine: Engine, dialect: Dialect, address: str, timeout: float, *, owned: bool
+    ) -> None:
+        self.engine = engine
+        self.dialect = dialect
+        self.address = address
+        self._timeout = timeout
+        self._owned = owned
+        self._trusted_since = 0.0
+        self.driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
+        # SQLite has one writer. A lock hands over at once, where its busy handler would sleep.
+        self._turn: AbstractContextManager[Any] = nullcontext()
+        if dialect.name == "sqlite":
+            self._turn = threading.RLock()
+        if owned:
+            _owned.add(self)
+
+    def run(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work(session, *args)` and commit. It may be called again after a rollback."""
+        deadline, pause = time.monotonic() + self._timeout / 2, 0.002
+        while True:
+            with self._turn:
+                pooled = self.connect()
+                session = Session(pooled.dbapi_connection, self.dialect)
+                try:
+                    result = work(session, *args)
+                    session.commit()
+                    return result
+                except self.driver_error as error:
+                    fault = self.dialect.fault(error)
+                    self._abandon(
+                        pooled, session, usable=fault not in (Fault.LOST, Fault.READ_ONLY)
+                    )
+                    if fault is not Fault.CONFLICT or time.monotonic() > deadline:
+                        raise self.explain(error, fault, session.committing) from error
+                except BaseException:
+                    self._abandon(pooled, session, usable=False)
+                    raise
+                finally:
+                    pooled.close()
+            time.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, 0.1)
+
+    def connect(self) -> Any:
+        """A pooled connection that the server has not closed while it was idle."""
+        try:
+            while True:
+                pooled: Any = self.engine.raw_connection()
+                if not self._owned:
+                    self._borrow(pooled)
+                now, info = time.monotonic(), pooled.info
+                used, info["queuekit_used"] = info.get("queuekit_used"), now
+                since = max(self._trusted_since, now - self.dialect.longest_idle)
+                if used is None or (used >= since and not self._gone(pooled)):
+                    return pooled
+                pooled.invalidate()
+        except (self.driver_error, SQLAlchemyError, OSError) as error:
+            cause = _first_line(getattr(error, "orig", None) or error)
+            raise ConnectionFailed(
+                f"Cannot connect to {self.address}: {cause}. Check that it is "
+                "running or that its folder exists, and check DATABASE_URL."
+            ) from error
+        except TypeError as error:
+            raise ConfigError(f"The URL of {self.address} has a wrong option: {error}.") from None
+
+    def _borrow(self, pooled: Any) -> None:
+        """Put a connection of the caller's engine in autocommit mode, until it is returned."""
+        dialect: Any = self.engine.dialect
+        dialect.set_isolation_level(pooled.dbapi_connection, "AUTOCOMMIT")
+        pooled._connection_record.finalize_callback.append(dialect.reset_isolation_level)
+
+    def _gone(self, pooled: Any) -> bool:
+        socket = self.dialect.socket(pooled.dbapi_connection)
+        if socket is None:
+            return False
+        poll = select.poll()
+        poll.register(socket, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def _abandon(self, pooled: Any, session: Session, *, usable: bool) -> None:
+        if usable:
+            with suppress(self.driver_error):
+                session.rollback()
+                return
+        pooled.invalidate()
+        self._trusted_since = time.monotonic()  # the idle connections lead to the same server
+
+    def explain(self, error: Exception, fault: Fault, committing: bool = False) -> QueueError:
+        cause = _first_line(error)
+        match fault:
+            case Fault.LOST if committing:
+                return OutcomeUnknown(f"No reply from {self.address}: {cause}.")
+            case Fault.LOST:
+                return ConnectionFailed(f"Lost the connection to {self.address}: {cause}.")
+            case Fault.CONFLICT:
+                return ConnectionFailed(
+                    f"{self.address} stays locked: {cause}. Look for a long transaction."
+                )
+            case Fault.READ_ONLY:
+                return ConnectionFailed(f"{self.address} is read-only: {cause}.")
+            case Fault.FULL:
+                return BackendFull(f"{self.address} is full: {cause}. Free some space.")
+            case Fault.NO_TABLE:
+                return MissingTables(
+                    f"queuekit's tables are missing from {self.address}. Run `queuekit migrate`."
+                )
+            case Fault.DENIED:
+                return ConfigError(
+                    f"{self.address} denies access: {cause}. Have an administrator apply the "
+                    "output of `queuekit migrate --sql`, and grant SELECT, INSERT, UPDATE and "
+                    "DELETE on those tables."
+                )
+        return QueueError(f"{self.address} answered with an error: {cause}.")
+
+    def close(self) -> None:
+        if self._owned:
+            self.engine.dispose()
+
+
+def _first_line(error: object) -> str:
+    return (str(error).strip() or "no answer in time").splitlines()[0].rstrip(".")
+
+
+_owned: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking: list[Database] = []
+
+
+def _before_fork() -> None:
+    """A SQLite connection that crosses a fork can corrupt its file, even if it is never used."""
+    for database in [each for each in _owned if each.dialect.name == "sqlite"]:
+        database._turn.__enter__()
+        _forking.append(database)
+        database.close()
+
+
+def _after_fork_in_parent() -> None:
+    while _forking:
+        _forking.pop()._turn.__exit__(None, None, None)
+
+
+def _after_fork_in_child() -> None:
+    while _forking:
+        _forking.pop()._turn = threading.RLock()
+    for database in _owned:
+        _inherited.append(database.engine.pool)
+        database.engine.dispose(close=False)
+
+
+_inherited: list[object] = []
+"""The parent's pools. Collecting one could say goodbye on the parent's sockets."""
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)

@@ -1,0 +1,129 @@
+"""PostgreSQL, through psycopg 3."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import (
+    URL,
+    BigInteger,
+    ColumnElement,
+    Engine,
+    Table,
+    any_,
+    bindparam,
+    create_engine,
+    event,
+    func,
+    literal_column,
+)
+from sqlalchemy.dialects.postgresql import base, insert
+
+from queuekit.contracts import Finding
+from queuekit_sql.dialects.base import POOL, Dialect, Fault
+
+if TYPE_CHECKING:
+    from queuekit_sql.database import Session
+
+_FAULTS = {
+    **dict.fromkeys(("40001", "40P01", "55P03", "57014"), Fault.CONFLICT),
+    **dict.fromkeys(("42P01", "3F000"), Fault.NO_TABLE),
+    "25006": Fault.READ_ONLY,
+    "42501": Fault.DENIED,
+    "53100": Fault.FULL,
+}
+_KEEP_ALIVE = {"keepalives_idle": "30", "keepalives_interval": "5", "keepalives_count": "3"}
+
+
+class Postgres(Dialect):
+    name = "postgresql"
+    compiler = base.PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+    now = literal_column(
+        "(date_part('epoch', statement_timestamp()) * 1000000)::bigint", BigInteger
+    )
+    # A client that freezes inside a transaction must not keep its row locks.
+    begin = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; "
+        "SET LOCAL idle_in_transaction_session_timeout = '20s'"
+    )
+    own_schema = True
+    returns_rows = True
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        import psycopg
+
+        class Connection(psycopg.Connection[Any]):
+            def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = timeout) -> Any:
+                return super().wait(gen, interval, timeout)
+
+        defaults = {"connect_timeout": str(max(round(timeout), 2)), "application_name": "queuekit"}
+        url = url.set(query={**defaults, **_KEEP_ALIVE, **url.query, "client_encoding": "utf8"})
+        engine = create_engine(url, pool_timeout=timeout, use_native_hstore=False, **POOL)
+
+        @event.listens_for(engine, "do_connect")
+        def connect(dialect: Any, record: Any, args: Any, options: Any) -> Connection:
+            # A prepared plan outlives the table size that it suited, and breaks in a pooler.
+            return Connection.connect(*args, **options, prepare_threshold=None)
+
+        return engine
+
+    def fault(self, error: Exception) -> Fault:
+        code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+        if code in _FAULTS:
+            return _FAULTS[code]
+        return Fault.LOST if not code or code.startswith(("08", "57", "25P03")) else Fault.OTHER
+
+    def socket(self, connection: Any) -> int | None:
+        return int(connection.fileno())
+
+    def version(self, session: "Session") -> tuple[str, bool]:
+        return f"PostgreSQL {session.raw('SHOW server_version')[0][0].split()[0]}", True
+
+    def diagnose(self, session: "Session") -> list[Finding]:
+        return [
+            Finding(topic, "warning", f"{name} is off, so {harm}.", f"Set {name} = on.")
+            for topic, name, harm in (
+                ("persistence", "fsync", "a power cut can lose jobs"),
+                ("persistence", "synchronous_commit", "a crash can lose the latest jobs"),
+                ("vacuum", "autovacuum", "finished jobs slow the queue down"),
+            )
+            if session.raw(f"SHOW {name}")[0][0] == "off"
+        ]
+
+    def among(self, column: Any, parameter: str) -> ColumnElement[bool]:
+        words = func.string_to_array(bindparam(parameter), literal_column("' '"))
+        return column == any_(words)  # type: ignore[no-any-return]
+
+    def words(self, words: Iterable[str]) -> object:
+        return " ".join(words)
+
+    def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
+        statement = insert(table)
+        if not overwrite:
+            return statement.on_conflict_do_nothing()
+        values = {name: statement.excluded[name] for name in overwrite}
+        return statement.on_conflict_do_update(index_elements=table.primary_key, set_=values)
+
+    def schema(self) -> list[str]:
+        quote = self.compiler.identifier_preparer
+        # Vacuum by the number of dead rows, however many jobs wait, and never lock the table
+        # to shrink it.
+        vacuum = (
+            "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, "
+            "autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false"
+        )
+        return [
+            f"CREATE SCHEMA IF NOT EXISTS {quote.quote_schema(self.prefix)}",
+            *super().schema(),
+            f"ALTER TABLE {quote.format_table(self.tables.jobs)} SET ({vacuum})",
+        ]
+
+    def create_schema(self, session: "Session") -> None:
+        session.begin()
+        session.raw(f"SELECT pg_advisory_xact_lock(hashtext('queuekit {self.prefix}'))")
+        ((schema, table),) = session.raw(
+            f"SELECT count(*), count(t.oid) FROM pg_namespace s LEFT JOIN pg_class t ON "
+            f"t.relnamespace = s.oid AND relname = 'records_expiry' WHERE nspname = '{self.prefix}'"
+        )
+        # Even IF NOT EXISTS needs the right to create a schema, and takes locks on a table.
+        for statement in [] if table else self.schema()[schema:]:
+            session.raw(statement)

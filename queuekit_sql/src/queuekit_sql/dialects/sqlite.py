@@ -1,0 +1,70 @@
+"""SQLite, through the standard library."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.json import encode
+from sqlalchemy import (
+    URL,
+    BigInteger,
+    ColumnElement,
+    Engine,
+    Table,
+    bindparam,
+    create_engine,
+    func,
+    select,
+)
+from sqlalchemy.dialects.sqlite import base, insert
+
+from queuekit_sql.dialects.base import POOL, Dialect, Fault
+
+if TYPE_CHECKING:
+    from queuekit_sql.database import Session
+
+_FAULTS = {
+    **dict.fromkeys((sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED), Fault.CONFLICT),
+    sqlite3.SQLITE_PROTOCOL: Fault.CONFLICT,
+    sqlite3.SQLITE_READONLY: Fault.READ_ONLY,
+    sqlite3.SQLITE_FULL: Fault.FULL,
+    sqlite3.SQLITE_IOERR: Fault.LOST,
+}
+
+
+class SQLite(Dialect):
+    name = "sqlite"
+    compiler = base.SQLiteDialect(paramstyle="named")
+    now = bindparam("now", type_=BigInteger)
+    # A transaction that reads first fails at once if another has written since.
+    begin = "BEGIN IMMEDIATE"
+
+    def engine(self, url: URL, timeout: float) -> Engine:
+        options = {"timeout": timeout / 2, "check_same_thread": False}
+        return create_engine(url, connect_args=options, **POOL)
+
+    def fault(self, error: Exception) -> Fault:
+        if "no such table" in str(error):
+            return Fault.NO_TABLE
+        return _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, Fault.OTHER)
+
+    def version(self, session: "Session") -> tuple[str, bool]:
+        return f"SQLite {sqlite3.sqlite_version}", False
+
+    def among(self, column: Any, parameter: str) -> ColumnElement[bool]:
+        words = func.json_each(bindparam(parameter)).table_valued("value")
+        return column.in_(select(words.c.value))  # type: ignore[no-any-return]
+
+    def words(self, words: Iterable[str]) -> object:
+        return encode(list(words)).decode()
+
+    def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
+        return insert(table).prefix_with("OR REPLACE" if overwrite else "OR IGNORE")
+
+    def create_schema(self, session: "Session") -> None:
+        # The journal mode of a file that the application also uses is its own to choose.
+        if not session.raw("SELECT 1 FROM sqlite_master"):
+            session.raw("PRAGMA journal_mode = WAL")
+        session.begin()
+        for statement in self.schema():
+            session.raw(statement)

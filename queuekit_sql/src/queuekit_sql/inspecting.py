@@ -1,0 +1,121 @@
+"""Counts, lists, removes and revives jobs by the state that users see."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from sqlalchemy import bindparam, case, func, null, or_, select
+
+from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob
+from queuekit_sql.changes import ById
+from queuekit_sql.claiming import history
+from queuekit_sql.database import Session
+from queuekit_sql.dialects import Dialect
+from queuekit_sql.statement import inline
+from queuekit_sql.tables import DELAYED, FAILED, READY, RUNNING
+
+_NAMES: dict[int, State] = {
+    READY: "ready",
+    DELAYED: "delayed",
+    RUNNING: "running",
+    FAILED: "failed",
+}
+
+
+class Inspecting:
+    def __init__(self, dialect: Dialect) -> None:
+        table, now, compile = dialect.tables.jobs, dialect.now, dialect.compile
+        job = table.c
+        self._dialect = dialect
+        due, in_queue = job.at <= now, job.queue == bindparam("queue_")
+
+        def stored_as(state: int, condition: Any) -> Any:
+            return (job.state == inline(state)) & (job.nice == inline(0)) & condition
+
+        # Each state, as runs of the index.
+        runs: dict[State, list[Any]] = {
+            "ready": [stored_as(RUNNING, due), job.state == inline(READY), stored_as(DELAYED, due)],
+            "delayed": [stored_as(DELAYED, ~due)],
+            "running": [stored_as(RUNNING, ~due)],
+            "failed": [stored_as(FAILED, True)],
+        }
+
+        def reading(run: Any) -> tuple[Any, Any]:
+            where = (job.lane == inline(0), in_queue, run)
+            order = [job.at, job.id]
+            order = [job.nice, *order] if run is runs["ready"][1] else order
+            page = select(job.id, job.size).where(*where).order_by(*order)
+            page = page.limit(bindparam("limit")).offset(bindparam("offset"))
+            count = select(func.count()).select_from(table).where(*where)
+            return compile(dialect.on_line(page)), compile(dialect.on_line(count))
+
+        self._pages = {state: [reading(run) for run in own] for state, own in runs.items()}
+        self._remove = {
+            state: ById(dialect, table.delete(), in_queue & or_(*own))
+            for state, own in runs.items()
+        }
+        fresh = dict.fromkeys(("attempts", "crashes", "error", "notes"), null())
+        revival = table.update().values(
+            state=inline(READY), nice=-job.priority, at=now, ready_at=now, **fresh
+        )
+        self._revive = ById(dialect, revival, in_queue & (job.state == inline(FAILED)))
+        found = select(
+            *(job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.state),
+            *(job.at, now, job.attempts, job.crashes, job.error, job.notes),
+        )
+        self._find = compile(dialect.by_id(found.where(dialect.among(job.id, "ids"))))
+        self._counts = compile(
+            select(
+                *(job.queue, job.state, func.count(), func.count(case((due, inline(1))))),
+                now - func.min(job.at),
+            ).group_by(job.lane, job.queue, job.state)
+        )
+
+    def counts(self, session: Session) -> dict[str, Counts]:
+        queues: dict[str, Counts] = defaultdict(Counts)
+        for queue, state, total, due, age in session.rows(self._counts):
+            counts = queues[queue]
+            ready = total if state == READY else 0 if state == FAILED else due
+            counts.ready += ready
+            setattr(counts, _NAMES[state], getattr(counts, _NAMES[state]) + total - ready)
+            if ready:
+                counts.oldest_ready_seconds = max(counts.oldest_ready_seconds or 0, int(age) / 1e6)
+        return dict(queues)
+
+    def browse(
+        self, session: Session, queue: str, state: State, offset: int, limit: int
+    ) -> list[StoredJob]:
+        page: list[Sequence[Any]] = []
+        for read, count in self._pages[state]:
+            params = {"queue_": queue, "offset": offset, "limit": limit - len(page)}
+            rows = session.rows(read, params)
+            page += rows
+            if len(page) >= limit:
+                break
+            offset = 0 if rows or not offset else offset - session.rows(count, params)[0][0]
+            offset = max(offset, 0)
+        before = accumulate((size for _, size in page), initial=0)
+        ids = [id for (id, _), total in zip(page, before, strict=False) if total < BATCH_BYTES]
+        found = {job.id: job for job in self.find(session, ids)}
+        return [found[id] for id in ids if id in found]
+
+    def find(self, session: Session, ids: Sequence[str]) -> list[StoredJob]:
+        rows = session.rows(self._find, {"ids": self._dialect.words(ids)}) if ids else []
+        return [
+            StoredJob(
+                *(id, queue, name, bytes(payload), headers or "", priority),
+                "ready" if at <= now and state != FAILED else _NAMES[state],
+                at / 1e6,
+                history(*past),
+            )
+            for id, queue, name, payload, headers, priority, state, at, now, *past in rows
+        ]
+
+    def remove(self, session: Session, queue: str, state: State, ids: Sequence[str]) -> set[str]:
+        if not ids or state == "running":
+            return set()
+        return set(self._remove[state](session, set(ids), {"queue_": queue}))
+
+    def revive(self, session: Session, queue: str, ids: Sequence[str]) -> set[str]:
+        return set(self._revive(session, set(ids), {"queue_": queue})) if ids else set()

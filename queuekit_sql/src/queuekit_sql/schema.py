@@ -1,0 +1,66 @@
+"""Creates the tables, and checks the format of those that exist."""
+
+from queuekit.contracts import Finding
+from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
+from queuekit_sql.database import Database, MissingTables, Session
+from queuekit_sql.records import FOR_EVER, FORMAT_KIND, Records
+from queuekit_sql.tables import FORMAT
+
+
+class Schema:
+    def __init__(self, database: Database, records: Records, automatic: bool) -> None:
+        self._database = database
+        self._records = records
+        self._automatic = automatic
+        self._checked = False
+
+    def require(self) -> None:
+        """Checks once, so tables that vanish later are an error and are not made again."""
+        if self._checked:
+            return
+        if self._automatic:
+            self.migrate()
+        elif not self._exists():
+            raise MissingTables(
+                f"queuekit's tables are missing from {self._database.address}, and "
+                "QUEUE_AUTO_MIGRATE is false. Run `queuekit migrate`."
+            )
+        self._checked = True
+
+    def migrate(self) -> None:
+        if not self._exists():
+            try:
+                self._database.run(self._create)
+            except OutcomeUnknown as error:
+                raise ConnectionFailed(str(error)) from error  # no job is affected either way
+
+    def script(self) -> str:
+        dialect = self._database.dialect
+        records = dialect.compiler.identifier_preparer.format_table(dialect.tables.records)
+        version = f"CAST('{FORMAT}' AS BLOB)" if dialect.name == "sqlite" else f"'{FORMAT}'"
+        stamp = (
+            f"INSERT INTO {records} VALUES ('{FORMAT_KIND}', 'version', 0, {FOR_EVER}, {version})"
+        )
+        return "".join(f"{statement};\n\n" for statement in (*dialect.schema(), stamp)).rstrip()
+
+    def diagnose(self) -> Finding:
+        if self._exists():
+            return Finding("schema", "ok", f"Format {FORMAT}")
+        level = "warning" if self._automatic else "error"
+        return Finding("schema", level, "The tables do not exist.", "Run `queuekit migrate`.")  # type: ignore[arg-type]
+
+    def _exists(self) -> bool:
+        try:
+            stamp = self._database.run(self._records.read, FORMAT_KIND).get("version")
+        except MissingTables:
+            return False
+        if stamp and int(stamp.value) > FORMAT:
+            raise ConfigError(
+                f"{self._database.address} holds jobs in format {int(stamp.value)}, and this "
+                f"release of queuekit reads format {FORMAT}. Upgrade queuekit and queuekit-sql."
+            )
+        return stamp is not None
+
+    def _create(self, session: Session) -> None:
+        self._database.dialect.create_schema(session)
+        self._records.write(session, FORMAT_KIND, "version", b"%d" % FORMAT, None)

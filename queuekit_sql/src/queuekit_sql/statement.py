@@ -1,0 +1,48 @@
+"""Statements are built with SQLAlchemy Core, compiled once, and run on the driver's cursor."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from sqlalchemy import BigInteger, ColumnElement, bindparam, literal_column
+from sqlalchemy.engine import Dialect
+from sqlalchemy.sql.elements import BindParameter
+
+Params = Mapping[str, Any]
+Rows = Sequence[Sequence[Any]]
+
+
+class Statement:
+    def __init__(self, clause: Any, compiler: Dialect) -> None:
+        self.clause = clause
+        self.writes = bool(clause.is_dml) or "UPDATE " in str(clause.compile(dialect=compiler))
+        compiled = clause.compile(dialect=compiler, column_keys=[])
+        self.sql = str(compiled)
+        self._constants = {k: v for k, v in compiled.params.items() if v is not None}
+        self._reads_clock = "now" in compiled.params
+
+    def complete(self, params: Params) -> Params:
+        if self._reads_clock:  # SQLite's own clock has only milliseconds
+            return {**self._constants, **params, "now": time.time_ns() // 1000}
+        return {**self._constants, **params} if self._constants else params
+
+
+class Runs(Protocol):
+    """A connection: the backend's own, or the application's."""
+
+    def rows(self, statement: Statement, params: Params = ...) -> Rows: ...
+
+    def count(self, statement: Statement, params: Params) -> int:
+        """Run a write, and return the number of rows that it matched."""
+
+    def many(self, statement: Statement, params: Sequence[Params]) -> None: ...
+
+
+def inline(value: int) -> ColumnElement[int]:
+    """A constant that the planner can see."""
+    return literal_column(str(int(value)), BigInteger)
+
+
+def new(column: str, type_: Any = None) -> BindParameter[Any]:
+    """A parameter for a column. SQLAlchemy keeps the column's own name for itself."""
+    return bindparam(f"{column}_", type_=type_)

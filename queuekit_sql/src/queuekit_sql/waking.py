@@ -1,0 +1,160 @@
+"""How an idle worker learns of new jobs: LISTEN, SQLite's change counter, or a poll."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import bindparam, func
+from sqlalchemy import select as query
+
+from queuekit.contracts import Survey
+from queuekit.errors import QueueError
+from queuekit_sql.database import Database, Session
+
+
+class Notifier:
+    """Sends NOTIFY after the commit, because inside it, it would serialise every transaction.
+
+    The first goes out at once. Those that follow closely are sent together.
+    """
+
+    _GAP = 0.01
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        notify = func.pg_notify(bindparam("channel"), bindparam("queues"))
+        self._statement = database.dialect.compile(query(notify))
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._queues: set[str] = set()
+        self._timer: threading.Timer | None = None
+        self._sent = 0.0
+
+    def notify(self, queues: Iterable[str]) -> None:
+        if self._pid != os.getpid():
+            self._start_afresh()
+        with self._lock:
+            self._queues.update(queues)
+            if self._timer or not self._queues:
+                return
+            if time.monotonic() - self._sent < self._GAP:
+                timer = threading.Timer(self._GAP, self.flush)
+                timer.daemon = False
+                with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
+                    timer.start()
+                    self._timer = timer
+                    return
+        self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            queues, self._queues, self._timer = self._queues, set(), None
+            self._sent = time.monotonic()
+        if queues:
+            names = " ".join(queues) if len(queues) <= 40 else ""
+            params = {"channel": self._database.dialect.prefix, "queues": names}
+            with suppress(QueueError):  # the jobs are stored, and workers also poll
+                self._database.run(Session.count, self._statement, params)
+
+
+class _OnOwnConnection:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._pooled = database.connect()
+        self._connection: Any = self._pooled.dbapi_connection
+        self._pooled.detach()
+
+    def _guarded(self, step: Callable[[], Any]) -> Any:
+        try:
+            return step()
+        except self._database.driver_error as error:
+            self.close()
+            raise self._database.explain(error, self._database.dialect.fault(error)) from error
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class Listener(_OnOwnConnection):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._guarded(lambda: self._connection.execute(f'LISTEN "{database.dialect.prefix}"'))
+        self._poll = select.poll()
+        self._poll.register(self._connection.fileno(), select.POLLIN)
+        self._heard = time.monotonic()
+        self._messages: list[str] = []
+        self._connection.add_notify_handler(lambda note: self._messages.append(note.payload))
+
+    def wait(self, timeout: float) -> set[str] | None:
+        if self._poll.poll(timeout * 1000):
+            self._guarded(self._read)
+        elif time.monotonic() - self._heard > 15:  # a link that died silently looks like this
+            self._guarded(lambda: self._connection.execute("SELECT 1"))
+            self._heard = time.monotonic()
+        messages, self._messages = self._messages, []
+        return None if "" in messages else set(" ".join(messages).split())
+
+    def _read(self) -> None:
+        self._connection.pgconn.consume_input()
+        while note := self._connection.pgconn.notifies():
+            self._messages.append(note.extra.decode())
+
+
+def behind_pooler(session: Session) -> bool:
+    """LISTEN fails silently behind a pooler, which shows itself by making up a process id."""
+    announced: int = session.connection.info.backend_pid
+    return bool(session.raw("SELECT pg_backend_pid()")[0][0] != announced)
+
+
+class ChangeCounter(_OnOwnConnection):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._version = self._guarded(self._read)
+
+    def _read(self) -> Any:
+        return self._connection.execute("PRAGMA data_version").fetchall()
+
+    def wait(self, timeout: float) -> set[str] | None:
+        deadline = time.monotonic() + timeout
+        while True:
+            time.sleep(min(0.01, timeout))
+            before, self._version = self._version, self._guarded(self._read)
+            if self._version != before:
+                return None
+            if time.monotonic() >= deadline:
+                return set()
+
+
+class Poller:
+    """Looks often just after there was work, and eight times a second when there is none."""
+
+    def __init__(self, survey: Callable[[], Survey]) -> None:
+        self._survey = survey
+        self._pause = 0.02
+        self._waits = survey().waits
+
+    def wait(self, timeout: float) -> set[str]:
+        deadline = time.monotonic() + timeout
+        while True:
+            time.sleep(min(self._pause, timeout))
+            before, self._waits = self._waits, self._survey().waits
+            changed = self._waits.keys() != before.keys()
+            self._pause = 0.02 if changed else min(self._pause * 1.5, 0.125)
+            # A wait shrinks as time passes. One that shrinks faster has a new job behind it.
+            sooner = {
+                queue
+                for queue, wait in self._waits.items()
+                if wait == 0 or wait < before.get(queue, float("inf")) - 0.5
+            }
+            if sooner or time.monotonic() >= deadline:
+                return sooner
+
+    def close(self) -> None:
+        pass
