@@ -1,0 +1,9 @@
+"""What tests are written with. The fixtures are in tests/conftest.py."""
+
+from tests.servers.waiting import wait_until
+
+from .process import Process
+from .project import Project
+from .stores import Store
+
+__all__ = ["Process", "Project", "Store", "wait_until"]
