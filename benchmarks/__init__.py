@@ -1,0 +1,1 @@
+"""Compares queuekit with other job queues. Run `python -m benchmarks --help`."""

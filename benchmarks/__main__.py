@@ -1,0 +1,106 @@
+import argparse
+import signal
+import sys
+from collections.abc import Callable
+
+from benchmarks import docs, environments, tables
+from benchmarks.contenders import CONTENDERS
+from benchmarks.measures import MEASURES
+from benchmarks.results import Result, format_figure
+from benchmarks.stores import STORES, Server, empty_store, new_server, version
+from benchmarks.trial import Sizes, Trial, TrialFailed
+from tests.servers import ServerMissing
+
+
+def main() -> None:
+    options = _parse_options()
+    results = [
+        Result(measure, store, contender)
+        for measure in MEASURES
+        for store in STORES
+        for contender in CONTENDERS
+        if measure.name in options.measures
+        and store in options.stores
+        and contender.name in options.only
+        and store in contender.jobs
+        and measure.applies(contender, store)
+    ]
+    if not results:
+        sys.exit("None of those queues has those measures on those stores.")
+    for result in results:
+        environments.install(result.contender)
+
+    servers = []
+    for store, title in STORES.items():
+        if on_store := [result for result in results if result.store == store]:
+            with new_server(store) as server:
+                servers.append(f"{title} {version(server)}")
+                for result in on_store * options.repeats:
+                    _run_trial(result, server, Sizes(options.jobs, options.scale))
+
+    print(f"\n{tables.figures([result for result in results if not result.failed])}")
+    if failed := [result for result in results if result.failed]:
+        sys.exit("\nFailed: " + "; ".join(map(_label, failed)))
+    if options.write:
+        docs.write(results, servers)
+
+
+def _run_trial(result: Result, server: Server, sizes: Sizes) -> None:
+    if result.failed:
+        return
+    try:
+        with empty_store(server) as env, Trial(result.contender, result.store, sizes, env) as trial:
+            trial.env["BENCH_MEASURE"] = result.measure.name
+            figure = result.measure.run(trial)
+    except TrialFailed as failure:
+        result.failed = True
+        print(f"{_label(result)}: FAILED: {failure}", file=sys.stderr)
+    else:
+        result.figures.append(figure)
+        print(f"{_label(result)}: {format_figure(figure)} {result.measure.unit}", file=sys.stderr)
+
+
+def _label(result: Result) -> str:
+    return f"{result.store} {result.measure.name} {result.contender.name}"
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description="Compare queuekit with other job queues."
+    )
+    for flag, names in {
+        "--only": [contender.name for contender in CONTENDERS],
+        "--stores": list(STORES),
+        "--measures": [measure.name for measure in MEASURES],
+    }.items():
+        choices = f"any of {', '.join(names)} (default: all)"
+        parser.add_argument(flag, type=_some_of(names), default=names, metavar="A,B", help=choices)
+    parser.add_argument("--repeats", type=int, default=3, help="trials of each (default: 3)")
+    parser.add_argument("--jobs", type=int, help="jobs to drain (default: each queue's own number)")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each measure's length")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    options = parser.parse_args()
+    if options.repeats < 1 or options.scale <= 0 or (options.jobs is not None and options.jobs < 2):
+        parser.error("--repeats must be at least 1, --jobs at least 2, and --scale above 0")
+    return options
+
+
+def _some_of(names: list[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = text.split(",")
+        for name in chosen:
+            if name not in names:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(names)}")
+        return chosen
+
+    return parse
+
+
+if __name__ == "__main__":
+    # Leave by an exception, so that the servers and workers are stopped on the way out.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        main()
+    except ServerMissing as missing:
+        sys.exit(f"{missing}. Or leave that store out, with --stores.")

@@ -1,0 +1,29 @@
+import os
+
+from celery import Celery
+from redis import Redis
+
+from benchmarks.adapters import tally
+
+URL = os.environ["BENCH_URL"]
+app = Celery(broker=URL)
+app.conf.update(task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=1000)
+
+
+@app.task
+def empty(number: int) -> None:
+    tally.start(number)
+
+
+def work() -> None:
+    flags = "--pool solo --loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
+    app.worker_main(["worker", *flags.split()])
+
+
+def dispatch(number: int) -> None:
+    empty.delay(number)
+
+
+def unfinished() -> int:
+    with Redis.from_url(URL) as client:
+        return sum(client.pipeline().llen("celery").hlen("unacked").execute())

@@ -1,0 +1,127 @@
+"""Who is measured. How each one is driven is in its file under `adapters/`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    title: str
+    setting: str
+    jobs: dict[str, int]
+    """Its stores, each with the number of jobs that takes it a few seconds to drain."""
+    packages: tuple[str, ...] = ()
+    """What to install, the queue itself first. With none, it runs in the current environment."""
+    calls: tuple[str, ...] = ("dispatch",)
+    """The ways of dispatching that it offers."""
+    runtime: Literal["python", "node"] = "python"
+    flags: tuple[str, ...] = ()
+    """Passed to its adapter's `work`."""
+
+    @property
+    def adapter(self) -> str:
+        return self.name.removesuffix("-node")
+
+
+EVERY_CALL = ("dispatch", "bulk", "adispatch")
+
+QUEUEKIT = Contender(
+    "queuekit",
+    "queuekit",
+    "defaults, with `--processes 1 --quiet`",
+    {"redis": 200_000, "postgres": 100_000, "mysql": 100_000, "sqlite": 150_000},
+    calls=EVERY_CALL,
+    flags=("--processes", "1", "--quiet"),
+)
+
+CONTENDERS = (
+    QUEUEKIT,
+    Contender(
+        "dramatiq",
+        "Dramatiq",
+        "1 thread, prefetch 1,000",
+        {"redis": 10_000},
+        ("dramatiq[redis]", "hiredis"),
+    ),
+    Contender(
+        "taskiq",
+        "Taskiq",
+        "stream broker, 100 tasks, reads of 1,000, no argument parsing, uvloop",
+        {"redis": 8_000},
+        ("taskiq", "taskiq-redis", "hiredis", "uvloop"),
+        ("dispatch", "adispatch"),
+    ),
+    Contender(
+        "huey",
+        "Huey",
+        "1 thread, no results; it removes a job before running it, and acknowledges nothing",
+        {"redis": 8_000, "sqlite": 6_000},
+        ("huey", "redis", "hiredis"),
+    ),
+    Contender(
+        "celery",
+        "Celery",
+        "solo pool, late acknowledgement, prefetch 1,000, no results",
+        {"redis": 3_000},
+        ("celery[redis]", "hiredis"),
+    ),
+    Contender(
+        "rq",
+        "RQ",
+        "`SimpleWorker` (no fork), no results",
+        {"redis": 700},
+        ("rq", "hiredis"),
+        ("dispatch", "bulk"),
+    ),
+    Contender(
+        "bullmq",
+        "BullMQ (Python)",
+        "concurrency 32, `removeOnComplete`, uvloop",
+        {"redis": 5_000},
+        ("bullmq", "hiredis", "uvloop"),
+        EVERY_CALL,
+    ),
+    Contender(
+        "bullmq-node",
+        "BullMQ (Node)",
+        "concurrency 200, `removeOnComplete`",
+        {"redis": 35_000},
+        ("bullmq", "ioredis"),
+        EVERY_CALL,
+        "node",
+    ),
+    Contender(
+        "pgqueuer",
+        "PgQueuer",
+        "asyncpg, uvloop, batches of 2,000 (500 for wake)",
+        {"postgres": 30_000},
+        ("pgqueuer[asyncpg]", "uvloop"),
+        EVERY_CALL,
+    ),
+    Contender(
+        "procrastinate",
+        "Procrastinate",
+        "concurrency 8, finished jobs deleted, uvloop",
+        {"postgres": 1_000},
+        ("procrastinate", "psycopg[binary]", "uvloop"),
+        EVERY_CALL,
+    ),
+    Contender(
+        "graphile",
+        "Graphile Worker (Node)",
+        "concurrency 24, local queue of 500, batched completion",
+        {"postgres": 60_000},
+        ("graphile-worker",),
+        EVERY_CALL,
+        "node",
+    ),
+    Contender(
+        "classic",
+        "One-row loop",
+        "PyMySQL: lock one row with `SKIP LOCKED`, mark it, commit, run, delete; polls at 100 ms",
+        {"mysql": 2_500},
+        ("pymysql", "sqlalchemy"),
+        ("dispatch", "bulk"),
+    ),
+)

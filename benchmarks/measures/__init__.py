@@ -1,0 +1,10 @@
+"""The measures, in the order in which they are run and reported."""
+
+from benchmarks.measures.dispatch import ADISPATCH, BULK, DISPATCH
+from benchmarks.measures.drain import DRAIN
+from benchmarks.measures.drain_async import DRAIN_ASYNC
+from benchmarks.measures.drain_logging import DRAIN_LOGGING
+from benchmarks.measures.drain_plain_lock import DRAIN_PLAIN_LOCK
+from benchmarks.measures.wake import WAKE
+
+MEASURES = (DRAIN, DRAIN_ASYNC, DRAIN_LOGGING, DRAIN_PLAIN_LOCK, DISPATCH, BULK, ADISPATCH, WAKE)

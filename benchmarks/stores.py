@@ -1,0 +1,51 @@
+"""Throwaway servers, and an empty store on one of them for each trial."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tests.servers import MySQL, Postgres, Redis, SQLite
+
+Server = Redis | Postgres | MySQL | SQLite
+
+STORES = {"redis": "Redis", "postgres": "PostgreSQL", "mysql": "MariaDB", "sqlite": "SQLite"}
+
+
+def new_server(store: str) -> Server:
+    servers: dict[str, Server] = {
+        "redis": Redis(),
+        "postgres": Postgres(durable=True),
+        "mysql": MySQL(durable=True),
+        "sqlite": SQLite(),
+    }
+    return servers[store]
+
+
+def version(server: Server) -> str:
+    match server:
+        case Redis():
+            with server.client() as client:
+                text = client.info()["redis_version"]
+        case Postgres():
+            [[text]] = server.execute("SHOW server_version")
+        case MySQL():
+            [[text]] = server.execute("SELECT version()")
+        case SQLite():
+            [[text]] = server.execute("SELECT sqlite_version()")
+    return str(text).replace("-", " ").split()[0]
+
+
+@contextmanager
+def empty_store(server: Server) -> Iterator[dict[str, str]]:
+    """Give the environment that names it, for queuekit and for the peers."""
+    if isinstance(server, Redis):
+        server.execute("FLUSHALL")
+        yield server.env | {"BENCH_URL": server.url}
+        return
+    url = server.create_database()
+    try:
+        yield server.env | {"BENCH_URL": url, "DATABASE_URL": url}
+    finally:
+        # Otherwise the server would vacuum this trial's rows during a later one.
+        if not isinstance(server, SQLite):
+            force = " WITH (FORCE)" if isinstance(server, Postgres) else ""
+            server.execute(f"DROP DATABASE {url.rpartition('/')[2]}{force}")

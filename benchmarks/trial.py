@@ -1,0 +1,131 @@
+"""One run of one contender on an empty store: its processes, and the checks on its work."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from benchmarks import environments
+from benchmarks.contenders import Contender
+
+PATIENCE_SECONDS = 120
+SETTLE_SECONDS = 10
+
+
+class TrialFailed(Exception):
+    """The contender did not do all its work, so the trial has no figure."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    jobs: int | None
+    """Jobs to drain, in place of each contender's own number."""
+    scale: float
+    """Multiplies the length of every measure."""
+
+
+class Trial:
+    def __init__(self, contender: Contender, store: str, sizes: Sizes, env: dict[str, str]) -> None:
+        self.contender = contender
+        self.scale = sizes.scale
+        self.jobs = max(2, sizes.jobs or round(contender.jobs[store] * sizes.scale))
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("QUEUE_", "DATABASE_", "REDIS_"))
+        }
+        self.env = inherited | environments.search_paths(contender) | env
+        """For the producer and the worker. A measure may add to it before it starts either."""
+        self.worker: subprocess.Popen[str] | None = None
+        self._producer: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> Self:
+        self._cleanup = contextlib.ExitStack()
+        self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._log = self._cleanup.enter_context((self._folder / "log").open("a"))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def ask(self, request: str, *arguments: float) -> Any:
+        """Have the producer do something; the requests are the methods of `Driver`."""
+        if self._producer is None:
+            self._producer = self._spawn(["produce"], self.env, subprocess.PIPE)
+        assert self._producer.stdin and self._producer.stdout
+        with contextlib.suppress(BrokenPipeError):
+            os.write(
+                self._producer.stdin.fileno(), f"{json.dumps([request, *arguments])}\n".encode()
+            )
+        answer = self._producer.stdout.readline()
+        if not answer:
+            raise self._failure(f"the producer exited during {request!r}")
+        return json.loads(answer)
+
+    def start_worker(self, jobs: int, flags: Sequence[str] | None = None) -> None:
+        """Start a worker that expects the jobs numbered from 0 to `jobs - 1`."""
+        flags = self.contender.flags if flags is None else flags
+        env = self.env | {"BENCH_JOBS": str(jobs)}
+        self.worker = self._spawn(["work", *flags], env, self._log.fileno())
+
+    def starts(self) -> Sequence[float]:
+        """When each job started, given only once all have run and been acknowledged."""
+        report = self._folder / "starts"
+        self._wait(report.exists, "not every job ran", PATIENCE_SECONDS)
+        starts = array("d", report.read_bytes())
+        if missed := starts.count(0.0):
+            raise self._failure(f"{missed} jobs had not run when others had run twice")
+        self.wait_until_empty()
+        return starts
+
+    def wait_until_empty(self) -> None:
+        self._wait(lambda: not self.ask("unfinished"), "jobs stayed unfinished", SETTLE_SECONDS)
+
+    def expect_stored(self, jobs: int) -> None:
+        if (stored := self.ask("unfinished")) != jobs:
+            raise self._failure(f"{jobs} jobs were dispatched, but the store holds {stored}")
+
+    def _wait(self, condition: Callable[[], bool], problem: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if self.worker and self.worker.poll() is not None:
+                raise self._failure(f"the worker exited with {self.worker.returncode}")
+            if time.monotonic() > deadline:
+                raise self._failure(f"{problem} (waited {seconds} s)")
+            time.sleep(0.05)
+
+    def _spawn(self, role: list[str], env: dict[str, str], stdout: int) -> subprocess.Popen[str]:
+        process = subprocess.Popen(
+            [*environments.driver_command(self.contender), *role],
+            cwd=self._folder,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=self._log,
+            text=True,
+            start_new_session=True,
+        )
+        self._cleanup.enter_context(process)
+        self._cleanup.callback(_stop, process)
+        return process
+
+    def _failure(self, problem: str) -> TrialFailed:
+        last_lines = (self._folder / "log").read_text(errors="replace").splitlines()[-15:]
+        return TrialFailed("\n    ".join([problem, *last_lines]))
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    """End a process and its children. Some peers take seconds to leave, so they get half of one."""
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
