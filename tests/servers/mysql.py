@@ -6,6 +6,7 @@ from typing import Any
 import pymysql
 
 from .binaries import find_program
+from .container import Image
 from .ports import HOST
 from .sql import SQLServer
 
@@ -17,6 +18,7 @@ class MySQL(SQLServer):
     """MariaDB, or with `build="mysql57"` or `"mysql84"`, MySQL. `options` are server flags."""
 
     kind = "mysql"
+    without_fsync = _WITHOUT_FSYNC
 
     @property
     def program(self) -> Path:
@@ -63,11 +65,12 @@ class MySQL(SQLServer):
             "character-set-server": "utf8mb4",
             "max-connections": 300,
             "loose-mysqlx": "OFF",  # MySQL 8 would also listen on a fixed port.
-            **({} if self.durable else _WITHOUT_FSYNC),
-            **self.options,
         }
-        flags = [f"--{name}={value}" for name, value in settings.items()]
-        return [self.program, *self._flags(self.folder / "data"), *flags]
+        return [self.program, *self._flags(self.folder / "data"), *self._setting_flags(settings)]
+
+    def _image(self) -> Image:
+        env = {"MARIADB_ALLOW_EMPTY_ROOT_PASSWORD": "1"}
+        return Image("mariadb:11", 3306, self._setting_flags({}), env)
 
     def _answers(self) -> bool:
         try:

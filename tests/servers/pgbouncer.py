@@ -6,7 +6,8 @@ import psycopg
 from .binaries import find_program
 from .ports import HOST
 from .postgres import Postgres
-from .server import Options, ProcessServer
+from .process import ProcessServer
+from .server import Options
 
 
 class PgBouncer(ProcessServer):

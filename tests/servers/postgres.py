@@ -6,6 +6,7 @@ from typing import Any
 import psycopg
 
 from .binaries import find_program
+from .container import Image
 from .ports import HOST
 from .sql import SQLServer
 
@@ -19,6 +20,7 @@ class Postgres(SQLServer):
     stop_signal = signal.SIGINT  # SIGTERM waits for clients to leave.
     discard_signal = signal.SIGQUIT  # SIGKILL leaks shared memory.
     refuses_root = True
+    without_fsync = _WITHOUT_FSYNC
 
     @property
     def program(self) -> Path:
@@ -46,11 +48,12 @@ class Postgres(SQLServer):
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 200,
-            **({} if self.durable else _WITHOUT_FSYNC),
-            **self.options,
         }
-        flags = [f"--{name}={value}" for name, value in settings.items()]
-        return [self.program, "-D", self.folder / "data", *flags]
+        return [self.program, "-D", self.folder / "data", *self._setting_flags(settings)]
+
+    def _image(self) -> Image:
+        env = {"POSTGRES_HOST_AUTH_METHOD": "trust"}
+        return Image("postgres:17", 5432, self._setting_flags({}), env)
 
     def _answers(self) -> bool:
         try:

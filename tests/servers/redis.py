@@ -9,8 +9,10 @@ from redis.retry import Retry
 
 from .binaries import find_program
 from .certificates import Certificates
+from .container import Image
 from .ports import HOST
-from .server import Options, ProcessServer
+from .process import ProcessServer
+from .server import Options
 
 
 class Redis(ProcessServer):
@@ -79,6 +81,7 @@ class Redis(ProcessServer):
             return client.execute_command(*command)
 
     def _prepare(self) -> None:
+        self._program = find_program("redis-server", "valkey-server", build=self.build)
         settings: dict[str, object] = {"bind": HOST, "port": self.port}
         if self.tls:
             files = Certificates(self.folder)
@@ -94,8 +97,13 @@ class Redis(ProcessServer):
         (self.folder / "redis.conf").write_text("".join(lines))
 
     def _command(self) -> Sequence[object]:
-        program = find_program("redis-server", "valkey-server", build=self.build)
-        return [program, self.folder / "redis.conf"]
+        return [self._program, self.folder / "redis.conf"]
+
+    def _image(self) -> Image | None:
+        if self.tls or set(self.options) - {"save", "appendonly", "appendfsync"}:
+            return None
+        pairs = [(f"--{name}", str(value).strip('"')) for name, value in self.options.items()]
+        return Image("redis:7", 6379, [word for pair in pairs for word in pair])
 
     def _answers(self) -> bool:
         try:

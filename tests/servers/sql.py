@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from .lifetime import Scratch
-from .server import Options, ProcessServer
+from .process import ProcessServer
+from .server import Options
 
 _templates: dict[Path, Path] = {}
 
 
 class SQLServer(ProcessServer):
     program: Path
+    without_fsync: Options
 
     def __init__(
         self, *, build: str | None = None, durable: bool = False, options: Options | None = None
@@ -38,6 +40,10 @@ class SQLServer(ProcessServer):
         name = f"db_{secrets.token_hex(6)}"
         self.execute(f"CREATE DATABASE {name}")
         return self.url_of(name)
+
+    def _setting_flags(self, settings: Options) -> list[str]:
+        merged = {**settings, **({} if self.durable else self.without_fsync), **self.options}
+        return [f"--{name}={value}" for name, value in merged.items()]
 
     def _prepare(self) -> None:
         # Initializing takes seconds, so each program does it once and its servers copy the result.

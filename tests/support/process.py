@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.servers.lifetime import Tether
-from tests.servers.server import is_alive
+from tests.servers.process import is_alive
 from tests.servers.waiting import wait_until
 
 
