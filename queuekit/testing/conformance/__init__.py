@@ -1,0 +1,45 @@
+"""The backend contract as tests. Subclass `BackendConformance` and supply a `backend` fixture."""
+
+# ruff: noqa: E402
+
+import pkgutil
+
+import pytest
+
+# pytest explains a failed assert only in modules that it is told of before they are imported.
+pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")))
+
+from queuekit.testing.conformance.clearing import Clearing
+from queuekit.testing.conformance.inspection import Inspection
+from queuekit.testing.conformance.leases import Leases
+from queuekit.testing.conformance.machine import AgainstTheModel
+from queuekit.testing.conformance.ordering import Ordering
+from queuekit.testing.conformance.pushing import Pushing
+from queuekit.testing.conformance.races import Races
+from queuekit.testing.conformance.records import Records
+from queuekit.testing.conformance.tokens import Tokens
+from queuekit.testing.conformance.upkeep import Upkeep
+from queuekit.testing.conformance.waiting import Waiting
+from queuekit.testing.conformance.watching import Watching
+
+__all__ = ["BackendConformance"]
+
+
+class BackendConformance(
+    Pushing,
+    Ordering,
+    Leases,
+    Tokens,
+    Waiting,
+    Watching,
+    Inspection,
+    Clearing,
+    Records,
+    Upkeep,
+    Races,
+    AgainstTheModel,
+):
+    """Every test takes the fixture `backend`: a backend on a store that is new and empty.
+
+    The store's clock must be within a second of this machine's.
+    """

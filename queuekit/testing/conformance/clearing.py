@@ -1,0 +1,79 @@
+"""Removing and reviving."""
+
+import pytest
+
+from queuekit.contracts import Backend, History, Outcome, State
+from queuekit.testing.conformance.steps import (
+    EACH,
+    HISTORY,
+    PAST,
+    QUEUE,
+    STATES,
+    eventually,
+    hold,
+    ids,
+    job,
+    listed,
+    one_of_each,
+    snapshot,
+    stamping,
+    take,
+    tally,
+)
+
+
+class Clearing:
+    @pytest.mark.parametrize("state", STATES)
+    def test_remove_takes_one_state_and_never_running(self, backend: Backend, state: State) -> None:
+        one_of_each(backend)
+        before = snapshot(backend)
+        expected = {id for id in EACH if EACH[id] == state != "running"}
+        assert backend.remove(QUEUE, state, [*EACH, "unknown"]) == expected
+        assert snapshot(backend) == [each for each in before if each.id not in expected]
+        assert backend.remove(QUEUE, state, list(EACH)) == set()
+
+    def test_remove_takes_only_the_named_jobs_of_its_queue(self, backend: Backend) -> None:
+        backend.push([job("a", priority=5), job("b"), job("c", "other")])
+        assert backend.remove(QUEUE, "ready", ["a", "a", "B", "c"]) == {"a"}
+        assert ids(take(backend)) == ["b"]
+        assert listed(backend, "ready", "other") == ["c"]
+
+    def test_a_due_job_is_removed_as_ready(self, backend: Backend) -> None:
+        backend.push([job("a", delay=0.01)])
+        eventually(lambda: listed(backend, "ready"))
+        assert backend.remove(QUEUE, "delayed", ["a"]) == set()
+        assert backend.remove(QUEUE, "ready", ["a"]) == {"a"}
+
+    def test_a_removed_job_leaves_no_trace(self, backend: Backend) -> None:
+        backend.settle([one_of_each(backend)["running"]])
+        for state in STATES:
+            backend.remove(QUEUE, state, list(EACH))
+        assert backend.counts() == {}
+        assert backend.survey().waits == {}
+        assert hold(backend, "failed").history is None
+
+    def test_removing_part_of_an_expired_lease_leaves_the_rest(self, backend: Backend) -> None:
+        backend.push([job("a"), job("b")])
+        held = take(backend, seconds=0)
+        assert backend.remove(QUEUE, "ready", ["a"]) == {"a"}
+        assert [(each.id, each.history) for each in take(backend)] == [("b", History(1, 1))]
+        assert backend.settle(held) == {"a", "b"}
+
+    def test_revive_takes_only_the_named_failed_jobs_of_its_queue(self, backend: Backend) -> None:
+        one_of_each(backend)
+        backend.push([job("a", "other", at=PAST, failed=True)])
+        backend.push([job("unnamed", at=PAST, failed=True)])
+        others = snapshot(backend, EACH.keys() - {"failed"})
+        assert backend.revive(QUEUE, [*EACH, "failed", "a", "unknown"]) == {"failed"}
+        assert backend.revive(QUEUE, ["failed"]) == set()
+        assert snapshot(backend, ids(others)) == others
+        assert tally(backend) == {QUEUE: (4, 1, 1, 1), "other": (0, 0, 0, 1)}
+
+    def test_a_revived_job_is_ready_as_of_now_without_history(self, backend: Backend) -> None:
+        held = hold(backend, "a", at=PAST, priority=1, headers="h")
+        backend.settle([], [Outcome(held, "fail", HISTORY)])
+        backend.push([job("equal", priority=1), job("lower")])
+        with stamping(backend, "a"):
+            backend.revive(QUEUE, ["a"])
+        assert ids(taken := take(backend)) == ["equal", "a", "lower"]
+        assert (taken[1].payload, taken[1].headers, taken[1].history) == (b"a", "h", None)

@@ -1,0 +1,208 @@
+"""Random operations, run on a backend and on `MemoryBackend`, must give the same answers."""
+
+import time
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from msgspec.structs import replace
+
+from queuekit.contracts import Backend, Envelope, History, Outcome, Reserved, State, StoredJob
+from queuekit.testing.conformance.steps import (
+    AWKWARD,
+    FUTURE,
+    HISTORY,
+    HOUR,
+    PAST,
+    STATES,
+    job,
+    listed,
+    snapshot,
+    tally,
+)
+from queuekit.testing.memory import MemoryBackend
+
+_LETTERS = "abcdefgh"
+
+_sides = st.sampled_from([0, 0, 0, 0, 1])
+_letters = st.lists(st.sampled_from(_LETTERS), min_size=3, unique=True).map(sorted)
+_spans = st.sampled_from([0.0, HOUR])
+_histories = st.sampled_from([None, HISTORY, History(1, 0, AWKWARD, "")])
+_placements: list[dict[str, Any]] = [
+    {},
+    {"at": PAST},
+    {"at": PAST + 1},
+    {"delay": 2 * HOUR},
+    {"at": FUTURE},
+    {"at": PAST, "failed": True},
+]
+_pushes = st.lists(
+    st.tuples(
+        st.sampled_from(_LETTERS),
+        _sides,
+        st.sampled_from([0, 0, 1, -1]),
+        _histories,
+        st.sampled_from(_placements),
+    ),
+    min_size=4,
+    max_size=8,
+)
+
+
+def _hours(seconds: float | None) -> int | None:
+    """The two clocks differ a little, so spans are compared to the nearest hour."""
+    return None if seconds is None else round(seconds / HOUR)
+
+
+def _comparable(found: StoredJob) -> StoredJob:
+    ahead = found.at - time.time()
+    return replace(found, at=round(ahead / HOUR)) if abs(ahead) < 24 * HOUR else found
+
+
+class _Machine(RuleBasedStateMachine):
+    def __init__(self, backend: Backend, run: int) -> None:
+        super().__init__()
+        self.backend = backend
+        self.model = MemoryBackend(count(time.time(), 0.001).__next__)
+        # The store outlives a run, so each run has ids, queues, tokens and records of its own.
+        self.name = f"r{run}x"
+        self.queues = [f"{self.name}q", f"{self.name}Q"]
+        self.serial = count()
+        self.leases: list[list[Reserved]] = []
+
+    def agree(self, operation: Callable[[Backend], object]) -> None:
+        assert operation(self.backend) == operation(self.model)
+
+    def ids(self, letters: Iterable[str]) -> list[str]:
+        return [queue + letter for letter in letters for queue in self.queues]
+
+    def pick_lease(self, data: st.DataObject) -> list[Reserved]:
+        return data.draw(st.sampled_from(self.leases[::-1][:4]))
+
+    @initialize(pushes=_pushes, seconds=_spans)
+    def start_with_work(self, pushes: list[Any], seconds: float) -> None:
+        self.push(pushes)
+        self.reserve(0, 2, 0, seconds)
+
+    @rule(pushes=_pushes)
+    def push(self, pushes: list[Any]) -> None:
+        jobs: list[Envelope] = [
+            job(self.queues[side] + letter, self.queues[side], priority=rank, history=past, **place)
+            for letter, side, rank, past, place in sorted(pushes, key=lambda p: p[0])
+        ]
+        self.agree(lambda store: store.push(jobs))
+
+    @rule(side=_sides, limit=st.integers(1, 4), owner=st.integers(0, 1), seconds=_spans)
+    def reserve(self, side: int, limit: int, owner: int, seconds: float) -> None:
+        call = self.queues[side], limit, f"{self.name}{owner}n{next(self.serial)}", seconds
+        actual, expected = self.backend.reserve(*call), self.model.reserve(*call)
+        assert actual.jobs == expected.jobs
+        # After a reserve that found jobs, a backend need not look further to say "try again".
+        if not (actual.jobs and actual.wait == 0):
+            assert _hours(actual.wait) == _hours(expected.wait)
+        if actual.jobs:
+            self.leases.append(actual.jobs)
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), seconds=_spans)
+    def renew(self, data: st.DataObject, seconds: float) -> None:
+        held = self.pick_lease(data)
+        self.agree(lambda store: store.renew(held, seconds))
+
+    @precondition(lambda self: self.leases)
+    @rule(
+        data=st.data(),
+        action=st.sampled_from(["release", "fail", "keep"]),
+        history=_histories,
+        delay=st.none() | _spans,
+    )
+    def settle(
+        self, data: st.DataObject, action: Any, history: History | None, delay: float | None
+    ) -> None:
+        # One outcome a call: the contract does not say that several share one reading of the clock.
+        first, *others = data.draw(st.permutations(self.pick_lease(data)))
+        outcome = Outcome(first, action, history, delay if action == "release" else None)
+        done = others[: data.draw(st.integers(0, len(others)))]
+        self.agree(lambda store: store.settle(done, [outcome]))
+
+    @rule(side=_sides, history=_histories, delay=st.none() | st.just(0.0))
+    def retry(self, side: int, history: History | None, delay: float | None) -> None:
+        """Chance alone seldom releases a job that then has rivals for its place."""
+        self.reserve(side, 1, 0, HOUR)
+        if self.leases:
+            outcome = Outcome(self.leases[-1][0], "release", history, delay)
+            self.agree(lambda store: store.settle([], [outcome]))
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data())
+    def finish(self, data: st.DataObject) -> None:
+        held = self.pick_lease(data)
+        self.agree(lambda store: store.settle(held))
+
+    @rule(side=_sides, owner=st.integers(0, 1), crashed=st.booleans())
+    def reclaim(self, side: int, owner: int, crashed: bool) -> None:
+        prefix = f"{self.name}{owner}"
+        self.agree(lambda store: store.reclaim(self.queues[side], prefix, crashed=crashed))
+
+    @rule(side=_sides, seconds=st.sampled_from([0, 0, 0, HOUR, None]))
+    def pause(self, side: int, seconds: float | None) -> None:
+        self.agree(lambda store: store.pause(self.queues[side], seconds))
+
+    @rule(side=_sides, state=st.sampled_from(STATES), chosen=_letters)
+    def remove(self, side: int, state: State, chosen: list[str]) -> None:
+        self.agree(lambda store: store.remove(self.queues[side], state, self.ids(chosen)))
+
+    @rule(side=_sides, chosen=_letters)
+    def revive(self, side: int, chosen: list[str]) -> None:
+        self.agree(lambda store: store.revive(self.queues[side], self.ids(chosen)))
+
+    @rule(key=st.sampled_from("kK"), value=st.binary(max_size=4), seconds=st.none() | _spans)
+    def record(self, key: str, value: bytes, seconds: float | None) -> None:
+        self.agree(lambda store: store.write_record(self.name, key, value, seconds))
+        self.agree(lambda store: {k: r.value for k, r in store.read_records(self.name).items()})
+
+    @rule(side=_sides)
+    def inspect(self, side: int) -> None:
+        queue = self.queues[side]
+        self.agree(lambda store: tally(store).get(queue))
+        self.agree(lambda store: _hours(store.survey().waits.get(queue)))
+        self.agree(lambda store: queue in store.survey().paused)
+        self.agree(lambda store: [listed(store, state, queue) for state in ("delayed", "failed")])
+        self.agree(lambda store: [sorted(listed(store, s, queue)) for s in ("ready", "running")])
+
+    @invariant()
+    def the_same_jobs_are_stored(self) -> None:
+        self.agree(lambda store: [_comparable(j) for j in snapshot(store, self.ids(_LETTERS))])
+
+
+class AgainstTheModel:
+    def test_random_operations_match_the_model(self, backend: Backend) -> None:
+        runs = count()
+
+        class Run(_Machine):
+            def __init__(self) -> None:
+                super().__init__(backend, next(runs))
+
+        run_state_machine_as_test(
+            Run,
+            settings=settings(
+                max_examples=40,
+                stateful_step_count=20,
+                phases=[Phase.generate],  # shrinking takes minutes on a real store
+                derandomize=True,
+                database=None,
+                deadline=None,
+                report_multiple_bugs=False,
+                suppress_health_check=list(HealthCheck),
+            ),
+        )

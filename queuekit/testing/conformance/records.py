@@ -1,0 +1,60 @@
+"""Small values beside the jobs."""
+
+import time
+
+from queuekit.contracts import Backend
+from queuekit.testing.conformance.steps import HOUR, SKEW, eventually
+
+
+def _values(backend: Backend, kind: str = "worker") -> dict[str, bytes]:
+    return {key: record.value for key, record in backend.read_records(kind).items()}
+
+
+class Records:
+    def test_values_are_kept_to_the_byte(self, backend: Backend) -> None:
+        values = {"empty": b"", "bytes": bytes(range(256)), "lines": b" 1 2\n3\r\n"}
+        assert _values(backend) == {}
+        for key, value in values.items():
+            backend.write_record("worker", key, value, None)
+        assert _values(backend) == values
+        assert all(type(value) is bytes for value in _values(backend).values())
+
+    def test_kinds_and_keys_are_compared_exactly(self, backend: Backend) -> None:
+        names = ["a", "A", "a ", "a:a", "%", "_", "{b} '\"\\*", "k" * 180, "k" * 179 + "x"]
+        for name in names:
+            backend.write_record("worker", name, name.encode(), HOUR)
+            backend.write_record(name, name, name.encode(), HOUR)
+        assert _values(backend) == {name: name.encode() for name in names}
+        for name in names:
+            assert _values(backend, name) == {name: name.encode()}
+
+    def test_zero_seconds_deletes_one_record(self, backend: Backend) -> None:
+        for kind, key in ("worker", "a"), ("worker", "b"), ("other", "a"):
+            backend.write_record(kind, key, b"x", None)
+        backend.write_record("worker", "a", b"x", 0)
+        backend.write_record("worker", "unknown", b"x", 0)
+        assert (_values(backend), _values(backend, "other")) == ({"b": b"x"}, {"a": b"x"})
+
+    def test_a_write_replaces_the_value_and_the_lifetime(self, backend: Backend) -> None:
+        for key, first, second in ("ever", 0.05, None), ("hour", 0.05, HOUR), ("brief", None, 0.1):
+            backend.write_record("worker", key, b"first", first)
+            backend.write_record("worker", key, b"second", second)
+        eventually(lambda: "brief" not in _values(backend))
+        assert _values(backend) == {"ever": b"second", "hour": b"second"}
+
+    def test_age_counts_from_the_last_write(self, backend: Backend) -> None:
+        start = time.monotonic()
+        for key in "again", "once":
+            backend.write_record("worker", key, b"x", HOUR)
+        eventually(lambda: backend.read_records("worker")["once"].age > 0.02)
+        backend.write_record("worker", "again", b"x", HOUR)
+        records = backend.read_records("worker")
+        assert 0 <= records["again"].age < records["once"].age <= time.monotonic() - start + SKEW
+
+    def test_a_survey_carries_the_signals(self, backend: Backend) -> None:
+        backend.write_record("signal", "restart", b"\xff1", None)
+        backend.write_record("signal", "brief", b"2", 0.01)
+        backend.write_record("worker", "a", b"3", None)
+        eventually(lambda: "brief" not in _values(backend, "signal"))
+        assert backend.survey().signals == {"restart": b"\xff1"}
+        assert backend.counts() == {}

@@ -1,0 +1,137 @@
+"""The steps that the tests are written in.
+
+So that no test depends on speed, times lie far in the past or future, and a lease lasts either
+an hour or no time at all.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, get_args
+from uuid import uuid4
+
+from queuekit.contracts import (
+    BATCH_JOBS,
+    Backend,
+    Envelope,
+    History,
+    Reserved,
+    State,
+    StoredJob,
+)
+
+T = TypeVar("T")
+
+QUEUE = "default"
+STATES: tuple[State, ...] = get_args(State)
+HOUR = 3600.0
+PAST = 1_000_000_000.0
+FUTURE = 5_000_000_000.0
+SKEW = 1.0
+"""How far the store's clock may be from this machine's."""
+PATIENCE = 60.0
+"""How long a slow machine may take over what should happen at once."""
+HISTORY = History(attempts=2, crashes=1, error="ValueError: no", notes='{"failures":1}')
+AWKWARD = "naïve 日本語 🦀 'a' \"b\" `c` 100% %s %(x)s :y ? \\ \\n \\u0041 _ {z} [] /\t;-- "
+
+
+def job(id: str, queue: str = QUEUE, **fields: Any) -> Envelope:
+    return Envelope(id, queue, **{"name": "shop.ship", "payload": id.encode(), **fields})
+
+
+def numbered(count: int) -> list[str]:
+    """Ascending ids."""
+    return [f"j{n:05}" for n in range(count)]
+
+
+def ids(jobs: Iterable[Envelope | Reserved | StoredJob]) -> list[str]:
+    return [each.id for each in jobs]
+
+
+def token(prefix: str = "t") -> str:
+    return prefix + uuid4().hex
+
+
+def push_all(backend: Backend, jobs: Sequence[Envelope]) -> None:
+    for start in range(0, len(jobs), BATCH_JOBS):
+        backend.push(jobs[start : start + BATCH_JOBS])
+
+
+def take(
+    backend: Backend, limit: int = BATCH_JOBS, seconds: float = HOUR, queue: str = QUEUE
+) -> list[Reserved]:
+    return backend.reserve(queue, limit, token(), seconds).jobs
+
+
+def hold(backend: Backend, id: str, seconds: float = HOUR, **fields: Any) -> Reserved:
+    """Push a job and lease it, in a queue that has nothing else ready."""
+    pushed = job(id, **fields)
+    backend.push([pushed])
+    (held,) = take(backend, 1, seconds, pushed.queue)
+    assert held.id == id
+    return held
+
+
+def stored(backend: Backend, id: str) -> StoredJob:
+    found = backend.find([id])
+    assert ids(found) == [id]
+    return found[0]
+
+
+def listed(backend: Backend, state: State, queue: str = QUEUE) -> list[str]:
+    return ids(backend.browse(queue, state, 0, BATCH_JOBS))
+
+
+def tally(backend: Backend) -> dict[str, tuple[int, ...]]:
+    """Each queue's numbers of ready, delayed, running and failed jobs."""
+    return {q: (c.ready, c.delayed, c.running, c.failed) for q, c in backend.counts().items()}
+
+
+def one_of_each(backend: Backend) -> dict[str, Reserved]:
+    """Store a job in each condition, with that as its id, and return the two leases."""
+    leases = {"running": hold(backend, "running"), "expired": hold(backend, "expired", 0)}
+    backend.push(
+        [
+            job("ready"),
+            job("due", at=PAST),
+            job("delayed", at=FUTURE),
+            job("failed", at=PAST, failed=True, history=HISTORY),
+        ]
+    )
+    return leases
+
+
+EACH: dict[str, State] = {
+    "running": "running",
+    "expired": "ready",
+    "ready": "ready",
+    "due": "ready",
+    "delayed": "delayed",
+    "failed": "failed",
+}
+"""The states of the jobs of `one_of_each`."""
+
+
+def snapshot(backend: Backend, wanted: Iterable[str] = EACH) -> list[StoredJob]:
+    return sorted(backend.find(list(wanted)), key=lambda found: (found.queue, found.id))
+
+
+@contextmanager
+def stamping(backend: Backend, id: str, ahead: float = 0) -> Iterator[None]:
+    """Check that the block sets a job's time to so many seconds from now."""
+    start = time.time()
+    yield
+    assert start - SKEW <= stored(backend, id).at - ahead <= time.time() + SKEW
+
+
+def about(seconds: float | None, expected: float) -> bool:
+    """Whether a span that is measured from now has the expected length."""
+    return seconds is not None and abs(seconds - expected) <= PATIENCE
+
+
+def eventually(probe: Callable[[], T]) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"Still not so after {PATIENCE:g} seconds."
+        time.sleep(0.01)
+    return result

@@ -1,0 +1,33 @@
+"""Migrating and diagnosing."""
+
+from queuekit.contracts import Backend
+from queuekit.errors import without_password
+from queuekit.testing.conformance.steps import QUEUE, one_of_each, snapshot
+
+
+class Upkeep:
+    def test_the_address_shows_no_password(self, backend: Backend) -> None:
+        assert backend.address
+        assert without_password(backend.address) == backend.address
+
+    def test_migrating_again_keeps_everything(self, backend: Backend) -> None:
+        backend.migrate()
+        leases = one_of_each(backend)
+        backend.pause(QUEUE, None)
+        backend.write_record("signal", "restart", b"1", None)
+        before = snapshot(backend), backend.survey()
+        backend.migrate()
+        assert (snapshot(backend), backend.survey()) == before
+        assert backend.settle(list(leases.values())) == set()
+
+    def test_the_migration_script_is_that_of_an_empty_store(self, backend: Backend) -> None:
+        script = backend.migration_script()
+        assert isinstance(script, str)
+        backend.migrate()
+        assert backend.migration_script() == script
+
+    def test_a_working_store_is_diagnosed_without_errors(self, backend: Backend) -> None:
+        backend.migrate()
+        for finding in backend.diagnose():
+            assert finding.level in ("ok", "warning"), finding
+            assert finding.topic and finding.text
