@@ -72,8 +72,10 @@ def without_password(text: str) -> str:
     return re.sub(r"(?i)(pass(?:word|wd)?=)[^&\s]*", r"\1***", text)
 
 
-def suggestion(typed: str, known: Iterable[str]) -> str:
+def suggestion(typed: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     from difflib import get_close_matches
 
-    return "".join(f" Did you mean {name}?" for name in get_close_matches(typed, list(known), 1))
+    return "".join(
+        f" Did you mean {name}?" for name in get_close_matches(typed, list(known), 1, likeness)
+    )

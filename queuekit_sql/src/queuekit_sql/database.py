@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine
@@ -39,7 +40,7 @@ class Session:
         self._cursor.execute(sql)
         return self._cursor.fetchall() if self._cursor.description else []  # type: ignore[no-any-return]
 
-    def rows(self, statement: Statement, params: Params = {}) -> Rows:
+    def rows(self, statement: Statement, params: Params = MappingProxyType({})) -> Rows:
         self.count(statement, params)
         return self._cursor.fetchall()  # type: ignore[no-any-return]
 

@@ -1,0 +1,3 @@
+from queuekit.cli import main
+
+main()

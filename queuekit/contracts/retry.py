@@ -1,0 +1,159 @@
+"""What becomes of a job that did not succeed. These functions decide; a backend only stores."""
+
+import random
+import re
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from queuekit.contracts.job import History
+from queuekit.contracts.lease import Outcome, Reserved
+from queuekit.contracts.spec import JobSpec, read_headers
+
+LONGEST_BACKOFF = 900.0
+UNKNOWN_PATIENCE = 3600.0
+_LONGEST_TRACEBACK = 8000
+
+
+class Rules(Struct, frozen=True):
+    """The limits on one job. A worker's own are its flags, over the environment."""
+
+    max_attempts: int | None = 3
+    timeout: float | None = 600.0
+    base_delay: float = 5.0
+    max_crashes: int = 3
+    backoff: tuple[float, ...] = ()
+    retry_for: float | None = None
+
+    def of(self, spec: JobSpec | None, headers: str = "") -> "Rules":
+        """These rules, under a job's options, under those of its dispatch."""
+        changes: dict[str, Any] = {}
+        if spec:
+            changes = {"backoff": spec.backoff, "retry_for": spec.retry_for}
+        for source in filter(None, (spec, read_headers(headers))):
+            limits = {"max_attempts": source.max_attempts, "timeout": source.timeout}
+            changes |= {name: value for name, value in limits.items() if value is not UNSET}
+        return replace(self, **changes)
+
+
+class Notes(Struct, omit_defaults=True, frozen=True):
+    """The core's part of a job's history."""
+
+    failures: int = 0
+    failing_since: int = 0
+    traceback: str = ""
+    interruptions: int = 0
+    deferrals: int = 0
+    deferred_since: int = 0
+    last_chance: int = 0
+    """The number of crashes at which it began to run alone. One more is its own doing."""
+
+
+_decode_notes = msgspec.json.Decoder(Notes).decode
+
+
+def read_notes(history: History | None) -> Notes:
+    try:
+        return _decode_notes(history.notes) if history and history.notes else Notes()
+    except msgspec.DecodeError:
+        return Notes()
+
+
+def backoff(rules: Rules, failures: int) -> float:
+    if rules.backoff:
+        return rules.backoff[min(failures, len(rules.backoff)) - 1]
+    jitter = random.randrange(40, 61) / 50
+    delay = rules.base_delay * 2.0 ** min(failures - 1, 60) * jitter
+    return min(delay, max(LONGEST_BACKOFF, rules.base_delay))
+
+
+def after_failure(
+    job: Reserved, rules: Rules, now: float, error: str, traceback: str = "", *, fatal: bool = False
+) -> Outcome:
+    """An exception or a timeout."""
+    notes = read_notes(job.history)
+    failures, since = notes.failures + 1, notes.failing_since or round(now)
+    history = _amended(
+        job,
+        attempts=1,
+        error=error,
+        failures=failures,
+        failing_since=since,
+        traceback=_storable(traceback[-_LONGEST_TRACEBACK:]),
+    )
+    delay = backoff(rules, failures)
+    out_of_attempts = rules.max_attempts is not None and failures >= rules.max_attempts
+    waited = now - since if notes.failures else 0
+    out_of_time = rules.retry_for is not None and waited + delay > rules.retry_for
+    if fatal or out_of_attempts or out_of_time:
+        return Outcome(job, "fail", history)
+    return Outcome(job, "release", history, delay)
+
+
+def after_release(job: Reserved, delay: float) -> Outcome:
+    """The handler raised `Release`: a run is over, but nothing failed."""
+    return Outcome(job, "release", _amended(job, attempts=1), delay)
+
+
+def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
+    """It did not start, or a shutdown stopped it."""
+    return Outcome(job, "release", job.history, delay)
+
+
+def after_interruption(job: Reserved) -> Outcome:
+    """Its runner was killed because of another job."""
+    return Outcome(
+        job, "release", _amended(job, interruptions=read_notes(job.history).interruptions + 1)
+    )
+
+
+def after_unknown(job: Reserved, now: float, error: str) -> Outcome:
+    """This worker lacks its name or its signature, which a newer worker may have."""
+    notes = read_notes(job.history)
+    since = notes.deferred_since or round(now)
+    history = _amended(job, error=error, deferrals=notes.deferrals + 1, deferred_since=since)
+    if now - since >= UNKNOWN_PATIENCE:
+        return Outcome(job, "fail", history)
+    return Outcome(job, "release", history, 2.0 ** min(notes.deferrals, 6))
+
+
+def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outcome:
+    """Its runner died under it. Only a job that ran alone can be blamed."""
+    history = _amended(job, attempts=1, crashes=1, error=f"Crashed: {cause}", traceback="")
+    guilty = alone and history.crashes >= rules.max_crashes
+    return Outcome(job, "fail" if guilty else "release", history)
+
+
+def must_run_alone(job: Reserved, rules: Rules) -> bool:
+    return _on_last_chance(job, rules) or read_notes(job.history).interruptions >= 2
+
+
+def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
+    """What to store first, in case this run takes the whole worker with it."""
+    if not job.history or not _on_last_chance(job, rules):
+        return None
+    if 0 < read_notes(job.history).last_chance < job.history.crashes:
+        error = "Crashed: its worker was lost while the job ran alone"
+        return Outcome(job, "fail", _amended(job, error=error, traceback=""))
+    return Outcome(job, "keep", _amended(job, last_chance=job.history.crashes))
+
+
+def _on_last_chance(job: Reserved, rules: Rules) -> bool:
+    return job.history is not None and job.history.crashes >= max(rules.max_crashes - 1, 1)
+
+
+def _amended(
+    job: Reserved, attempts: int = 0, crashes: int = 0, error: str = "", **changes: Any
+) -> History:
+    past = job.history or History()
+    passing = {"last_chance": 0} | ({"deferrals": 0, "deferred_since": 0} if attempts else {})
+    notes = replace(read_notes(past), **passing | changes)
+    error = " ".join(_storable(error[:2000]).split())[:500] or past.error
+    encoded = msgspec.json.encode(notes).decode()
+    return History(past.attempts + attempts, past.crashes + crashes, error, encoded)
+
+
+def _storable(text: str) -> str:
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", text)

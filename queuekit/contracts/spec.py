@@ -1,0 +1,76 @@
+"""What the core knows about a job besides its code, as plain data that crosses processes."""
+
+import os
+import time
+from hashlib import blake2b
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+
+class Headers(Struct, omit_defaults=True, frozen=True):
+    """The options of one dispatch that a worker needs. They win over the job's own."""
+
+    max_attempts: int | UnsetType | None = UNSET
+    timeout: float | UnsetType | None = UNSET
+
+    def encode(self) -> str:
+        return "" if self == _NO_HEADERS else msgspec.json.encode(self).decode()
+
+
+_NO_HEADERS = Headers()
+_decode_headers = msgspec.json.Decoder(Headers).decode
+
+
+def read_headers(text: str) -> Headers:
+    """Damaged headers count as none, so that the job still runs by its own options."""
+    try:
+        return _decode_headers(text) if text else _NO_HEADERS
+    except msgspec.DecodeError:
+        return _NO_HEADERS
+
+
+class Target(Struct, omit_defaults=True, frozen=True):
+    """Where and how a job is stored when it is dispatched."""
+
+    name: str
+    queue: str = "default"
+    connection: str | None = None
+    priority: int = 0
+    delay: float = 0.0
+    at: float | None = None
+    headers: str = ""
+
+
+class Sequel(Struct, omit_defaults=True, frozen=True):
+    """A job that a worker dispatches when another has failed."""
+
+    target: Target
+    payload: bytes | None = None
+    parameters: tuple[str, ...] = ()
+    """Without a payload: the arguments to take from the failed job, and from its failure."""
+
+
+class JobSpec(Struct, omit_defaults=True, frozen=True):
+    """The options of `@job` that a worker needs."""
+
+    target: Target
+    is_async: bool = False
+    max_attempts: int | UnsetType | None = UNSET
+    timeout: float | UnsetType | None = UNSET
+    backoff: tuple[float, ...] = ()
+    retry_for: float | None = None
+    on_failure: Sequel | None = None
+
+
+_EPOCH = time.time_ns() - time.monotonic_ns()
+
+
+def new_id() -> str:
+    """32 hex digits: a clock that never steps back, so ids ascend, and 64 random bits."""
+    return (_EPOCH + time.monotonic_ns()).to_bytes(8).hex() + os.urandom(8).hex()
+
+
+def derived_id(*parts: object) -> str:
+    """The same id wherever it is made, so that a repeated push stores nothing new."""
+    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

@@ -1,0 +1,94 @@
+"""JSON for the types that jobs take, and the check that a value survives the trip."""
+
+import dataclasses
+import sys
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+DEEPEST = 64
+_SCALARS = frozenset({int, str, float, bool, type(None), bytes})
+
+
+class TooDeep(Exception):
+    pass
+
+
+def _is_model(type_: Any) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return (
+        pydantic is not None and isinstance(type_, type) and issubclass(type_, pydantic.BaseModel)
+    )
+
+
+def _encode_other(value: Any) -> Any:
+    if _is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+def decode_other(type_: Any, value: Any) -> Any:
+    if _is_model(type_):
+        return type_.model_validate_json(msgspec.json.encode(value))
+    if isinstance(type_, type) and issubclass(type_, PurePath):
+        return type_(value)
+    if type_ is object:
+        return value
+    raise TypeError(f"a {getattr(type_, '__name__', type_)} cannot be built from JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+
+
+def difference(sent: Any, arrived: Any, depth: int = 0) -> str:
+    """How `arrived` differs from `sent`, or nothing. An int may become an equal float."""
+    kind = type(sent)
+    if kind in _SCALARS:
+        same = sent == arrived and (kind is type(arrived) or (kind, type(arrived)) == (int, float))
+        return "" if same else _change(sent, arrived)
+    if kind is not type(arrived) and not (isinstance(sent, dict) and type(arrived) is dict):
+        return _change(sent, arrived)
+    parts = _parts(sent, arrived)
+    if parts is None:
+        return "" if sent == arrived else _change(sent, arrived)
+    if depth >= DEEPEST:
+        raise TooDeep
+    for one, other in parts:
+        if one is not other and (found := difference(one, other, depth + 1)):
+            return found
+    return ""
+
+
+def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:
+    """Pairs of the values inside two containers of one type, if they can be paired."""
+    if isinstance(sent, dict):
+        if sent.keys() != arrived.keys():
+            return zip(sent, arrived, strict=False) if len(sent) == len(arrived) else None
+        return ((value, arrived[key]) for key, value in sent.items())
+    if isinstance(sent, list | tuple):
+        if len(sent) != len(arrived):
+            return None
+        kinds = {*map(type, sent)}
+        alike = len(kinds) == 1 and kinds <= _SCALARS and kinds == {*map(type, arrived)}
+        return () if alike and sent == arrived else zip(sent, arrived, strict=True)
+    if isinstance(sent, msgspec.Struct):
+        names: Iterable[str] = sent.__struct_fields__
+    elif dataclasses.is_dataclass(sent):
+        names = (field.name for field in dataclasses.fields(sent))
+    elif _is_model(type(sent)):
+        names = type(sent).model_fields
+    else:
+        return None
+    return ((getattr(sent, name), getattr(arrived, name)) for name in names)
+
+
+def _change(sent: Any, arrived: Any) -> str:
+    if isinstance(sent, float) and arrived is None:
+        return f"{sent} is not JSON"
+    if type(sent) is type(arrived):
+        return f"a {type(sent).__name__} in it would arrive with another value"
+    return f"a value of type {type(sent).__name__} would arrive as {type(arrived).__name__}"

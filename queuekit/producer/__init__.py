@@ -1,0 +1,1 @@
+"""From a call of a job to an envelope in a store."""

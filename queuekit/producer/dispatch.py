@@ -1,0 +1,51 @@
+"""One call's jobs on their way to their stores, and what is left of them if that fails."""
+
+import copy
+from typing import Any
+
+from queuekit.contracts import Envelope
+from queuekit.errors import QueueError
+from queuekit.producer import inline, sender
+from queuekit.producer.handle import Handle
+from queuekit.producer.pushing import push_all
+from queuekit.settings.connections import Connection
+
+
+class Dispatch:
+    __slots__ = ("_single", "handles", "unsent")
+
+    def __init__(self, single: bool) -> None:
+        self._single = single
+        self.handles: list[Handle] = []
+        self.unsent: dict[Connection, list[Envelope]] = {}
+
+    def send(self) -> Any:
+        for connection, jobs in self.unsent.items():
+            if connection.kind == "sync":
+                inline.run_all(jobs)
+            elif error := push_all(connection, jobs):
+                raise self._failed(error)
+        return self.handles[0] if self._single else self.handles
+
+    async def asend(self) -> Any:
+        for connection, jobs in self.unsent.items():
+            if connection.kind == "sync":
+                await inline.await_all(jobs)
+            elif error := await sender.push_from_loop(connection, jobs):
+                raise self._failed(error)
+        return self.send()
+
+    def _failed(self, shared: BaseException) -> BaseException:
+        """The error as this dispatch's own, because a batch of dispatches can fail as one."""
+        if not isinstance(shared, QueueError):
+            return shared
+        error = copy.copy(shared)
+        error.__cause__ = shared.__cause__
+        unsent = {job.id for jobs in self.unsent.values() for job in jobs}
+        error.stored = [handle.id for handle in self.handles if handle.id not in unsent]
+        error.unsent = [handle.id for handle in self.handles if handle.id in unsent]
+        error._resend = self.send
+        if error.stored:
+            progress = f"{len(error.stored):,} of {len(self.handles):,} jobs were stored."
+            error.args = (f"{shared} {progress} The error's resend() pushes the rest.",)
+        return error

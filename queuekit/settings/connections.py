@@ -1,0 +1,178 @@
+"""The configured connections, each opened on first use."""
+
+import atexit
+import os
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from queuekit.contracts import Backend, ConnectionSettings
+from queuekit.errors import ConfigError, QueueError, without_password
+from queuekit.settings import backends, default_database, project, sources
+
+_CLIENT_OF = {"database": "engine", "redis": "redis"}
+
+
+class Connection:
+    """One backend, with the settings that the core applies to it."""
+
+    def __init__(self, kind: str, settings: ConnectionSettings) -> None:
+        self.kind = kind
+        self.name = settings.name or kind
+        self.lease = settings.number("QUEUE_VISIBILITY_TIMEOUT_SECONDS", 30, 1)
+        self.max_attempts = settings.integer("QUEUE_MAX_ATTEMPTS", 3, 1)
+        self.base_delay = settings.number("QUEUE_RETRY_BASE_DELAY_SECONDS", 5, 0)
+        self.max_crashes = settings.integer("QUEUE_MAX_CRASHES", 3, 1)
+        self.max_payload = settings.integer("QUEUE_MAX_PAYLOAD_BYTES", 1 << 20, 2, 1 << 28)
+        self.in_default_file = False
+        if self.name == "database" and not (settings.own("DATABASE_URL") or settings.clients):
+            url = default_database.from_django()
+            self.in_default_file = url is None
+            url = url or default_database.local_file(settings.root)
+            settings = replace(settings, values={**settings.values, "DATABASE_URL": url})
+        self.settings = settings
+        self._backend: Backend | None = None
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            with _lock:
+                self._backend = self._backend or self._open()
+        return self._backend
+
+    def _open(self) -> Backend:
+        if self.kind == "sync":
+            raise ConfigError(
+                "The sync connection runs jobs where they are dispatched, so it has no store. "
+                "Set QUEUE_CONNECTION to database or redis."
+            )
+        backend = backends.load(self.kind)
+        self.check_default_file()
+        return backend.from_settings(self.settings)
+
+    def check_default_file(self) -> None:
+        if self.in_default_file:
+            default_database.refuse_file_beside_server(self.settings.values["DATABASE_URL"])
+
+    def close(self) -> None:
+        if self._backend:
+            with suppress(QueueError):
+                self._backend.close()
+
+
+class Configuration:
+    def __init__(self, values: dict[str, str], root: Path, clients: Mapping[str, object]) -> None:
+        self.values = values
+        self.root = root
+        self._clients = clients
+        self._connections: dict[str | None, Connection] = {}
+
+    def connection(self, name: str | None = None) -> Connection:
+        if name not in self._connections:
+            with _lock:
+                found = self._resolve(name or self.values.get("QUEUE_CONNECTION_NAME", "default"))
+                self._connections[name] = self._connections.setdefault(found.name, found)
+        return self._connections[name]
+
+    def _resolve(self, typed: str) -> Connection:
+        name = typed.strip().lower().replace("-", "_")
+        plain = ConnectionSettings(self.values, "", self.root)
+        named = replace(plain, name=name)
+        if re.fullmatch(r"[a-z0-9_]{1,60}", name) and named.own("QUEUE_CONNECTION"):
+            return Connection(self._kind(named), named)
+        kind = self._kind(plain) if name == "default" else name
+        if not backends.exists(kind):
+            raise ConfigError(
+                f"There is no connection {without_password(typed)!r}. Define it with "
+                f"{without_password(named.key('QUEUE_CONNECTION'))}, or name a backend: "
+                f"{backends.choices(kind)}"
+            )
+        clients = {key: own for key, own in self._clients.items() if key == _CLIENT_OF.get(kind)}
+        return Connection(kind, replace(plain, clients=clients))
+
+    def _kind(self, settings: ConnectionSettings) -> str:
+        only_redis = self._clients.keys() == {"redis"}
+        kind = (settings.own("QUEUE_CONNECTION") or ("redis" if only_redis else "database")).lower()
+        if not backends.exists(kind):
+            rule = f"must be one of {backends.choices(kind)}"
+            raise ConfigError(str(settings.invalid("QUEUE_CONNECTION", rule))[:-1])
+        return kind
+
+    def export(self) -> dict[str, str]:
+        """The settings as plain data, for a process that has not loaded the application."""
+        values = {"QUEUE_CONNECTION": self._kind(ConnectionSettings(self.values)), **self.values}
+        if "DATABASE_URL" not in values and (url := default_database.from_django()):
+            values["DATABASE_URL"] = url
+        for kind, client in _CLIENT_OF.items():
+            if client in self._clients:
+                values |= self.connection(kind).backend.export_settings()  # type: ignore[attr-defined]
+        return {key: value for key, value in values.items() if value}
+
+    def close(self) -> None:
+        for connection in set(self._connections.values()):
+            connection.close()
+
+
+_lock = threading.RLock()
+_current: Configuration | None = None
+_configured: dict[str, str] = {}
+_clients: dict[str, object] = {}
+
+
+def configuration() -> Configuration:
+    global _current
+    if _current is None:
+        with _lock:
+            root = project.find_root()
+            _current = _current or Configuration(
+                sources.read(root, _configured), root, {**_clients}
+            )
+    return _current
+
+
+def configure(*, engine: object = None, redis: object = None, **settings: object) -> None:
+    """Set in code what the environment can, by its keys in any case: `redis_url="redis://..."`.
+
+    `QUEUE_` may be left out, as in `connection="redis"`. `engine` takes a SQLAlchemy engine and
+    `redis` a Redis client, which queuekit uses and never closes. Calls add up, and each makes
+    queuekit read the environment again.
+    """
+    values = sources.from_code(settings)
+    with _lock:
+        _configured.update(values)
+        for client, key, given in (
+            ("engine", "DATABASE_URL", engine),
+            ("redis", "REDIS_URL", redis),
+        ):
+            if given is not None:
+                _clients[client] = given
+            elif key in values:
+                _clients.pop(client, None)
+        adopt(None)
+
+
+def adopt(new: Configuration | None) -> None:
+    """Use this configuration from now on. None reads the sources again on next use."""
+    global _current
+    old, _current = _current, new
+    if old:
+        old.close()
+
+
+def reset() -> None:
+    """Forget every `configure()` call."""
+    _configured.clear()
+    _clients.clear()
+    adopt(None)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(lambda: _current and _current.close())

@@ -1,0 +1,67 @@
+"""The database that is used when `DATABASE_URL` is not set."""
+
+import gc
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from queuekit.errors import ConfigError
+
+log = logging.getLogger("queuekit")
+
+_DJANGO_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "service", "passfile")
+
+
+def from_django() -> str | None:
+    if "django" not in sys.modules:
+        return None
+    from django.conf import settings
+
+    if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        return None
+    return django_url(settings.DATABASES.get("default", {}))
+
+
+def django_url(database: dict[str, Any]) -> str | None:
+    engine, name = database.get("ENGINE", ""), str(database.get("NAME") or "")
+    options = database.get("OPTIONS", {})
+    if "sqlite" in engine or "spatialite" in engine:
+        return f"sqlite:///{name if 'memory' in name else Path(name).resolve()}"
+    if "postg" not in engine and "mysql" not in engine:
+        return None
+    query = {key: options[key] for key in _DJANGO_OPTIONS if key in options}
+    if isinstance(ssl := options.get("ssl"), dict):
+        query |= {f"ssl_{key}": value for key, value in ssl.items()}
+    host, port = database.get("HOST") or "", database.get("PORT") or ""
+    if host.startswith("/"):
+        query |= {"host": host, "port": port} if "postg" in engine else {"unix_socket": host}
+        host = port = ""
+    login = ":".join(quote(database.get(key) or "", safe="") for key in ("USER", "PASSWORD"))
+    place = (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+    scheme = "postgresql" if "postg" in engine else "mysql"
+    return f"{scheme}://{login}@{place}/{name}?{urlencode(query)}".removesuffix("?")
+
+
+def local_file(root: Path) -> str:
+    return f"sqlite:///{root / 'queuekit.db'}"
+
+
+def refuse_file_beside_server(url: str) -> None:
+    """In a container, jobs in a file that nobody chose would vanish with it."""
+    if engines := sys.modules.get("sqlalchemy.engine.base"):
+        for engine in gc.get_objects():
+            if type(engine) is engines.Engine:
+                refuse_file_beside(engine)
+    log.warning("DATABASE_URL is not set, so jobs are kept in %s", url.removeprefix("sqlite:///"))
+
+
+def refuse_file_beside(engine: Any) -> None:
+    if engine.name != "sqlite" and not engine.get_execution_options().get("queuekit"):
+        raise ConfigError(
+            f"DATABASE_URL is not set, and this program uses a {engine.name} server, so queuekit "
+            "will not keep its jobs in a local file. Set DATABASE_URL, or call "
+            "queuekit.configure(engine=...)."
+        )
