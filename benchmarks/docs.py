@@ -13,7 +13,7 @@ import psutil
 from benchmarks import tables
 from benchmarks.chart import bar_chart
 from benchmarks.environments import ROOT
-from benchmarks.measures import DRAIN
+from benchmarks.measures.drain import DRAIN
 from benchmarks.results import Result
 
 PAGE = ROOT / "docs/benchmarks.md"

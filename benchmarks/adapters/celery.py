@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found, untyped-decorator"
 import os
 
 from celery import Celery
@@ -7,7 +8,7 @@ from benchmarks.adapters import tally
 
 URL = os.environ["BENCH_URL"]
 app = Celery(broker=URL)
-app.conf.update(task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=1000)
+app.conf.update(task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=100)
 
 
 @app.task

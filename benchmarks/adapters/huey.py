@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found, untyped-decorator"
 import os
 
 from huey import RedisHuey, SqliteHuey

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found, untyped-decorator"
 import os
 
 import uvloop
@@ -7,7 +8,7 @@ from taskiq_redis import RedisStreamBroker
 from benchmarks.adapters import become, tally
 
 new_event_loop = uvloop.new_event_loop
-broker = RedisStreamBroker(os.environ["BENCH_URL"], xread_count=1000)
+broker = RedisStreamBroker(os.environ["BENCH_URL"])
 
 
 @broker.task

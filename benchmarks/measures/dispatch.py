@@ -3,8 +3,8 @@
 from benchmarks.measure import Measure
 from benchmarks.trial import Trial
 
-WARM_UP_SECONDS = 0.15
-SECONDS = 0.75
+WARM_UP_SECONDS = 0.1
+SECONDS = 0.5
 
 
 def _measure(call: str, title: str) -> Measure:

@@ -7,7 +7,7 @@ import time
 from benchmarks.measure import Measure
 from benchmarks.trial import Trial
 
-SAMPLES = 15
+SAMPLES = 11
 
 
 def run(trial: Trial) -> float:
