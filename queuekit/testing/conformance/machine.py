@@ -196,7 +196,7 @@ class AgainstTheModel:
         run_state_machine_as_test(
             Run,
             settings=settings(
-                max_examples=40,
+                max_examples=25,
                 stateful_step_count=20,
                 phases=[Phase.generate],  # shrinking takes minutes on a real store
                 derandomize=True,

@@ -64,10 +64,9 @@ class RedisBackend:
         stored = self._transport.run_all(calls, self._replicas)
         if all(stored):
             return
+        unlisted = [queue for queue, listed in zip(by_queue, stored, strict=True) if not listed]
         try:
-            for queue in (
-                queue for queue, known in zip(by_queue, stored, strict=True) if not known
-            ):
+            for queue in unlisted:
                 self._register(queue)
                 self._transport.run_all([_push(queue, by_queue[queue], FORMAT)], self._replicas)
                 stored.append(1)
