@@ -1,0 +1,51 @@
+"""What workers and operators tell each other through the store's records."""
+
+import msgspec
+from msgspec import Struct
+
+from queuekit.contracts.backend import Records
+
+WORKER = "worker"
+"""The kind of the records that hold a `Presence`, keyed by the prefix of that worker's tokens."""
+SIGNAL, RESTART = "signal", "restart"
+"""The kind and key of the record whose every new value makes workers replace their runners."""
+
+
+class Activity(Struct, array_like=True):
+    id: str
+    name: str
+    queue: str
+    seconds: float
+
+
+class Presence(Struct, omit_defaults=True):
+    """A live worker, as of its last heartbeat."""
+
+    id: str
+    host: str
+    pid: int
+    started_at: float
+    processes: int
+    concurrency: int
+    queues: list[str]
+    """Those given with `--queue`. Empty if it serves every queue."""
+    jobs: list[str] = []
+    """The names that it has handlers for."""
+    running: list[Activity] = []
+    """Up to 50 of its running jobs, the longest-running first."""
+    beat: float = 5.0
+    """The most seconds between its heartbeats."""
+    machine: str = ""
+    """Equal for workers that see the same process ids."""
+
+
+def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:
+    """By token prefix: each worker that has not left or expired, and the age of its heartbeat."""
+    return {
+        prefix: (msgspec.json.decode(record.value, type=Presence), record.age)
+        for prefix, record in store.read_records(WORKER).items()
+    }
+
+
+def live_workers(store: Records) -> list[Presence]:
+    return [each for each, age in read_presences(store).values() if age <= 3 * max(each.beat, 5)]
