@@ -21,10 +21,10 @@ class Statement:
         self._constants = {k: v for k, v in compiled.params.items() if v is not None}
         self._reads_clock = "now" in compiled.params
 
-    def complete(self, params: Params) -> Params:
+    def complete(self, params: Params) -> dict[str, Any]:
         if self._reads_clock:  # SQLite's own clock has only milliseconds
             return {**self._constants, **params, "now": time.time_ns() // 1000}
-        return {**self._constants, **params} if self._constants else params
+        return {**self._constants, **params}
 
 
 class Runs(Protocol):
