@@ -1,0 +1,62 @@
+"""Finds and imports the user's application."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from queuekit.application import django, importing, naming
+from queuekit.application.importing import Module
+from queuekit.application.search import search
+from queuekit.settings.connections import adopt, configuration
+
+__all__ = ["job_modules", "load", "load_settings"]
+
+
+def load(imports: Sequence[str] = ()) -> list[str]:
+    """Import the application as a worker needs it, and return the names of its modules."""
+    with _project() as root:
+        django.set_up(root)
+        modules = _modules(root, imports)
+        importing.import_all(modules, root)
+        # A module that was just imported may have called `configure(imports=...)`.
+        late = [module for module in naming.named(root, imports) if module not in modules]
+        importing.import_all(late, root)
+    return list(dict.fromkeys(module.name for module in (*modules, *late)))
+
+
+def load_settings(imports: Sequence[str] = ()) -> None:
+    """Import no more than it takes to reach the store that the workers use."""
+    with _project() as root:
+        django.read_settings(root)
+        if configuring := _discover(root, "configure"):
+            django.set_up(root)
+            importing.import_all(naming.named(root, imports) or configuring, root)
+
+
+def job_modules(imports: Sequence[str] = ()) -> list[str]:
+    """The names that `load` would import, found without importing anything."""
+    return [module.name for module in _modules(configuration().root, imports)]
+
+
+def _modules(root: Path, imports: Sequence[str]) -> list[Module]:
+    return naming.named(root, imports) or _discover(root)
+
+
+def _discover(root: Path, only: str = "") -> list[Module]:
+    found = search(root, only)
+    if django.find(root):
+        # Django picks one of its settings modules, and the others must not run.
+        found = [module for module in found if not re.search(r"\bsettings(\b|_)", module.name)]
+    return found
+
+
+@contextmanager
+def _project() -> Iterator[Path]:
+    root, before = configuration().root, dict(os.environ)
+    source = [] if (root / "src" / "__init__.py").is_file() else [root / "src"]
+    importing.add_to_path([Path.cwd(), root, *source])
+    yield root
+    if os.environ != before:  # as the application's own producers would find it
+        adopt(None)

@@ -1,0 +1,69 @@
+"""The `queuekit` command. Its modules load rich, asyncio and the backends only on use."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from queuekit.cli.text import printable
+from queuekit.cli.work import work
+from queuekit.errors import QueueError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (work,):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _program(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run, inspect and manage background jobs."""
+    if version:
+        from importlib import metadata
+
+        print("queuekit", metadata.version("queuekit"))
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        status = _PIPE_CLOSED
+    except (KeyboardInterrupt, typer.Abort):
+        status = _INTERRUPTED
+    sys.exit(status)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        status = typer.main.get_command(app).main(arguments, "queuekit", standalone_mode=False)
+    except QueueError as error:
+        _complain(str(error))
+        return 1
+    except typer.TyperException as error:
+        message = " ".join(error.format_message().split())
+        if context := getattr(error, "ctx", None):
+            stop = "" if message.endswith((".", "?")) else "."
+            message += f"{stop} See `{context.command_path} --help`."
+        _complain(message)
+        return error.exit_code
+    return status if isinstance(status, int) else 0
+
+
+def _complain(message: str) -> None:
+    print("Error:", printable(message), file=sys.stderr)

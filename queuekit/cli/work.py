@@ -1,0 +1,8 @@
+"""`queuekit work`."""
+
+from queuekit import application
+
+
+def work() -> None:
+    """Run jobs."""
+    print(*application.load(), sep="\n")
