@@ -46,6 +46,12 @@ class ById:
         return session.count(self._write, {**params, "ids": self._dialect.words(ids)}) == len(ids)
 
 
+def in_state(dialect: Dialect, state: int) -> ColumnElement[bool]:
+    """An id is unique only within its queue."""
+    job = dialect.tables.jobs.c
+    return (job.queue == bindparam("queue_")) & (job.state == inline(state))
+
+
 def first_in_line(
     dialect: Dialect, state: int, *conditions: ColumnElement[bool], skip_locked: bool
 ) -> Select[Any]:
@@ -59,7 +65,7 @@ def first_in_line(
     query = (
         select()
         .select_from(dialect.tables.jobs)
-        .where(job.lane == inline(0), job.queue == bindparam("queue_"), job.state == inline(state))
+        .where(job.lane == inline(0), in_state(dialect, state))
         .where(*conditions, *([] if state == READY else [job.nice == inline(0)]))
         .order_by(*order)
         .limit(limit)
@@ -89,7 +95,7 @@ class FromLine:
             self._pick = dialect.compile(update.where(at_addresses(picked)))
         else:
             self._pick = dialect.compile(picked.add_columns(jobs.c.id))
-            self._change = ById(dialect, update, jobs.c.state == inline(state))
+            self._change = ById(dialect, update, in_state(dialect, state))
 
     def __call__(self, session: Session, params: Params) -> int:
         if self._fused:

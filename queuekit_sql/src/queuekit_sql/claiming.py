@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import bindparam, case, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, History, Reserved
-from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line
+from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line, in_state
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.statement import Params, inline, new
@@ -74,14 +74,13 @@ class InSteps:
         self._pick = dialect.compile(
             first.add_columns(job.id, job.name, case((plain, job.payload)))
         )
+        chosen = dialect.among(job.id, "ids") & in_state(dialect, READY)
         self._sizes, self._read = (
-            dialect.compile(
-                dialect.by_id(select(job.id, *columns).where(dialect.among(job.id, "ids")))
-            )
+            dialect.compile(dialect.by_id(select(job.id, *columns).where(chosen)))
             for columns in ([job.size], _details(job))
         )
         # The old state guards against a server that accepts FOR UPDATE and locks nothing.
-        self._lease = ById(dialect, _lease(dialect), job.state == inline(READY))
+        self._lease = ById(dialect, _lease(dialect), in_state(dialect, READY))
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
         queue, token = params["queue_"], params["token_"]
@@ -89,15 +88,16 @@ class InSteps:
         picked = session.rows(self._pick, params)
         jobs = [Reserved(id, queue, token, name, payload) for id, name, payload in picked]
         if any(payload is None for _, _, payload in picked):
-            jobs = self._complete(session, jobs)
+            jobs = self._complete(session, queue, jobs)
         if jobs and not self._lease.all(session, [job.id for job in jobs], params):
             session.rollback()
             return self(session, params)
         return jobs
 
-    def _complete(self, session: Session, jobs: list[Reserved]) -> list[Reserved]:
+    def _complete(self, session: Session, queue: str, jobs: list[Reserved]) -> list[Reserved]:
         def others() -> Params:
-            return {"ids": self._dialect.words(job.id for job in jobs if job.payload is None)}
+            ids = self._dialect.words(job.id for job in jobs if job.payload is None)
+            return {"queue_": queue, "ids": ids}
 
         sizes: dict[str, int] = dict(session.rows(self._sizes, others()))  # type: ignore[arg-type]
         total = 0

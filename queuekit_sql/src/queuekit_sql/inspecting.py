@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import bindparam, case, func, null, or_, select
 
 from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob
-from queuekit_sql.changes import ById
+from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import history
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
@@ -59,7 +59,7 @@ class Inspecting:
         revival = table.update().values(
             state=inline(READY), nice=-job.priority, at=now, ready_at=now, **fresh
         )
-        self._revive = ById(dialect, revival, in_queue & (job.state == inline(FAILED)))
+        self._revive = ById(dialect, revival, in_state(dialect, FAILED))
         found = select(
             *(job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.state),
             *(job.at, now, job.attempts, job.crashes, job.error, job.notes),
@@ -97,7 +97,7 @@ class Inspecting:
             offset = max(offset, 0)
         before = accumulate((size for _, size in page), initial=0)
         ids = [id for (id, _), total in zip(page, before, strict=False) if total < BATCH_BYTES]
-        found = {job.id: job for job in self.find(session, ids)}
+        found = {job.id: job for job in self.find(session, ids) if job.queue == queue}
         return [found[id] for id in ids if id in found]
 
     def find(self, session: Session, ids: Sequence[str]) -> list[StoredJob]:

@@ -49,15 +49,19 @@ class Settling:
     ) -> set[str]:
         if not jobs:
             return set()
-        tokens = {job.token for job in jobs}
+        ids, tokens = {job.id for job in jobs}, {job.token for job in jobs}
+        if len(ids) < len(jobs) and len(tokens) > 1:
+            # Only the token tells an id's leases apart, and a change reports ids alone.
+            session.begin()
+            leases = ([job for job in jobs if job.token == token] for token in tokens)
+            return set().union(*(self._apply(session, own, action, params) for own in leases))
         change = self._change(action, "attempts_" in params, len(tokens) == 1)
         if len(tokens) == 1:
             params = {**params, "held": jobs[0].token}
         else:
             params = {**params, "held": self._dialect.words(f"{j.id}:{j.token}" for j in jobs)}
-        ids = {job.id for job in jobs}
-        changed = change(session, [job.id for job in jobs], params)
-        return set() if len(changed) == len(jobs) else ids.difference(changed)
+        changed = change(session, sorted(ids), params)
+        return set() if len(changed) == len(ids) else ids.difference(changed)
 
     def _build(self, action: str, with_history: bool, one_token: bool) -> ById:
         dialect, table = self._dialect, self._dialect.tables.jobs

@@ -57,7 +57,7 @@ class Tables:
             f"{stem}jobs",
             self.metadata,
             Column("id", _word(64), primary_key=True),
-            Column("queue", _word(180), nullable=False),
+            Column("queue", _word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False, server_default=zero),
             # One index serves every state, because these three change their meaning with it.
             # `lane` is 0 unless the job waits in a group. `nice` is minus the priority while

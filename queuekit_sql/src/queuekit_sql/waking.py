@@ -33,6 +33,7 @@ class Notifier:
     def _start_afresh(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()
+        self._sending = threading.Lock()
         self._queues: set[str] = set()
         self._timer: threading.Timer | None = None
         self._sent = 0.0
@@ -54,14 +55,18 @@ class Notifier:
         self.flush()
 
     def flush(self) -> None:
-        with self._lock:
-            queues, self._queues, self._timer = self._queues, set(), None
-            self._sent = time.monotonic()
-        if queues:
-            names = " ".join(queues) if len(queues) <= 40 else ""
-            params = {"channel": self._database.dialect.prefix, "queues": names}
-            with suppress(QueueError):  # the jobs are stored, and workers also poll
-                self._database.run(Session.count, self._statement, params)
+        """Once this returns, no earlier notification still needs a connection."""
+        if self._pid != os.getpid():
+            self._start_afresh()
+        with self._sending:
+            with self._lock:
+                queues, self._queues, self._timer = self._queues, set(), None
+                self._sent = time.monotonic()
+            if queues:
+                names = " ".join(queues) if len(queues) <= 40 else ""
+                params = {"channel": self._database.dialect.prefix, "queues": names}
+                with suppress(QueueError):  # the jobs are stored, and workers also poll
+                    self._database.run(Session.count, self._statement, params)
 
 
 class _OnOwnConnection:
