@@ -32,7 +32,8 @@ class Arguments:
         self._name = name
         self._signature = inspect.signature(function) if function else None
         parameters = list(self._signature.parameters.values()) if self._signature else []
-        self._types = {p.name: _annotation(function, p) for p in parameters}
+        self._unresolved: dict[str, Exception] = {}
+        self._types = {p.name: _field_type(p, self._annotation(function, p)) for p in parameters}
         self._sequences = [
             n for n, t in self._types.items() if typing.get_origin(t) in _ANY_SEQUENCE
         ]
@@ -55,19 +56,16 @@ class Arguments:
         named = self._by_name(args, kwargs)
         try:
             payload = values.encode(named)
-            if len(payload) > limit:
-                raise InvalidJob(
-                    f"{self._name}: the arguments take {len(payload):,} bytes, over the limit of "
-                    f"{limit:,}. Store the data elsewhere and pass its key, or raise "
-                    "QUEUE_MAX_PAYLOAD_BYTES."
-                )
+            check_size(self._name, payload, limit)
             if not kwargs and tuple(map(type, args)) == self._simple:
                 return payload
             decoded = self._decode(payload)
             arrived = asdict(decoded) if self._signature else decoded
             if not any(values.difference(value, arrived[name]) for name, value in named.items()):
                 return payload
-        except (TypeError, ValueError, RecursionError, OverflowError, values.TooDeep):
+        except InvalidJob:
+            raise
+        except Exception:  # also from a type's own validation
             pass
         raise self._blame(named)
 
@@ -79,7 +77,7 @@ class Arguments:
         if self._positional:
             return astuple(decoded), {}
         assert self._signature
-        bound = inspect.BoundArguments(self._signature, asdict(decoded))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, asdict(decoded))
         return bound.args, bound.kwargs
 
     def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,8 +103,25 @@ class Arguments:
     def _blame(self, named: dict[str, Any]) -> InvalidJob:
         for name, value in named.items():
             if problem := _problem(value, self._types.get(name, Any)):
+                if name in self._unresolved:
+                    problem += (
+                        f" Its annotation is not usable at run time ({self._unresolved[name]}): "
+                        "import the type at the top of the module, outside `if TYPE_CHECKING`."
+                    )
                 return InvalidJob(f"{self._name}: argument {name!r} {problem}")
         return InvalidJob(f"{self._name}: the arguments must be named by strings.")
+
+    def _annotation(self, function: Any, parameter: Parameter) -> Any:
+        """A name that exists only for type checkers counts as no annotation."""
+        if parameter.annotation is Parameter.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        try:
+            return typing.get_type_hints(holder, scope, include_extras=True)["type"]
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            self._unresolved[parameter.name] = error
+            return Any
 
     def _bad_annotation(self) -> InvalidJob:
         for name, type_ in self._types.items():
@@ -120,8 +135,19 @@ class Arguments:
         return InvalidJob(f"{self._name} has parameters that cannot be stored by name.")
 
 
+def check_size(job: str, payload: bytes, limit: int) -> None:
+    if len(payload) > limit:
+        parts = msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
+        largest = max(parts, key=lambda name: len(parts[name]))
+        raise InvalidJob(
+            f"{job}: the arguments take {len(payload):,} bytes, over the limit of {limit:,}. Store "
+            f"{largest!r} elsewhere and pass its key, or raise QUEUE_MAX_PAYLOAD_BYTES."
+        )
+
+
 def _problem(value: Any, type_: Any) -> str:
     try:
+        values.refuse_row(value)
         arrived = msgspec.json.decode(
             values.encode(value), type=type_, dec_hook=values.decode_other
         )
@@ -133,7 +159,7 @@ def _problem(value: Any, type_: Any) -> str:
         if "`null`" in reason and isinstance(value, float):
             return f"is {value}, which is not JSON. Pass None or a string."
         return f"does not fit its annotation: {reason}. Convert it, or change the annotation."
-    except (TypeError, ValueError, OverflowError) as error:
+    except Exception as error:
         return f"cannot be stored: {error}. Pass plain data, such as an id to load it by."
     if "not JSON" in change:
         return f"cannot be stored: {change}. Pass None or a string."
@@ -148,20 +174,13 @@ def _unreadable(payload: bytes, error: Exception) -> Exception:
     return Mismatch(f"The arguments do not fit this worker's handler: {error}")
 
 
-def _annotation(function: Any, parameter: Parameter) -> Any:
-    """A name that exists only for type checkers counts as no annotation."""
-    holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
-    try:
-        type_ = typing.get_type_hints(holder, scope, include_extras=True)["type"]
-    except (NameError, AttributeError):
-        type_ = Any
-    if type_ is Parameter.empty:
-        type_ = Any
+def _field_type(parameter: Parameter, type_: Any) -> Any:
+    if typing.get_origin(type_) is abc.Iterable:  # which msgspec does not know
+        type_ = abc.Sequence[(*typing.get_args(type_), Any)[0]]  # type: ignore[misc]
     if parameter.kind is Parameter.VAR_POSITIONAL:
-        return tuple[type_, ...]  # type: ignore[valid-type]
+        return tuple[type_, ...]
     if parameter.kind is Parameter.VAR_KEYWORD:
-        return dict[str, type_]  # type: ignore[valid-type]
+        return dict[str, type_]
     return type_ | None if parameter.default is None and type_ is not Any else type_
 
 

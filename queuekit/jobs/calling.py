@@ -1,7 +1,7 @@
 """Calls a handler with a job's arguments, inside the middleware."""
 
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from queuekit.contracts import Reserved
@@ -20,18 +20,13 @@ def call(handler: Handler, job: Reserved) -> Any:
         return result if result is None or handler.is_async else _finished(result)
     if handler.is_async:
         return _await_inside(job, lambda: handler.function(*args, **kwargs))
-    result = None
     with around(job):
-        result = _finished(handler.function(*args, **kwargs))
-    return result
+        return _finished(handler.function(*args, **kwargs))
 
 
-async def _await_inside(job: Reserved, start: Any) -> Any:
-    result = None
+async def _await_inside(job: Reserved, start: Callable[[], Awaitable[Any]]) -> Any:
     with around(job):
-        coroutine: Awaitable[Any] = start()
-        result = await coroutine
-    return result
+        return await start()
 
 
 def _finished(result: Any) -> Any:

@@ -44,7 +44,8 @@ def register(handler: Handler) -> None:
 def _origin(function: Callable[..., Any]) -> tuple[object, str]:
     """The same for a function whose module is loaded twice."""
     file = getattr(sys.modules.get(function.__module__), "__file__", None)
-    return Path(file).resolve() if file else function.__module__, function.__name__
+    place = Path(file).resolve() if file else function.__module__
+    return place, getattr(function, "__qualname__", function.__name__).rpartition("<locals>.")[2]
 
 
 def default_name(function: Callable[..., Any]) -> str:
@@ -63,6 +64,8 @@ def check_function(function: object) -> None:
         raise InvalidJob(
             f"@job marks a function, not {function!r}. Options go by name: @job(queue='mail')."
         )
+    if function.__name__ == "<lambda>":
+        raise InvalidJob("A lambda has no name by which a worker could find it. Use `def`.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidJob(f"{function.__name__} yields, so a call would not run it. Remove yield.")
     if next(iter(inspect.signature(function).parameters), "") in ("self", "cls"):

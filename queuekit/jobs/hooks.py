@@ -36,7 +36,8 @@ process_hooks: dict[str, list[Callable[[], object]]] = {"process_start": [], "pr
 
 def middleware(function: Middleware) -> Middleware:
     """Wrap every handler, sync or async, in a generator that yields where the handler runs."""
-    if not inspect.isgeneratorfunction(function):
+    yields: bool = inspect.isgeneratorfunction(function)
+    if not yields:
         raise ConfigError(
             "A middleware is a plain `def` that takes the job and has one `yield`, where the "
             "handler runs. That form serves async handlers too."

@@ -3,6 +3,8 @@
 import dataclasses
 import sys
 from collections.abc import Iterable
+from datetime import datetime
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -44,14 +46,24 @@ def decode_other(type_: Any, value: Any) -> Any:
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
+def refuse_row(value: Any) -> None:
+    """A mapped dataclass or model encodes, but would arrive as a new row outside any session."""
+    if hasattr(value, "_sa_instance_state"):
+        raise TypeError(f"this {type(value).__name__} is a database row")
+
+
 def difference(sent: Any, arrived: Any, depth: int = 0) -> str:
     """How `arrived` differs from `sent`, or nothing. An int may become an equal float."""
     kind = type(sent)
     if kind in _SCALARS:
         same = sent == arrived and (kind is type(arrived) or (kind, type(arrived)) == (int, float))
         return "" if same else _change(sent, arrived)
+    refuse_row(sent)
     if kind is not type(arrived) and not (isinstance(sent, dict) and type(arrived) is dict):
         return _change(sent, arrived)
+    if isinstance(sent, datetime):
+        # In the hour that the clocks repeat, `==` is false across time zones.
+        return "" if sent.isoformat() == arrived.isoformat() else _change(sent, arrived)
     parts = _parts(sent, arrived)
     if parts is None:
         return "" if sent == arrived else _change(sent, arrived)
@@ -66,9 +78,19 @@ def difference(sent: Any, arrived: Any, depth: int = 0) -> str:
 def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:
     """Pairs of the values inside two containers of one type, if they can be paired."""
     if isinstance(sent, dict):
-        if sent.keys() != arrived.keys():
-            return zip(sent, arrived, strict=False) if len(sent) == len(arrived) else None
-        return ((value, arrived[key]) for key, value in sent.items())
+        if len(sent) != len(arrived):
+            return None
+        values = zip(sent.values(), arrived.values(), strict=True)
+        if sent.keys() == arrived.keys():  # a TypedDict may come back in another order
+            values = zip(sent.values(), map(arrived.get, sent), strict=True)
+            if {*map(type, sent)} == {*map(type, arrived)}:
+                return values
+        return chain(zip(sent, arrived, strict=True), values)
+    if isinstance(sent, set | frozenset):
+        if sent != arrived:
+            return None
+        twins = {each: each for each in arrived}
+        return ((each, twins[each]) for each in sent)
     if isinstance(sent, list | tuple):
         if len(sent) != len(arrived):
             return None
@@ -80,7 +102,7 @@ def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:
     elif dataclasses.is_dataclass(sent):
         names = (field.name for field in dataclasses.fields(sent))
     elif _is_model(type(sent)):
-        names = type(sent).model_fields
+        names = (*type(sent).model_fields, "__pydantic_extra__")
     else:
         return None
     return ((getattr(sent, name), getattr(arrived, name)) for name in names)

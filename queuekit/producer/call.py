@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import Target, new_id, read_headers
 from queuekit.errors import InvalidJob
+from queuekit.jobs.arguments import check_size
 from queuekit.jobs.options import DispatchOptions, check
 from queuekit.producer.dispatch import Dispatch
 from queuekit.producer.handle import Handle
@@ -20,6 +21,10 @@ class Route(Struct, frozen=True):
     """Where a dispatch goes."""
 
     target: Target
+
+    @property
+    def max_payload(self) -> int:
+        return configuration().connection(self.target.connection).max_payload
 
     def amended(self, given: Mapping[str, Any]) -> "Route":
         options = check(given, DispatchOptions, f"A dispatch of {self.target.name}")
@@ -40,7 +45,9 @@ class Call(Struct, frozen=True, gc=False):
     payload: bytes
 
     def options(self, **options: Unpack[DispatchOptions]) -> "Call":
-        return Call(self.route.amended(options), self.payload)
+        route = self.route.amended(options)
+        check_size(route.target.name, self.payload, route.max_payload)
+        return Call(route, self.payload)
 
     def dispatch(self) -> Handle:
         handle: Handle = _prepare((self,), single=True).send()

@@ -14,7 +14,6 @@ from queuekit.jobs.handler import Handler
 from queuekit.jobs.options import DispatchOptions, JobOptions, check
 from queuekit.producer.call import Call, Route
 from queuekit.producer.handle import Handle
-from queuekit.settings.connections import configuration
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -78,13 +77,13 @@ def job(function: Any = None, /, **options: Any) -> Any:
 
 
 def dispatch_by_name(
-    name: str, arguments: Mapping[str, Any] | None = None, /, **options: Unpack[DispatchOptions]
+    name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[DispatchOptions]
 ) -> Handle:
     """Dispatch a job whose code this process need not have. The arguments are plain JSON data."""
     name = check({"name": name or ""}, JobOptions, "dispatch_by_name")["name"]
     if not isinstance(arguments, Mapping | None):
         raise InvalidJob(
-            f'{name}: the arguments must be a mapping by parameter name, such as {{"order_id": 42}}.'
+            f'{name}: the arguments must be a mapping by name, such as {{"order_id": 42}}.'
         )
     known = registry.handlers.get(name)
     route = Route(known.spec.target if known else Target(name)).amended(options)
@@ -97,8 +96,7 @@ def _any_arguments(name: str) -> Arguments:
 
 
 def _bind(route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]) -> Call:
-    limit = configuration().connection(route.target.connection).max_payload
-    return Call(route, arguments.encode(args, kwargs, limit))
+    return Call(route, arguments.encode(args, kwargs, route.max_payload))
 
 
 def _sequel(callback: Job[..., Any] | Call, failing: Callable[..., Any]) -> Sequel:
@@ -111,7 +109,7 @@ def _sequel(callback: Job[..., Any] | Call, failing: Callable[..., Any]) -> Sequ
         if name not in offered and parameter.default is parameter.empty and not optional:
             raise InvalidJob(
                 f"on_failure={callback.name} needs {name!r}, and {failing.__name__} can give it "
-                f"only {', '.join(offered)}. Rename the parameter, or pass a call made with .bind()."
+                f"only {', '.join(offered)}. Rename the parameter, or pass a .bind() call."
             )
     return Sequel(
         callback.route.target, parameters=tuple(name for name in wanted if name in offered)

@@ -81,7 +81,8 @@ class Configuration:
         name = typed.strip().lower().replace("-", "_")
         plain = ConnectionSettings(self.values, "", self.root)
         named = replace(plain, name=name)
-        if re.fullmatch(r"[a-z0-9_]{1,60}", name) and named.own("QUEUE_CONNECTION"):
+        defined = re.fullmatch(r"[a-z0-9_]{1,60}", name) and named.own("QUEUE_CONNECTION")
+        if defined and not backends.exists(name):
             return Connection(self._kind(named), named)
         kind = self._kind(plain) if name == "default" else name
         if not backends.exists(kind):
@@ -141,6 +142,10 @@ def configure(*, engine: object = None, redis: object = None, **settings: object
     queuekit read the environment again.
     """
     values = sources.from_code(settings)
+    if isinstance(engine, str) or isinstance(redis, str):
+        raise ConfigError(
+            "engine= and redis= take a client. Give a URL as database_url or redis_url."
+        )
     with _lock:
         _configured.update(values)
         for client, key, given in (
@@ -175,4 +180,4 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-atexit.register(lambda: _current and _current.close())
+atexit.register(lambda: _current.close() if _current else None)

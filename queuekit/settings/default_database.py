@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -18,8 +19,7 @@ _DJANGO_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "service", "pa
 def from_django() -> str | None:
     if "django" not in sys.modules:
         return None
-    from django.conf import settings
-
+    settings = import_module("django.conf").settings
     if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
         return None
     return django_url(settings.DATABASES.get("default", {}))

@@ -16,8 +16,8 @@ log = logging.getLogger("queuekit")
 KEYS = {
     f"{family}_{key}"
     for family, keys in {
-        "QUEUE": "ALLOW_EVICTION AUTO_MIGRATE CONNECTION CONNECTION_NAME FAILOVER IMPORTS "
-        "MAX_ATTEMPTS MAX_CRASHES MAX_PAYLOAD_BYTES OUTBOX PREFIX RETRY_BASE_DELAY_SECONDS "
+        "QUEUE": "ALLOW_EVICTION AUTO_MIGRATE CONNECTION CONNECTION_NAME IMPORTS "
+        "MAX_ATTEMPTS MAX_CRASHES MAX_PAYLOAD_BYTES PREFIX RETRY_BASE_DELAY_SECONDS "
         "SKIP_LOCKED VISIBILITY_TIMEOUT_SECONDS",
         "DATABASE": "TIMEOUT URL",
         "REDIS": "CLUSTER CLUSTER_SEEDS DATABASE HOST PASSWORD PORT SENTINELS SENTINEL_MASTER "
@@ -53,12 +53,14 @@ def from_code(settings: Mapping[str, object]) -> dict[str, str]:
         if not is_known(key) and not name.isupper():
             hint = suggestion(key.lower(), [known.lower() for known in KEYS])
             raise ConfigError(f"configure() has no setting {name!r}.{hint}")
+        if value is None and key.endswith("_MAX_ATTEMPTS"):
+            raise ConfigError(f"{name} must be a number here. Only a @job can have no limit.")
         if isinstance(value, timedelta):
             value = value.total_seconds()
-        elif isinstance(value, list | tuple):
-            value = ",".join(map(str, value))
         elif hasattr(value, "render_as_string"):  # a SQLAlchemy URL, whose str() hides the password
             value = value.render_as_string(hide_password=False)
+        elif isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
         values[key if is_known(key) else name] = "" if value is None else str(value).strip()
     return values
 
@@ -76,7 +78,7 @@ def _tidy(values: Mapping[str, str | None]) -> dict[str, str]:
 def _env_file(path: Path) -> Mapping[str, str | None]:
     if not path.is_file():
         return {}
-    from dotenv import dotenv_values
+    from dotenv.main import DotEnv
     from dotenv.parser import parse_stream
 
     try:
@@ -88,4 +90,4 @@ def _env_file(path: Path) -> Mapping[str, str | None]:
         key = re.search(r"\b(QUEUE|DATABASE|REDIS)_\w+", line.original.string.upper())
         if key and is_known(key[0]) and (line.error or (line.key and line.value is None)):
             raise ConfigError(f"{path} has a line for {key[0]} that is not of the form KEY=value.")
-    return dotenv_values(stream=io.StringIO(text))
+    return DotEnv(None, io.StringIO(text), override=False).dict()  # ${NAME} prefers the environment
