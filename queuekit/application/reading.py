@@ -15,7 +15,7 @@ _DISPATCHES = ("dispatch", "dispatch_many", "dispatch_by_name")
 
 
 class Reading:
-    """`uses` has the queuekit functions that run on import. Its own names are added to `exports`."""
+    """`uses` has the queuekit functions that run on import. Adds their aliases to `exports`."""
 
     def __init__(self, module: Module, source: bytes, exports: Exports) -> None:
         self.module = module

@@ -1,5 +1,6 @@
 """The `queuekit` command. Its modules load rich, asyncio and the backends only on use."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from queuekit.cli.text import printable
+from queuekit.cli import changing, dispatching, listing, output, schema, stats, steering
 from queuekit.cli.work import work
 from queuekit.errors import QueueError
 
@@ -18,7 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (work,):
+for command in (
+    work,
+    *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
+    *(changing.retry, changing.forget, changing.prune, changing.clear),
+    *(steering.pause, steering.resume, steering.restart, schema.migrate),
+):
     app.command()(command)
 
 
@@ -38,6 +44,8 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(arguments)
         sys.stdout.flush()
@@ -53,17 +61,13 @@ def _run(arguments: Sequence[str] | None) -> int:
     try:
         status = typer.main.get_command(app).main(arguments, "queuekit", standalone_mode=False)
     except QueueError as error:
-        _complain(str(error))
+        output.note(f"Error: {error}")
         return 1
     except typer.TyperException as error:
         message = " ".join(error.format_message().split())
         if context := getattr(error, "ctx", None):
             stop = "" if message.endswith((".", "?")) else "."
             message += f"{stop} See `{context.command_path} --help`."
-        _complain(message)
+        output.note(f"Error: {message}")
         return error.exit_code
     return status if isinstance(status, int) else 0
-
-
-def _complain(message: str) -> None:
-    print("Error:", printable(message), file=sys.stderr)

@@ -12,3 +12,11 @@ ConnectionOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForceOption = Annotated[bool, typer.Option("--force", "-f", help="Do not ask first.")]
+QueueOption = Annotated[
+    str | None, typer.Option("--queue", "-q", metavar="QUEUE", help="Only this queue.")
+]
+LimitOption = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="At most so many: 50, or all with --json. 0 is all."),
+]
+OffsetOption = Annotated[int, typer.Option(min=0, metavar="N", help="Skip so many first.")]

@@ -1,0 +1,116 @@
+"""`queuekit dispatch`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from queuekit.cli import output, typed
+from queuekit.cli.options import ConnectionOption, JsonOption
+from queuekit.errors import InvalidJob, suggestion
+from queuekit.jobs.arguments import Corrupt, Mismatch
+from queuekit.jobs.handler import Handler, handlers
+from queuekit.producer.job import dispatch_by_name
+
+_EXAMPLE = """'{"order_id": 42}'"""
+
+
+def dispatch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as shop.jobs.send_receipt.")],
+    arguments: Annotated[
+        str,
+        typer.Argument(
+            metavar="JSON", help=f"Such as {_EXAMPLE}, or - for stdin.", show_default=False
+        ),
+    ] = "{}",
+    queue: Annotated[
+        str | None, typer.Option("--queue", "-q", metavar="QUEUE", help="Instead of the job's own.")
+    ] = None,
+    delay: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Wait so long before it runs.")
+    ] = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="N", help="From -100 to 100, larger first.")
+    ] = None,
+    imports: Annotated[
+        list[str] | None, typer.Option("--import", metavar="MODULE", help="Where the jobs are.")
+    ] = None,
+    unchecked: Annotated[
+        bool, typer.Option("--no-check", help="Store it as given, without loading the jobs.")
+    ] = False,
+    connection: ConnectionOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Dispatch one job."""
+    from queuekit import application
+
+    name, values = name.strip().strip("\"'"), _parse(arguments)
+    queue = None if queue is None else typed.queue(queue)
+    given = {"queue": queue, "delay": delay, "priority": priority, "connection": connection}
+    options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    with redirect_stdout(sys.stderr):
+        if unchecked:
+            application.load_settings(imports or ())
+        elif handler := _handler(name, application.load(imports or ())):
+            name = handler.spec.target.name
+            _check(handler, values)
+    with redirect_stdout(sys.stderr if json else sys.stdout):  # on `sync`, the job runs here
+        handle = dispatch_by_name(name, values, **options)
+    if json:
+        output.as_json({"id": handle.id, "name": name, "queue": handle.queue})
+    else:
+        output.say(f"Dispatched {name} to {handle.queue} as {handle.id}")
+    if name not in handlers and not unchecked:
+        output.note(f"This project has no job {name}, so the name and arguments were not checked.")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    from json import detect_encoding
+
+    if text == "-":
+        data = sys.stdin.buffer.read()
+        text = data.decode(detect_encoding(data), "surrogateescape")
+    text = text.strip()
+    if text[:1] == text[-1:] == "'":  # cmd.exe passes the quotes on
+        text = text[1:-1]
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise InvalidJob(
+            f"The arguments must be one JSON object by parameter name, such as {_EXAMPLE} "
+            f"({error})."
+        ) from None
+
+
+def _handler(name: str, modules: list[str]) -> Handler | None:
+    """None for what may be another program's job. A function's own name is enough, if unique."""
+    if name in handlers:
+        return handlers[name]
+    matches = sorted(known for known in handlers if known.endswith(f".{name}"))
+    if len(matches) == 1:
+        return handlers[matches[0]]
+    if matches:
+        raise InvalidJob(f"{name!r} could be {' or '.join(matches)}. Give the whole name.")
+    spellings = {known.rpartition(".")[2] for known in handlers} if "." not in name else set()
+    is_ours = name.rpartition(".")[0] in modules
+    hint = suggestion(name.lower(), {*handlers, *spellings}, 0.6 if is_ours else 0.85)
+    if hint or is_ours:
+        raise InvalidJob(
+            f"This project has no job {name!r}.{hint} If another program runs it, add --no-check."
+        )
+    return None
+
+
+def _check(handler: Handler, values: dict[str, Any]) -> None:
+    try:
+        handler.arguments.decode(msgspec.json.encode(values))
+    except (Corrupt, Mismatch) as error:
+        from inspect import signature
+
+        reason = str(error).partition(": ")[2]
+        takes = ", ".join(map(str, signature(handler.function).parameters.values()))
+        raise InvalidJob(
+            f"{handler.spec.target.name}: {reason}. It takes {takes or 'no arguments'}."
+        ) from None

@@ -1,0 +1,92 @@
+"""Everything that a command prints passes through here, where users' text is made harmless."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+import msgspec
+import typer
+
+from queuekit.cli.text import printable
+
+_GAP = "  "
+_WIDEST_CELL = 200
+_NARROWEST_LAST_COLUMN = 24
+_COLORS = {"running": "green", "delayed": "blue", "failed": "red", "paused": "yellow"}
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    """Beside the report, on standard error."""
+    sys.stdout.flush()
+    print(printable(text), file=sys.stderr)
+
+
+def as_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def as_json_list(values: Iterable[object]) -> None:
+    """One item a line, printed as it comes."""
+    before = "[\n"
+    for value in values:
+        sys.stdout.write(f"{before}  {json.dumps(msgspec.to_builtins(value))}")
+        before = ",\n"
+    print("[]" if before == "[\n" else "\n]")
+
+
+def section(title: str, text: str) -> None:
+    print(f"\n{_styled(title, bold=True)}")
+    for line in printable(text.rstrip(), lines=True).split("\n"):
+        print(_GAP + line)
+
+
+def fields(values: dict[str, str]) -> None:
+    width = max(map(len, values))
+    for label, value in values.items():
+        print(_styled(label.ljust(width), bold=True) + _GAP + printable(value))
+
+
+def table(
+    titles: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+) -> None:
+    """One line a row, so that ids can be copied and searched. Only the last column is cut to fit.
+
+    A rich table would wrap them, and takes a minute over 100,000 rows.
+    """
+    from rich.cells import cell_len
+
+    lines = [titles, *([_cut(printable(cell[:1000]), _WIDEST_CELL) for cell in r] for r in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - sum(len(_GAP) + each for each in widths[:-1])
+        widths[-1] = min(widths[-1], max(room, _NARROWEST_LAST_COLUMN))
+    for line in lines:
+        cells = []
+        for title, text, width in zip(titles, line, widths, strict=True):
+            text = _cut(text, width)
+            padding = " " * (width - cell_len(text))
+            if line is titles:
+                text = _styled(text, bold=True)
+            elif title == "State" and text in _COLORS:
+                text = _styled(text, color=_COLORS[text])
+            cells.append(padding + text if title in right else text + padding)
+        print(_GAP.join(cells).rstrip())
+
+
+def _cut(text: str, width: int) -> str:
+    if text.isascii() and len(text) <= width:
+        return text
+    from rich.cells import cell_len, set_cell_size
+
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."
+
+
+def _styled(text: str, *, bold: bool | None = None, color: str | None = None) -> str:
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.getenv("TERM") == "dumb"
+    return text if plain else typer.style(text, color, bold=bold)

@@ -1,0 +1,1 @@
+"""What an operator can see and do, apart from any way of showing it."""

@@ -1,0 +1,91 @@
+"""Reads any number of jobs, a batch at a time. Jobs that move meanwhile may be missed or repeat."""
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
+from queuekit.operations.overview import counts_of
+
+STATES: tuple[State, ...] = ("running", "ready", "delayed", "failed")
+
+
+class Run(NamedTuple):
+    """The first `size` jobs of one queue in one state."""
+
+    queue: str
+    state: State
+    size: int
+
+
+class Page(NamedTuple):
+    jobs: Iterator[StoredJob]
+    total: int
+    """Of all pages."""
+
+
+def runs(store: Inspection, queue: str | None, states: Sequence[State]) -> list[Run]:
+    counts = counts_of(store, queue)
+    found = (Run(name, state, getattr(counts[name], state)) for state in states for name in counts)
+    return [run for run in found if run.size]
+
+
+def total(runs: Iterable[Run]) -> int:
+    return sum(run.size for run in runs)
+
+
+def page(
+    store: Inspection,
+    queue: str | None = None,
+    states: Sequence[State] = STATES,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Page:
+    """By state, then by queue, then in the store's order."""
+    found, parts = runs(store, queue, states), []
+    start, end = offset, total(found) if limit is None else offset + limit
+    for run in found:
+        parts.append(_forward(store, run, max(start, 0), min(end, run.size)))
+        start, end = start - run.size, end - run.size
+    return Page(chain.from_iterable(parts), total(found))
+
+
+def latest_failures(
+    store: Inspection, queue: str | None = None, offset: int = 0, limit: int | None = None
+) -> Page:
+    """The newest first, across queues."""
+    found = runs(store, queue, ["failed"])
+    end = total(found) if limit is None else min(offset + limit, total(found))
+    parts = [_backward(store, run, min(end, BATCH_JOBS)) for run in found]
+    merged = heapq.merge(*parts, key=lambda job: (job.at, job.id), reverse=True)
+    return Page(islice(merged, min(offset, end), end), total(found))
+
+
+def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
+    """Those that are stored. Text that cannot be an id finds nothing."""
+    possible = [id for id in dict.fromkeys(ids) if re.fullmatch("[A-Za-z0-9]{1,64}", id)]
+    for start in range(0, len(possible), BATCH_JOBS):
+        yield from store.find(possible[start : start + BATCH_JOBS])
+
+
+def _forward(store: Inspection, run: Run, start: int, end: int) -> Iterator[StoredJob]:
+    while start < end:
+        jobs = store.browse(run.queue, run.state, start, min(end - start, BATCH_JOBS))
+        if not jobs:
+            return
+        yield from jobs
+        start += len(jobs)
+
+
+def _backward(store: Inspection, run: Run, most: int) -> Iterator[StoredJob]:
+    end, step = run.size, most
+    while end:
+        step = min(step, end)
+        jobs = store.browse(run.queue, run.state, end - step, step)
+        if 0 < len(jobs) < step:  # large payloads cut it short, before the jobs that come first
+            step = len(jobs)
+            continue
+        yield from reversed(jobs)
+        end, step = end - step, min(2 * step, most)

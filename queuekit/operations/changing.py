@@ -1,0 +1,115 @@
+"""Retries and removes jobs, a batch at a time. Each can be stopped and run again."""
+
+import math
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State
+from queuekit.operations.browsing import Run, find, runs, total
+
+Progress = Callable[[int, int], object]
+"""Is told how many jobs have been changed, and of how many, after each batch."""
+
+_Change = Callable[[str, State, Sequence[str]], set[str]]
+
+
+def _unobserved(done: int, total: int) -> None:
+    pass
+
+
+def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
+    """Make those that are failed ready, with fresh attempts, and return their ids."""
+    return _change_failed(store, ids, partial(_revive, store), progress)
+
+
+def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
+    """Delete those that are failed, and return their ids."""
+    return _change_failed(store, ids, store.remove, progress)
+
+
+def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
+    return _sweep(store, runs(store, queue, ["failed"]), partial(_revive, store), progress)
+
+
+def waiting(store: Inspection, queue: str) -> list[Run]:
+    """What `clear` removes."""
+    return runs(store, queue, ["delayed", "ready"])
+
+
+def clear(store: Backend, queue: str, progress: Progress = _unobserved) -> int:
+    """Remove ready and delayed jobs: at most as many as there are now."""
+    sizes = {run.state: run.size for run in waiting(store, queue)}
+    most = sum(sizes.values())
+    delayed = Run(queue, "delayed", sizes.get("delayed", 0))
+    first = _sweep(store, [delayed], store.remove, lambda done, _: progress(done, most))
+    ready = Run(queue, "ready", most - first)  # with those that have come due meanwhile
+    return first + _sweep(
+        store, [ready], store.remove, lambda done, _: progress(first + done, most)
+    )
+
+
+def cutoff(hours: float) -> float:
+    """The time so long ago. With 0 it is past every job, whatever the store's clock says."""
+    return time.time() - hours * 3600 if hours else math.inf
+
+
+def failed_before(store: Inspection, moment: float, queue: str | None = None) -> list[Run]:
+    """What `prune` removes."""
+
+    def failed_at(queue: str, offset: int) -> float:
+        return next((job.at for job in store.browse(queue, "failed", offset, 1)), math.inf)
+
+    return [
+        run._replace(size=bisect_left(range(run.size), moment, key=partial(failed_at, run.queue)))
+        for run in runs(store, queue, ["failed"])
+    ]
+
+
+def prune(
+    store: Backend, moment: float, queue: str | None = None, progress: Progress = _unobserved
+) -> int:
+    """Delete the jobs that failed before `moment`."""
+    return _sweep(store, failed_before(store, moment, queue), store.remove, progress, moment)
+
+
+def _revive(store: Backend, queue: str, state: State, ids: Sequence[str]) -> set[str]:
+    return store.revive(queue, ids)
+
+
+def _sweep(
+    store: Inspection,
+    targets: Sequence[Run],
+    change: _Change,
+    progress: Progress,
+    before: float = math.inf,
+) -> int:
+    """The sizes bound the work, so it ends even if jobs arrive, or fail again, as fast."""
+    done, most = 0, total(targets)
+    for queue, state, left in targets:
+        while left > 0:
+            jobs = store.browse(queue, state, 0, min(left, BATCH_JOBS))
+            if not (ids := [job.id for job in jobs if job.at < before]):
+                break
+            done += len(change(queue, state, ids))
+            left -= len(ids)
+            progress(done, most)
+    return done
+
+
+def _change_failed(
+    store: Inspection, ids: Sequence[str], change: _Change, progress: Progress
+) -> set[str]:
+    by_queue = defaultdict(list)
+    for job in find(store, ids):
+        if job.state == "failed":
+            by_queue[job.queue].append(job.id)
+    changed: set[str] = set()
+    most = sum(map(len, by_queue.values()))
+    for queue, failed in by_queue.items():
+        for start in range(0, len(failed), BATCH_JOBS):
+            changed |= change(queue, "failed", failed[start : start + BATCH_JOBS])
+            progress(len(changed), most)
+    return changed
