@@ -48,15 +48,17 @@ def _discover(root: Path, only: str = "") -> list[Module]:
     found = search(root, only)
     if django.find(root):
         # Django picks one of its settings modules, and the others must not run.
-        found = [module for module in found if not re.search(r"\bsettings(\b|_)", module.name)]
-    return found
+        settings = re.compile(r"\bsettings(\b|_)")
+        found = [e for e in found if e.uses != {"configure"} or not settings.search(e.module.name)]
+    return [each.module for each in found]
 
 
 @contextmanager
 def _project() -> Iterator[Path]:
     root, before = configuration().root, dict(os.environ)
-    source = [] if (root / "src" / "__init__.py").is_file() else [root / "src"]
-    importing.add_to_path([Path.cwd(), root, *source])
+    # A package's own folder stays off the path, where its `queue.py` would hide Python's.
+    folders = (Path.cwd(), root, root / "src")
+    importing.add_to_path(f for f in folders if f == root or not (f / "__init__.py").is_file())
     yield root
     if os.environ != before:  # as the application's own producers would find it
         adopt(None)

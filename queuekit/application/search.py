@@ -17,7 +17,7 @@ _SOURCE = re.compile(r"(?!test_|conftest\.|tests?\.)[^.]+(?<!_test)\.py")
 _DECORATOR = re.compile(rb"@([\w.]+)")
 
 
-def search(root: Path, only: str = "") -> list[Module]:
+def search(root: Path, only: str = "") -> list[Reading]:
     """Those that define jobs or hooks or call `configure`, or else do `only` one of these.
 
     Modules that configure come first, because the others may depend on that.
@@ -39,8 +39,7 @@ def search(root: Path, only: str = "") -> list[Module]:
             readings[file] = Reading(Module.at(Path(file), root), _read(file), exports)
 
     found = [each for each in readings.values() if (only in each.uses if only else each.uses)]
-    found.sort(key=lambda each: ("configure" not in each.uses, each.module.name))
-    return [each.module for each in found]
+    return sorted(found, key=lambda each: ("configure" not in each.uses, each.module.name))
 
 
 def is_skipped(folder: Path | str) -> bool:

@@ -1,0 +1,70 @@
+import json
+from typing import NamedTuple
+
+import pytest
+
+from queuekit.cli import main
+from queuekit.contracts import Envelope, History
+from queuekit.contracts.spec import new_id
+from queuekit.producer.pushing import batches
+from queuekit.settings.connections import configuration
+from tests.application.conftest import folder  # noqa: F401
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Shell:
+    """Runs commands in this process."""
+
+    def __init__(self, capsys) -> None:
+        self._capsys = capsys
+
+    @property
+    def backend(self):
+        return configuration().connection().backend
+
+    def run(self, *arguments) -> Result:
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        return Result(ended.value.code, *self._capsys.readouterr())
+
+    def __call__(self, *arguments) -> str:
+        result = self.run(*arguments)
+        assert result.status == 0, result.err
+        return result.out
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def ids(self, *arguments) -> list[str]:
+        return [job["id"] for job in self.json(*arguments)]
+
+    def error(self, *arguments) -> str:
+        result = self.run(*arguments)
+        assert result.status != 0
+        (line,) = result.err.splitlines()
+        return line
+
+    def counts(self, queue="default") -> tuple[int, ...]:
+        counts = self.json("stats")["queues"][queue]
+        return tuple(counts[state] for state in ("ready", "delayed", "running", "failed"))
+
+    def push(self, count=1, queue="default", payload=b"{}", **fields) -> list[str]:
+        jobs = [Envelope(new_id(), queue, "shop.send", payload, **fields) for _ in range(count)]
+        for batch in batches(jobs):
+            self.backend.push(batch)
+        return [job.id for job in jobs]
+
+    def fail(self, count=1, at=1e9, error="ValueError: no", notes="", **fields) -> list[str]:
+        return self.push(count, failed=True, at=at, history=History(3, 0, error, notes), **fields)
+
+
+@pytest.fixture
+def cli(store, folder, monkeypatch, capsys):  # noqa: F811
+    for key, value in store.env.items():
+        monkeypatch.setenv(key, value)
+    return Shell(capsys)

@@ -1,0 +1,57 @@
+"""The program as a real process."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+
+import pytest
+
+from queuekit.contracts import BATCH_JOBS
+
+pytestmark = pytest.mark.stores("sqlite")
+PROGRAM = [sys.executable, "-m", "queuekit"]
+
+
+def test_help_and_version(cli):
+    assert cli("--version") == f"queuekit {version('queuekit')}\n"
+    assert "Commands:" in cli()
+
+
+def test_start_up_loads_nothing_heavy(project):
+    loaded = project.python("import sys, queuekit.cli; print(*sys.modules)").stdout.split()
+    assert not {"rich", "asyncio", "sqlalchemy", "redis"} & set(loaded)
+
+
+def test_a_closed_pipe_is_quiet(cli):
+    cli.push(BATCH_JOBS)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*PROGRAM, "jobs", "--json"], **pipes) as process:
+        assert process.stdout.readline() == b"[\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_a_terminal_gets_a_question_and_a_bar(cli):
+    cli.push(BATCH_JOBS + 1)
+    ours, theirs = pty.openpty()
+    command, shown = [*PROGRAM, "clear", "--queue", "default"], b""
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams):
+        os.close(theirs)
+        os.write(ours, b"y\n")
+        with suppress(OSError):  # how Linux reports the end
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    for part in (b"delete 1,001 waiting jobs", b"Clearing", b"Removed 1,001 jobs"):
+        assert part in shown
+
+
+def test_an_unreachable_store_is_one_line_without_the_password(make_project, tmp_path):
+    project = make_project({"DATABASE_URL": f"postgresql://me:secret@/shop?host={tmp_path}"})
+    done = project.cli("stats", check=False)
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 1 and "secret" not in done.stderr
