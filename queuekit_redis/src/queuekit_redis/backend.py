@@ -41,7 +41,6 @@ class RedisBackend:
         servers = topology.from_client(client) if client else topology.from_settings(read(settings))
         patience = settings.number("REDIS_TIMEOUT", 5, 0.01)
         self._transport = Transport(servers, settings.prefix, patience, self._admit)
-        self._run = self._transport.run
         self._allow_eviction = settings.flag("QUEUE_ALLOW_EVICTION", False)
         self._replicas = settings.integer("REDIS_WAIT_REPLICAS", 0, 0, inherit=False)
         self._queues: list[str] = []
@@ -56,19 +55,18 @@ class RedisBackend:
         return self._transport.topology.export()
 
     def push(self, jobs: Sequence[Envelope]) -> None:
-        self._check_format()
         by_queue: dict[str, list[Envelope]] = defaultdict(list)
         for job in jobs:
             by_queue[job.queue].append(job)
         calls = [_push(queue, own, "") for queue, own in by_queue.items()]
-        stored = self._transport.run_all(calls, self._replicas)
+        stored = self._run_all(calls, self._replicas)
         if all(stored):
             return
         unlisted = [queue for queue, listed in zip(by_queue, stored, strict=True) if not listed]
         try:
             for queue in unlisted:
                 self._register(queue)
-                self._transport.run_all([_push(queue, by_queue[queue], FORMAT)], self._replicas)
+                self._run_all([_push(queue, by_queue[queue], FORMAT)], self._replicas)
                 stored.append(1)
         except ConnectionFailed as error:
             if any(stored):
@@ -76,7 +74,6 @@ class RedisBackend:
             raise
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-        self._check_format()
         wait, ids, records, marks = self._run(
             "reserve", queue, limit, BATCH_BYTES, token, micros(seconds)
         )
@@ -89,7 +86,7 @@ class RedisBackend:
         calls = [
             ("renew", queue, (micros(seconds), encode(ids))) for queue, ids in _ids(jobs).items()
         ]
-        return _decoded(chain(*self._transport.run_all(calls)))
+        return _decoded(chain(*self._run_all(calls)))
 
     def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
         finished = _ids(done)
@@ -100,7 +97,7 @@ class RedisBackend:
             ("settle", queue, (encode(finished[queue]), encode(others[queue])))
             for queue in finished.keys() | others.keys()
         ]
-        return _decoded(chain(*self._transport.run_all(calls)))
+        return _decoded(chain(*self._run_all(calls)))
 
     def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
         total, count = 0, BATCH_JOBS
@@ -124,6 +121,7 @@ class RedisBackend:
         )
 
     def watch(self) -> Subscription:
+        self._check_format()
         return Subscription(self._transport)
 
     def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
@@ -143,7 +141,6 @@ class RedisBackend:
         }
 
     def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
-        self._check_format()
         page = self._run("browse", queue, state, offset, limit, BATCH_BYTES)
         return [keys.stored(queue, job) for job in page]
 
@@ -169,6 +166,8 @@ class RedisBackend:
             for pool in self._transport.topology.pools():
                 found = server.examine(pool, allow_eviction=self._allow_eviction)
                 findings += [finding for finding in found if finding not in findings]
+        if all(finding.level != "error" for finding in findings):
+            self._check_format()
         return findings
 
     def close(self) -> None:
@@ -179,9 +178,16 @@ class RedisBackend:
             if finding.level == "error":
                 raise ConfigError(f"Cannot use {self.address}. {finding.text} {finding.fix}")
 
+    def _run(self, name: str, queue: str, *args: str | bytes | int) -> Any:
+        return self._run_all([(name, queue, args)])[0]
+
+    def _run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
+        self._check_format()
+        return self._transport.run_all(calls, replicas)
+
     def _register(self, queue: str) -> None:
         try:
-            self._accept(self._run("register", SHARED, FORMAT, queue))
+            self._accept(self._transport.run("register", SHARED, FORMAT, queue))
         except OutcomeUnknown as error:
             raise ConnectionFailed(str(error)) from error  # no job is affected either way
 
@@ -204,7 +210,7 @@ class RedisBackend:
         while True:
             known = self._queues
             calls = [("queues", SHARED, ()), *beside, *((name, queue, args) for queue in known)]
-            (format, names), *replies = self._transport.run_all(calls)
+            (format, names), *replies = self._run_all(calls)
             self._accept(format)
             self._queues = sorted(_decoded(names))
             if self._queues == known:

@@ -1,6 +1,6 @@
 """Whether a server is fit to hold jobs."""
 
-from typing import Any, cast
+from typing import Any
 
 from redis import ConnectionPool, Redis
 from redis.exceptions import NoPermissionError, ResponseError
@@ -10,7 +10,7 @@ from queuekit.contracts import Finding
 
 def examine(pool: ConnectionPool, *, allow_eviction: bool) -> list[Finding]:
     try:
-        info = cast(dict[str, Any], Redis(connection_pool=pool).info())
+        info: Any = Redis(connection_pool=pool).info()
     except ResponseError as error:
         if not isinstance(error, NoPermissionError) and "unknown command" not in str(error):
             raise

@@ -1,9 +1,11 @@
 """From the `REDIS_*` settings to redis-py's connection options, and back."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 from urllib.parse import urlsplit
 
+from redis import Redis
 from redis.backoff import NoBackoff
 from redis.connection import SSLConnection, parse_url
 from redis.retry import Retry
@@ -12,6 +14,8 @@ from queuekit.contracts import ConnectionSettings
 from queuekit.errors import ConfigError
 
 Address = tuple[str, int]
+
+_PARSED = {"path", "connection_class"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,6 +105,13 @@ def _url(settings: ConnectionSettings) -> dict[str, Any]:
             "must look like redis://[user:password@]host[:port][/database number], or rediss:// "
             "for TLS, with special characters in the password percent-encoded",
         ) from None
+    if unknown := options.keys() - signature(Redis).parameters.keys() - _PARSED:
+        raise settings.invalid("REDIS_URL", f"has an option that is not known: {min(unknown)}")
+    if "ssl_cert_reqs" in options:  # Celery spells it CERT_NONE
+        level = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+        if level not in ("none", "optional", "required"):
+            raise settings.invalid("REDIS_URL", "must have ssl_cert_reqs=required or none")
+        options = {"ssl_check_hostname": level != "none"} | options | {"ssl_cert_reqs": level}
     return options
 
 

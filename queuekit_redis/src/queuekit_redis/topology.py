@@ -127,12 +127,9 @@ def from_settings(settings: RedisSettings) -> Topology:
     if settings.sentinels:
         shared = {k: v for k, v in options.items() if k.startswith(("socket_", "ssl", "retry"))}
         shared["password"] = settings.sentinel_password
-        sentinel: Any = Sentinel(settings.sentinels, sentinel_kwargs=shared)  # type: ignore[no-untyped-call]
+        sentinel: Any = Sentinel(settings.sentinels, sentinel_kwargs=shared)
         return Single(sentinel.master_for(settings.master, **options), owned=True)
-    try:
-        return Single(Redis(**settings.options), owned=True)
-    except TypeError as error:
-        raise ConfigError(f"The Redis URL has an option that is not known: {error}.") from None
+    return Single(Redis(**settings.options), owned=True)
 
 
 def from_client(client: object) -> Topology:

@@ -37,8 +37,8 @@ class Transport:
         self._admit = admit
         self._admitted: set[ConnectionPool] = set()
 
-    def run(self, name: str, queue: str, *args: str | bytes | int, replicas: int = 0) -> Any:
-        return self.run_all([(name, queue, args)], replicas)[0]
+    def run(self, name: str, queue: str, *args: str | bytes | int) -> Any:
+        return self.run_all([(name, queue, args)])[0]
 
     def run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
         """One round trip to each server. A call is repeated only if Redis refused to run it."""
@@ -72,7 +72,8 @@ class Transport:
             source, sha = script(name)
             missing = isinstance(replies[i], errors.NoScriptError)
             head = (b"EVAL", source) if missing else (b"EVALSHA", sha)
-            command = pack_command((*head, 2, base + b"meta", base + b"none", self.channel, *args))
+            words: Any = (*head, 2, base + b"meta", base + b"none", self.channel, *args)
+            command = pack_command(words)
             try:
                 commands.setdefault(self.topology.pool(base), {})[i] = command
             except FAULTS as error:
@@ -87,7 +88,7 @@ class Transport:
             if pool not in self._admitted:
                 self._admit(pool)
                 self._admitted.add(pool)
-            connection = pool.get_connection()
+            connection: Any = pool.get_connection()
         except FAULTS as error:
             if not _passes(error):
                 raise self.unreachable(error) from error

@@ -13,11 +13,13 @@ _QUIET_SECONDS = 15
 
 
 class Subscription:
+    _connection: Any
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         with transport.reaching():
             self._pool = transport.topology.pools()[0]
-            self._connection: Any = self._pool.get_connection()
+            self._connection = self._pool.get_connection()
             try:
                 self._connection.send_command("SUBSCRIBE", transport.channel)
                 self._read()
@@ -31,7 +33,7 @@ class Subscription:
                 raise
 
     def wait(self, timeout: float) -> set[str]:
-        queues = set()
+        queues: set[str] = set()
         with self._transport.reaching():
             self._check_pulse()
             while len(queues) < 100 and self._connection.can_read(timeout):

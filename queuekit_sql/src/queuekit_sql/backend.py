@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from sqlalchemy import Engine
+from sqlalchemy.exc import ArgumentError
 
 from queuekit.contracts import (
     BATCH_JOBS,
@@ -186,4 +187,9 @@ def _open(settings: ConnectionSettings) -> Database:
     if isinstance(given, Engine):
         return Database(given, dialect, urls.describe(url), timeout, owned=False)
     urls.require_driver(url)
-    return Database(dialect.engine(url, timeout), dialect, urls.describe(url), timeout, owned=True)
+    try:
+        engine = dialect.engine(url, timeout)
+    except (ArgumentError, ValueError) as error:
+        rule = f"has an option with a wrong value: {str(error).rstrip('.')}"
+        raise settings.invalid("DATABASE_URL", rule) from None
+    return Database(engine, dialect, urls.describe(url), timeout, owned=True)

@@ -1,11 +1,9 @@
 """Lends connections, retries deadlocks, and says what a driver's error means for the caller."""
 
-import os
 import random
 import select
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import MappingProxyType
@@ -15,6 +13,7 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from queuekit.errors import BackendFull, ConfigError, ConnectionFailed, OutcomeUnknown, QueueError
+from queuekit_sql import forking
 from queuekit_sql.dialects import Dialect, Fault
 from queuekit_sql.statement import Params, Rows, Statement
 
@@ -38,7 +37,7 @@ class Session:
 
     def raw(self, sql: str) -> Rows:
         self._cursor.execute(sql)
-        return self._cursor.fetchall() if self._cursor.description else []  # type: ignore[no-any-return]
+        return self._cursor.fetchall() if self._cursor.description else []
 
     def rows(self, statement: Statement, params: Params = MappingProxyType({})) -> Rows:
         self.count(statement, params)
@@ -83,17 +82,19 @@ class Database:
         self._trusted_since = 0.0
         self.driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         # SQLite has one writer. A lock hands over at once, where its busy handler would sleep.
-        self._turn: AbstractContextManager[Any] = nullcontext()
+        self.turn: AbstractContextManager[Any] = nullcontext()
         if dialect.name == "sqlite":
-            self._turn = threading.RLock()
+            self.turn = threading.RLock()
         if owned:
-            _owned.add(self)
+            forking.engines.add(engine)
+            if dialect.name == "sqlite":
+                forking.sqlite_holders.add(self)
 
     def run(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work(session, *args)` and commit. It may be called again after a rollback."""
         deadline, pause = time.monotonic() + self._timeout / 2, 0.002
         while True:
-            with self._turn:
+            with self.turn:
                 pooled = self.connect()
                 session = Session(pooled.dbapi_connection, self.dialect)
                 try:
@@ -130,12 +131,17 @@ class Database:
                 pooled.invalidate()
         except (self.driver_error, SQLAlchemyError, OSError) as error:
             cause = _first_line(getattr(error, "orig", None) or error)
+            if "invalid connection option" in cause:
+                raise self._wrong_option(cause) from None
             raise ConnectionFailed(
                 f"Cannot connect to {self.address}: {cause}. Check that it is "
                 "running or that its folder exists, and check DATABASE_URL."
             ) from error
         except TypeError as error:
-            raise ConfigError(f"The URL of {self.address} has a wrong option: {error}.") from None
+            raise self._wrong_option(error) from None
+
+    def _wrong_option(self, cause: object) -> ConfigError:
+        return ConfigError(f"The URL of {self.address} has a wrong option: {cause}.")
 
     def _borrow(self, pooled: Any) -> None:
         """Put a connection of the caller's engine in autocommit mode, until it is returned."""
@@ -178,6 +184,8 @@ class Database:
                 return MissingTables(
                     f"queuekit's tables are missing from {self.address}. Run `queuekit migrate`."
                 )
+            case Fault.FOREIGN:
+                return ConfigError(f"Cannot use {self.address}: {cause}. Check DATABASE_URL.")
             case Fault.DENIED:
                 return ConfigError(
                     f"{self.address} denies access: {cause}. Have an administrator apply the "
@@ -193,36 +201,3 @@ class Database:
 
 def _first_line(error: object) -> str:
     return (str(error).strip() or "no answer in time").splitlines()[0].rstrip(".")
-
-
-_owned: weakref.WeakSet[Database] = weakref.WeakSet()
-_forking: list[Database] = []
-
-
-def _before_fork() -> None:
-    """A SQLite connection that crosses a fork can corrupt its file, even if it is never used."""
-    for database in [each for each in _owned if each.dialect.name == "sqlite"]:
-        database._turn.__enter__()
-        _forking.append(database)
-        database.close()
-
-
-def _after_fork_in_parent() -> None:
-    while _forking:
-        _forking.pop()._turn.__exit__(None, None, None)
-
-
-def _after_fork_in_child() -> None:
-    while _forking:
-        _forking.pop()._turn = threading.RLock()
-    for database in _owned:
-        _inherited.append(database.engine.pool)
-        database.engine.dispose(close=False)
-
-
-_inherited: list[object] = []
-"""The parent's pools. Collecting one could say goodbye on the parent's sockets."""
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)

@@ -1,5 +1,7 @@
 """Creates the tables, and checks the format of those that exist."""
 
+from sqlalchemy import Table
+
 from queuekit.contracts import Finding
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_sql.database import Database, MissingTables, Session
@@ -36,7 +38,7 @@ class Schema:
 
     def script(self) -> str:
         dialect = self._database.dialect
-        records = dialect.compiler.identifier_preparer.format_table(dialect.tables.records)
+        records = self._quoted(dialect.tables.records)
         version = f"CAST('{FORMAT}' AS BLOB)" if dialect.name == "sqlite" else f"'{FORMAT}'"
         stamp = (
             f"INSERT INTO {records} VALUES ('{FORMAT_KIND}', 'version', 0, {FOR_EVER}, {version})"
@@ -51,15 +53,22 @@ class Schema:
 
     def _exists(self) -> bool:
         try:
-            stamp = self._database.run(self._records.read, FORMAT_KIND).get("version")
+            return self._database.run(self._look)
         except MissingTables:
             return False
+
+    def _look(self, session: Session) -> bool:
+        stamp = self._records.read(session, FORMAT_KIND).get("version")
         if stamp and int(stamp.value) > FORMAT:
             raise ConfigError(
                 f"{self._database.address} holds jobs in format {int(stamp.value)}, and this "
                 f"release of queuekit reads format {FORMAT}. Upgrade queuekit and queuekit-sql."
             )
+        session.raw(f"SELECT 1 FROM {self._quoted(self._database.dialect.tables.jobs)} LIMIT 0")
         return stamp is not None
+
+    def _quoted(self, table: Table) -> str:
+        return self._database.dialect.compiler.identifier_preparer.format_table(table)
 
     def _create(self, session: Session) -> None:
         self._database.dialect.create_schema(session)

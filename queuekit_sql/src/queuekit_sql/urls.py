@@ -57,6 +57,8 @@ def family(url: URL) -> str:
 def unfit(url: URL) -> str:
     if not family(url):
         return "must be a PostgreSQL, MySQL, MariaDB or SQLite URL"
+    if url.port is not None and not 0 < url.port < 65536:
+        return "must have a port from 1 to 65535"
     if family(url) == "sqlite":
         if url.host:
             return "must have three slashes before a relative path, or four before an absolute one"

@@ -5,7 +5,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from sqlalchemy import bindparam, func
@@ -13,6 +13,7 @@ from sqlalchemy import select as query
 
 from queuekit.contracts import Survey
 from queuekit.errors import QueueError
+from queuekit_sql import forking
 from queuekit_sql.database import Database, Session
 
 
@@ -72,7 +73,10 @@ class Notifier:
 class _OnOwnConnection:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._pooled = database.connect()
+        self._open()
+
+    def _open(self) -> None:
+        self._pooled = self._database.connect()
         self._connection: Any = self._pooled.dbapi_connection
         self._pooled.detach()
 
@@ -120,11 +124,24 @@ def behind_pooler(session: Session) -> bool:
 
 class ChangeCounter(_OnOwnConnection):
     def __init__(self, database: Database) -> None:
-        super().__init__(database)
+        self._database = database
+        self._connection = None
+        self.turn: AbstractContextManager[Any] = threading.RLock()
+        forking.sqlite_holders.add(self)
         self._version = self._guarded(self._read)
 
     def _read(self) -> Any:
-        return self._connection.execute("PRAGMA data_version").fetchall()
+        with self.turn:
+            if self._connection is None:
+                self._open()
+            # Each connection has a count of its own, so a new one counts as a change.
+            return self._connection, self._connection.execute("PRAGMA data_version").fetchall()
+
+    def close(self) -> None:
+        with self.turn:
+            if self._connection is not None:
+                super().close()
+                self._connection = None
 
     def wait(self, timeout: float) -> set[str] | None:
         deadline = time.monotonic() + timeout

@@ -5,5 +5,6 @@
 
 run_even_if_full()
 call('HSETNX', meta, 'format', ARGV[2])
-if ARGV[3] ~= '' then call('SADD', base .. 'queues', ARGV[3]) end
-return tonumber(call('HGET', meta, 'format'))
+local format = tonumber(call('HGET', meta, 'format'))
+if ARGV[3] ~= '' and format <= tonumber(ARGV[2]) then call('SADD', base .. 'queues', ARGV[3]) end
+return format

@@ -26,6 +26,8 @@ class Fault(Enum):
     EXISTS = auto()
     DENIED = auto()
     FULL = auto()
+    FOREIGN = auto()
+    """The file is not a database."""
     OTHER = auto()
 
 

@@ -120,10 +120,11 @@ class Postgres(Dialect):
     def create_schema(self, session: "Session") -> None:
         session.begin()
         session.raw(f"SELECT pg_advisory_xact_lock(hashtext('queuekit {self.prefix}'))")
-        ((schema, table),) = session.raw(
-            f"SELECT count(*), count(t.oid) FROM pg_namespace s LEFT JOIN pg_class t ON "
-            f"t.relnamespace = s.oid AND relname = 'records_expiry' WHERE nspname = '{self.prefix}'"
+        ((schema, indexes),) = session.raw(
+            "SELECT count(DISTINCT s.oid), count(t.oid) FROM pg_namespace s LEFT JOIN pg_class t "
+            "ON t.relnamespace = s.oid AND relname IN ('jobs_line', 'records_expiry') "
+            f"WHERE nspname = '{self.prefix}'"
         )
         # Even IF NOT EXISTS needs the right to create a schema, and takes locks on a table.
-        for statement in [] if table else self.schema()[schema:]:
+        for statement in [] if indexes == 2 else self.schema()[schema:]:
             session.raw(statement)

@@ -1,0 +1,53 @@
+"""Keeps connections from being shared across a fork.
+
+A SQLite connection must not even exist at that moment. The child would inherit SQLite's note
+that the file is locked, but not the locks, and so write to a log that others are free to delete.
+"""
+
+import os
+import threading
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+from weakref import WeakSet
+
+from sqlalchemy import Engine
+
+
+class Holder(Protocol):
+    """Uses SQLite connections only inside `turn`, and opens new ones after `close`."""
+
+    turn: AbstractContextManager[Any]
+
+    def close(self) -> None: ...
+
+
+sqlite_holders: WeakSet[Holder] = WeakSet()
+engines: WeakSet[Engine] = WeakSet()
+
+_forking = threading.local()
+_inherited: list[object] = []
+"""The parent's pools. Collecting one could say goodbye on the parent's sockets."""
+
+
+def _before() -> None:
+    _forking.held = []
+    for holder in sorted(sqlite_holders, key=id):  # one order, for threads that fork at once
+        holder.turn.__enter__()
+        _forking.held.append(holder)
+        holder.close()
+
+
+def _in_parent() -> None:
+    while _forking.held:
+        _forking.held.pop().turn.__exit__(None, None, None)
+
+
+def _in_child() -> None:
+    while _forking.held:
+        _forking.held.pop().turn = threading.RLock()
+    for engine in engines:
+        _inherited.append(engine.pool)
+        engine.dispose(close=False)
+
+
+os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,0 +1,104 @@
+"""Stores that are out of reach, silent, or of a newer format."""
+
+from contextlib import suppress
+
+import pytest
+
+from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
+from queuekit.testing.conformance.steps import HOUR, QUEUE, hold, ids, job, snapshot, take
+from tests.backends.sql import table
+from tests.support import wait_until
+
+pytestmark = pytest.mark.stores("redis", "postgres", "mariadb")
+
+
+def operations(backend, held):
+    return [
+        lambda: backend.push([job("b")]),
+        lambda: take(backend),
+        lambda: backend.renew([held], HOUR),
+        lambda: backend.settle([held]),
+        lambda: backend.reclaim(QUEUE, held.token, crashed=True),
+        lambda: backend.pause(QUEUE, None),
+        lambda: backend.write_record("signal", "restart", b"", None),
+        lambda: backend.read_records("signal"),
+        lambda: backend.browse(QUEUE, "ready", 0, 1),
+        lambda: backend.find(["a"]),
+        lambda: backend.remove(QUEUE, "ready", ["a"]),
+        lambda: backend.revive(QUEUE, ["a"]),
+        backend.survey,
+        backend.watch,
+        backend.counts,
+        backend.migrate,
+        backend.diagnose,
+    ]
+
+
+def test_an_unreachable_store_is_named_and_used_again_when_it_is_back(store, connect):
+    with store.proxy() as proxy:
+        used, fresh = connect(proxy.env), connect(proxy.env)
+        held = hold(used, "a")
+        used.close()
+        proxy.refuse()
+        for operation in operations(used, held) + operations(fresh, held):
+            with pytest.raises(ConnectionFailed, match=rf"^Cannot connect to .*:{proxy.port}\b"):
+                operation()
+        proxy.heal()
+        assert fresh.settle([held]) == set()
+        assert used.counts() == {}
+
+
+def test_a_connection_that_closed_while_idle_costs_no_error(store, connect):
+    with store.proxy() as proxy:
+        backend = connect(proxy.env)
+        held = hold(backend, "a")
+        backend.close()
+        backend.counts()
+        proxy.cut()
+        proxy.heal()  # by now the client's end has been closed
+        assert backend.settle([held]) == set()
+
+
+def test_a_push_whose_reply_is_lost_is_not_sent_again(store, connect):
+    with store.proxy() as proxy:
+        backend = connect(proxy.env)
+        hold(backend, "a")
+        proxy.drop_replies(b"EVAL" if store.kind == "redis" else b"INSERT", close=True)
+        with pytest.raises(OutcomeUnknown, match="No reply"):
+            backend.push([job("b")])
+        assert proxy.dropped_replies == 1
+        proxy.heal()
+        assert ids(take(backend)) == ["b"]
+
+
+def test_a_silent_store_times_out(store, connect):
+    connect(store.env).migrate()
+    with store.proxy() as proxy:
+        backend = connect(proxy.env, REDIS_TIMEOUT="1", DATABASE_TIMEOUT="1")
+
+        def connected():
+            with suppress(ConnectionFailed, OutcomeUnknown):  # a busy machine can take a second
+                return backend.counts() == {}
+
+        wait_until(connected)
+        proxy.swallow()
+        with pytest.raises((ConnectionFailed, OutcomeUnknown), match=f":{proxy.port}"):
+            backend.counts()
+
+
+@pytest.mark.stores("default")
+def test_a_store_of_a_newer_format_is_refused_and_left_alone(store, backend, connect):
+    def stamp(format):
+        if store.kind == "redis":
+            return store.server.execute("HSET", f"{store.prefix}:{{@}}:meta", "format", format)
+        value = f"CAST('{format}' AS BLOB)" if store.kind == "sqlite" else f"'{format}'"
+        return store.server.execute(f"UPDATE {table(store, 'records')} SET value = {value}")
+
+    held = hold(backend, "a", 0)
+    before = snapshot(backend, "ab"), backend.survey()
+    stamp(2)
+    for operation in operations(connect(store.env), held):
+        with pytest.raises(ConfigError, match=r"format 2.*reads format 1.*Upgrade"):
+            operation()
+    stamp(1)
+    assert (snapshot(backend, "ab"), backend.survey()) == before

@@ -1,0 +1,75 @@
+import pytest
+
+from queuekit.errors import ConfigError, ConnectionFailed
+from queuekit.testing.conformance.steps import hold
+from tests.servers import Redis
+
+ENV = {"QUEUE_CONNECTION": "redis"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "used"),
+    [
+        ({"REDIS_URL": "redis://cache"}, {"HOST": "cache", "PORT": "6379", "DATABASE": "0"}),
+        ({"REDIS_URL": "REDIS://cache:7000/2"}, {"PORT": "7000", "DATABASE": "2", "TLS": "False"}),
+        ({"REDIS_URL": "redis://cache/?db=4"}, {"DATABASE": "4"}),
+        ({"REDIS_URL": "valkeys://u:p%40@cache"}, {"PASSWORD": "p@", "TLS": "True"}),
+        ({"REDIS_URL": "redis://[::1]:7000"}, {"HOST": "::1", "PORT": "7000"}),
+        ({"REDIS_URL": "unix:///run/cache.sock?db=1"}, {"URL": "unix:///run/cache.sock"}),
+        ({"REDIS_URL": "redis://cache", "REDIS_PASSWORD": "p"}, {"PASSWORD": "p"}),
+        ({"REDIS_URL": "redis://cache/1", "REDIS_DATABASE": "2"}, {"DATABASE": "1"}),
+        ({"REDIS_HOST": "[::1]", "REDIS_TLS": "Yes"}, {"HOST": "::1", "TLS_VERIFY_PEER": "True"}),
+        ({"REDIS_URL": "rediss://cache?ssl_cert_reqs=CERT_NONE"}, {"TLS_VERIFY_PEER": "False"}),
+    ],
+)
+def test_addresses_are_read_as_applications_spell_them(connect, typed, used):
+    exported = connect(ENV | typed).export_settings()
+    assert {key: exported[f"REDIS_{key}"] for key in used} == used
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({}, "no address. Set REDIS_URL"),
+        ({"REDIS_URL": "cache:6379"}, "REDIS_URL=.*must look like"),
+        ({"REDIS_URL": "http://u:hunter2@cache"}, "REDIS_URL=.*must look like"),
+        ({"REDIS_URL": "redis://:hunter2@cache/jobs"}, "database number"),
+        ({"REDIS_URL": "redis://:hunter2#@cache"}, "percent-encoded"),
+        ({"REDIS_URL": "redis://:hunter2/x@cache"}, "percent-encoded"),
+        ({"REDIS_URL": "redis://:hunter2@cache?colour=red"}, "REDIS_URL=.*colour"),
+        ({"REDIS_URL": "redis://cache?colour=red", "REDIS_CLUSTER": "1"}, "REDIS_URL=.*colour"),
+        ({"REDIS_URL": "rediss://cache?ssl_cert_reqs=maybe"}, "REDIS_URL=.*ssl_cert_reqs"),
+        ({"REDIS_HOST": "redis://:hunter2@cache"}, "REDIS_HOST=.*goes in REDIS_URL"),
+        ({"REDIS_HOST": "cache:6379"}, "REDIS_HOST=.*host alone"),
+        ({"REDIS_HOST": "cache", "REDIS_PORT": "70000"}, "REDIS_PORT=.*1 to 65535"),
+        ({"REDIS_HOST": "cache", "REDIS_TIMEOUT": "0"}, "REDIS_TIMEOUT=.*seconds"),
+        ({"REDIS_URL": "rediss://cache", "REDIS_TLS_CA_FILE": "no.pem"}, "CA_FILE=.*PEM file"),
+        ({"REDIS_URL": "redis://cache/1", "REDIS_CLUSTER": "true"}, "only database 0"),
+        ({"REDIS_CLUSTER_SEEDS": "redis://:hunter2@a:1,b:2"}, "SEEDS=.*host:port,host:port"),
+        ({"REDIS_SENTINELS": "a:26379"}, "REDIS_SENTINEL_MASTER must name"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_rule(connect, typed, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        connect(ENV | typed)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_tls_and_passwords(connect):
+    with Redis(tls=True, password="p@ss/word") as server:
+        hold(connect(server.env), "a")
+        unverified = f"{server.url}?ssl_cert_reqs=CERT_NONE"
+        assert connect(ENV, REDIS_URL=unverified).counts()["default"].running == 1
+        with pytest.raises(ConnectionFailed, match="Set REDIS_TLS_CA_FILE"):
+            connect(ENV, REDIS_URL=server.url).counts()
+        for password in "hunter2", None:
+            with pytest.raises(ConnectionFailed, match="user name and password") as caught:
+                connect(server.env, REDIS_URL=server.url_for("", password)).counts()
+            assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.stores("cluster")
+def test_a_cluster_node_is_not_taken_for_a_whole_server(store, connect):
+    with pytest.raises(ConfigError, match="Set REDIS_CLUSTER=true"):
+        for node in store.server.primaries:
+            connect(ENV, REDIS_URL=node.url, QUEUE_PREFIX=store.prefix).counts()
