@@ -51,11 +51,13 @@ class Connection:
             )
         backend = backends.load(self.kind)
         self.check_default_file()
+        if self.in_default_file:
+            default_database.announce_file(self.settings.values["DATABASE_URL"])
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:
         if self.in_default_file:
-            default_database.refuse_file_beside_server(self.settings.values["DATABASE_URL"])
+            default_database.refuse_file_beside_server()
 
     def close(self) -> None:
         if self._backend:

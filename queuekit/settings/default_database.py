@@ -49,12 +49,15 @@ def local_file(root: Path) -> str:
     return f"sqlite:///{root / 'queuekit.db'}"
 
 
-def refuse_file_beside_server(url: str) -> None:
+def refuse_file_beside_server() -> None:
     """In a container, jobs in a file that nobody chose would vanish with it."""
     if engines := sys.modules.get("sqlalchemy.engine.base"):
         for engine in gc.get_objects():
             if type(engine) is engines.Engine:
                 refuse_file_beside(engine)
+
+
+def announce_file(url: str) -> None:
     log.warning("DATABASE_URL is not set, so jobs are kept in %s", url.removeprefix("sqlite:///"))
 
 

@@ -1,0 +1,27 @@
+"""Memory that a supervisor shares with one runner, with a slot for each job that it has sent.
+
+The runner marks starts and successes here, which wakes nobody and survives its death.
+"""
+
+import mmap
+import os
+
+FREE, SENT, RUNNING, DONE, SKIPPED, REPORTED = range(6)
+"""A slot's state. The supervisor writes the first two, and the runner the others."""
+
+MOST_PREFETCHED = 2000
+
+
+class Board:
+    def __init__(self, descriptor: int, concurrency: int) -> None:
+        self.size = size = MOST_PREFETCHED + concurrency
+        os.ftruncate(descriptor, 18 * size + 1)
+        memory = memoryview(mmap.mmap(descriptor, 0))
+        self.since = memory[: 8 * size].cast("d")
+        """When the job was sent or, once it runs, when it started."""
+        self.took = memory[8 * size : 16 * size].cast("d")
+        self.states = memory[16 * size : 17 * size]
+        self.revoked = memory[17 * size : 18 * size]
+        """Set by the supervisor: skip this job, unless it has started."""
+        self.called = memory[18 * size :]
+        """One flag: an `Idle` message is on its way, so another would add nothing."""

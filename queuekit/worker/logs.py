@@ -1,0 +1,65 @@
+"""How a worker's processes write their logs."""
+
+import json
+import logging
+import os
+import re
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from queuekit.jobs.running import running
+from queuekit.worker.options import Options
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {"done": 32, "retrying": 33, "warning": 33, "failed": 31, "error": 31, "critical": 31}
+
+
+def handler(options: Options) -> logging.Handler:
+    stream = logging.StreamHandler(sys.stderr)
+    stream.setFormatter(_Json() if options.log_format == "json" else _Text())
+    return stream
+
+
+def level(options: Options) -> int:
+    return logging.WARNING if options.quiet else logging.INFO
+
+
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    """What queuekit attached, or else the job from whose handler the record comes."""
+    fields: dict[str, Any] = getattr(record, "queuekit", {})
+    if not fields and (job := running.get(None)):
+        return {"job": job.name, "id": job.id}
+    return fields
+
+
+class _Text(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = _fields(record)
+        event = fields.get("event", record.levelname.lower())
+        parts = fields.get("job"), fields.get("id"), super().format(record)
+        text = "  ".join(filter(None, parts))
+        if traceback := fields.get("traceback"):
+            text += f"\n{traceback.rstrip()}"
+        # Indented, a job's own text cannot pass for another line of the log.
+        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n    ")
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        if self._coloured:
+            return f"\x1b[2m{moment}\x1b[0m \x1b[{_COLOURS.get(event, 36)}m{event:<8}\x1b[0m {text}"
+        return f"{moment} {event:<8} {text}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": super().format(record),
+        }
+        return json.dumps(line | _fields(record))

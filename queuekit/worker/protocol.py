@@ -1,0 +1,100 @@
+"""The messages between a supervisor and a runner. Starts and successes go by the board instead."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from queuekit.contracts import History, Outcome, Reserved
+from queuekit.contracts.retry import Rules
+from queuekit.contracts.spec import JobSpec
+from queuekit.worker.options import Options
+
+Ending = Literal["released", "retrying", "failed", "deferred"]
+"""How a run ended, if not in success."""
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Start(Message):
+    options: Options
+
+
+class Run(Message):
+    """Jobs for consecutive slots of the board."""
+
+    slot: int
+    jobs: list[Reserved]
+
+
+class Cancel(Message):
+    """Cancel an async handler, and count that as this error."""
+
+    id: str
+    error: str
+
+
+class Announce(Message):
+    """Tell the application's listeners what became of a job whose runner died."""
+
+    event: Literal["retrying", "failed"]
+    outcome: Outcome
+
+
+class Stop(Message):
+    pass
+
+
+class Ready(Message):
+    settings: dict[bytes, bytes]
+    rules: Rules
+    specs: dict[str, JobSpec]
+    modules: list[str]
+
+
+class Broken(Message):
+    """The application does not load."""
+
+    error: str
+
+
+class Idle(Message):
+    """There is room for another job, so the board is worth a look."""
+
+
+class Report(Message):
+    slot: int
+    ending: Ending
+    action: Literal["release", "fail", "keep"]
+    history: History | None
+    delay: float | None
+
+
+ToRunner = Start | Run | Cancel | Announce | Stop
+ToSupervisor = Ready | Broken | Idle | Report
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def frame(message: Message) -> bytes:
+    body = _encode(message)
+    return len(body).to_bytes(4) + body
+
+
+class Unframer:
+    """Turns a stream's bytes back into messages."""
+
+    def __init__(self, messages: Any) -> None:
+        self._decode = msgspec.msgpack.Decoder(messages).decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
+            message = self._decode(buffer[4:end])
+            del buffer[:end]
+            yield message

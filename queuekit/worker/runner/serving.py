@@ -1,0 +1,99 @@
+"""A runner's life: load the application, run what the supervisor sends, stop."""
+
+import faulthandler
+import inspect
+import io
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+from queuekit import application
+from queuekit.errors import ConfigError, QueueError
+from queuekit.jobs import hooks
+from queuekit.jobs.handler import handlers
+from queuekit.settings.connections import configuration
+from queuekit.worker import logs
+from queuekit.worker.board import Board
+from queuekit.worker.options import Options
+from queuekit.worker.protocol import Announce, Broken, Cancel, Ready, Run, Start, Stop
+from queuekit.worker.runner import lifeline
+from queuekit.worker.runner.channel import Channel
+from queuekit.worker.runner.endings import describe
+from queuekit.worker.runner.lanes import Lanes
+from queuekit.worker.runner.loop import loop_thread
+
+log = logging.getLogger("queuekit")
+
+
+def serve(socket: int, memory: int) -> None:
+    faulthandler.enable()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # a killed runner flushes nothing
+    channel = Channel(socket)
+    start = next(channel.messages)
+    assert isinstance(start, Start)
+    options = start.options
+    board = Board(memory, options.concurrency)
+    os.close(memory)
+    try:
+        ready = _load(options)
+    except QueueError as error:
+        channel.send(Broken(str(error).encode(errors="replace").decode()))
+        sys.exit(1)
+    lifeline.leave_signals_to_supervisor()  # the application may have claimed them
+    lanes = Lanes(board, channel, options.concurrency, ready.rules)
+    threading.Thread(target=_obey, args=(channel, lanes), name="queuekit", daemon=True).start()
+    channel.send(ready)
+    lanes.serve()
+    for hook in hooks.process_hooks["process_stop"]:
+        try:
+            _call_hook(hook)
+        except Exception:
+            log.exception("A process_stop hook raised")
+
+
+def _load(options: Options) -> Ready:
+    modules = application.load(options.imports)
+    if not logging.root.handlers:
+        logging.basicConfig(handlers=[logs.handler(options)], level=logs.level(options))
+    for hook in hooks.process_hooks["process_start"]:
+        try:
+            _call_hook(hook)
+        except Exception as error:
+            name = getattr(hook, "__qualname__", hook)
+            raise ConfigError(f"The process_start hook {name} raised {describe(error)}") from error
+    settings = configuration()
+    connection = settings.connection(options.connection)
+    connection.check_default_file()
+    return Ready(
+        {os.fsencode(key): os.fsencode(value) for key, value in settings.export().items()},
+        options.rules(connection),
+        {name: handler.spec for name, handler in handlers.items()},
+        modules,
+    )
+
+
+def _call_hook(hook: Callable[[], object]) -> None:
+    if inspect.iscoroutine(result := hook()):
+        loop_thread().wait_for(result)
+
+
+def _obey(channel: Channel, lanes: Lanes) -> None:
+    try:
+        for message in channel.messages:
+            match message:
+                case Run(slot, jobs):
+                    lanes.add(slot, jobs)
+                case Cancel(id, error):
+                    lanes.cancel(id, error)
+                case Announce(event, outcome) if event in hooks.listeners:
+                    threading.Thread(
+                        target=hooks.emit_outcome, args=(event, outcome), daemon=False
+                    ).start()
+                case Stop():
+                    lanes.stop()
+    except BaseException:
+        log.exception("The runner cannot go on")
+        lifeline.die()

@@ -1,0 +1,37 @@
+"""What a worker says about itself and its store as it starts."""
+
+import logging
+from contextlib import suppress
+
+from queuekit.contracts.presence import Presence
+from queuekit.errors import QueueError
+from queuekit.settings import project
+from queuekit.worker.protocol import Ready
+from queuekit.worker.supervisor.link import Link
+
+log = logging.getLogger("queuekit")
+
+_MOST_LISTED = 50
+
+
+def describe_worker(worker: Presence, address: str, ready: Ready) -> None:
+    log.info("Worker %s on %s", worker.id, address)
+    queues = ", then ".join(worker.queues) or "every queue, in turn"
+    log.info("Serving %s, with %d x %d jobs at once", queues, worker.processes, worker.concurrency)
+    if not ready.specs:
+        log.warning(
+            "No @job was found in %s, so this worker takes none. Run it in your project's "
+            "folder, or name the modules with --import.",
+            ", ".join(ready.modules) or project.find_root(),
+        )
+        return
+    names = [f"{name} ({spec.target.queue})" for name, spec in sorted(ready.specs.items())]
+    more = f", and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    log.info("Jobs: %s%s", ", ".join(names[:_MOST_LISTED]), more)
+
+
+async def describe_store(link: Link) -> None:
+    with suppress(QueueError):
+        for finding in await link.call(link.backend.diagnose):
+            if finding.level != "ok":
+                log.warning("%s %s", finding.text, finding.fix)

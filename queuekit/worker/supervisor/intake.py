@@ -1,0 +1,74 @@
+"""Reserves as many jobs as the runners are about to need."""
+
+import asyncio
+from itertools import count
+from time import monotonic
+
+from queuekit.contracts import BATCH_JOBS
+from queuekit.errors import ConfigError, ConnectionFailed, QueueError
+from queuekit.worker.options import Options
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.leases import Leases
+from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
+from queuekit.worker.supervisor.lookout import Lookout
+from queuekit.worker.supervisor.schedule import Schedule
+
+
+class Intake:
+    def __init__(
+        self,
+        options: Options,
+        link: Link,
+        schedule: Schedule,
+        lookout: Lookout,
+        leases: Leases,
+        changed: Bell,
+    ) -> None:
+        self._options = options
+        self._link = link
+        self._schedule = schedule
+        self._lookout = lookout
+        self._leases = leases
+        self._changed = changed
+        self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
+        self.closed = False
+        self.reserving = False
+
+    async def run(self) -> str:
+        """Until it is closed or has met a limit, which it names."""
+        while not self.closed:
+            limit = self._leases.wanted()
+            if most := self._options.max_jobs:
+                if self._leases.runs >= most:
+                    return f"it has run {most:,} jobs"
+                limit = min(limit, most - self._leases.runs - self._leases.unfinished)
+            if limit > 0 and (queue := self._schedule.take(monotonic())):
+                self.reserving = True
+                await self._reserve(queue, min(limit, BATCH_JOBS))
+                self.reserving = False
+                self._changed.ring()
+            elif self._options.stop_when_empty and limit > 0 and not self._leases.any:
+                await self._lookout.survey()
+                if self._schedule.wait(monotonic()) != 0:
+                    return "nothing is ready"
+            else:
+                await self._changed.wait(self._schedule.wait(monotonic()) if limit > 0 else None)
+        return ""
+
+    async def _reserve(self, queue: str, limit: int) -> None:
+        """If this fails, the next survey brings the queue up again."""
+        link, token = self._link, next(self._tokens)
+        try:
+            got = await link.call(link.backend.reserve, queue, limit, token, link.connection.lease)
+        except (ConfigError, ConnectionFailed) as error:
+            link.note_failure(error)
+            await asyncio.sleep(FIRST_PAUSE / 2)
+        except QueueError:
+            # The store may have leased jobs that this worker will never hear of.
+            await link.persist(lambda: link.backend.reclaim(queue, token, crashed=False))
+            await asyncio.sleep(FIRST_PAUSE / 2)
+        else:
+            if got.wait is not None:
+                self._schedule.expect(queue, monotonic() + got.wait)
+            if got.jobs:
+                self._leases.add(got.jobs)

@@ -1,0 +1,84 @@
+"""A line for each job while people could read that many, and a summary of the rest."""
+
+import asyncio
+import logging
+from collections import Counter
+from operator import attrgetter
+from typing import Any
+
+from queuekit.contracts import Outcome, Reserved
+from queuekit.contracts.retry import read_notes
+from queuekit.worker.protocol import Ending
+
+log = logging.getLogger("queuekit")
+
+LINES_A_SECOND = 200
+"""For each kind of ending, so that successes never crowd out failures."""
+
+_LEVELS = {
+    "done": logging.INFO,
+    "released": logging.INFO,
+    "deferred": logging.WARNING,
+    "retrying": logging.WARNING,
+    "failed": logging.ERROR,
+}
+
+
+class JobLog:
+    def __init__(self) -> None:
+        self._written: Counter[str] = Counter()
+        self._omitted: dict[str, Counter[str]] = {}
+
+    def succeeded(self, jobs: list[Reserved], took: list[float]) -> None:
+        for job, seconds in zip(self._admit("done", jobs), took, strict=False):
+            _write("done", job, _duration(seconds), seconds=round(seconds, 6))
+
+    def ended(self, ending: Ending, outcome: Outcome, took: float) -> None:
+        job, history = outcome.job, outcome.history
+        if not (history and self._admit(ending, [job])):
+            return None
+        again = f"again in {_duration(outcome.delay)}" if outcome.delay else "again at once"
+        fields: dict[str, Any] = {"seconds": round(took, 6), "delay": outcome.delay}
+        if ending == "released":
+            return _write(ending, job, again, **fields)
+        fields["error"] = history.error
+        if ending == "deferred":
+            return _write(ending, job, f"{again}: {history.error}", **fields)
+        text = f"attempt {history.attempts}" + ("" if ending == "failed" else f", {again}")
+        traceback = read_notes(history).traceback
+        return _write(ending, job, f"{text}: {history.error}", **fields, traceback=traceback)
+
+    def interrupted(self, job: Reserved) -> None:
+        if self._admit("released", [job]):
+            _write("released", job, "stopped with its runner, at no cost in attempts")
+
+    def summarise(self) -> None:
+        for event, names in self._omitted.items():
+            most = ", ".join(f"{count:,} {name}" for name, count in names.most_common(3))
+            text = f"{names.total():,} more jobs: {most}{', ...' * (len(names) > 3)}"
+            log.log(_LEVELS[event], text, extra={"queuekit": {"event": event, "jobs": names}})
+        self._written.clear()
+        self._omitted = {}
+
+    def _admit(self, event: str, jobs: list[Reserved]) -> list[Reserved]:
+        if not log.isEnabledFor(_LEVELS[event]):
+            return []
+        if not self._written:
+            asyncio.get_running_loop().call_later(1, self.summarise)
+        room = max(LINES_A_SECOND - self._written[event], 0)
+        self._written[event] += len(jobs)
+        if omitted := jobs[room:]:
+            self._omitted.setdefault(event, Counter()).update(map(attrgetter("name"), omitted))
+        return jobs[:room]
+
+
+def _write(event: str, job: Reserved, text: str, **details: Any) -> None:
+    attempt = job.history.attempts + 1 if job.history else 1
+    fields = {"event": event, "job": job.name, "id": job.id, "queue": job.queue, "attempt": attempt}
+    log.log(_LEVELS[event], text, extra={"queuekit": fields | details})
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{2 if seconds < 0.01 else 0}f} ms"
+    return f"{seconds:.1f} s"

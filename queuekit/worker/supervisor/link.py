@@ -1,0 +1,88 @@
+"""Calls to a store: off the loop, retried for ever, and logged without flooding."""
+
+import asyncio
+import logging
+import math
+import random
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Any, TypeVar
+
+from queuekit.errors import ConfigError, QueueError
+from queuekit.settings.connections import Connection
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.threads import Threads
+
+log = logging.getLogger("queuekit")
+T = TypeVar("T")
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.2, 30.0
+
+
+def pauses(longest: float = LONGEST_PAUSE) -> Iterator[float]:
+    """Doubling, each half fixed and half random, so that workers do not return all at once."""
+    pause = min(FIRST_PAUSE, longest)
+    while True:
+        yield pause / 2 + random.uniform(0, pause / 2)
+        pause = min(pause * 2, longest)
+
+
+class Link:
+    def __init__(self, connection: Connection, threads: Threads) -> None:
+        self.connection = connection
+        self.backend = connection.backend
+        self.threads = threads
+        self.down_since: float | None = None
+        self._restored = Bell()
+        self._warned_at = -math.inf
+
+    async def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Try once, raising only `QueueError`."""
+        try:
+            result = await self.threads.run(function, *args)
+        except ConfigError:
+            raise
+        except QueueError as error:
+            self.note_failure(error)
+            raise
+        except Exception as error:
+            wrapped = QueueError(f"{self.backend.address} failed unexpectedly: {error!r}.")
+            self.note_failure(wrapped)
+            raise wrapped from error
+        if self.down_since is not None:
+            self._note_recovery(self.down_since)
+        return result
+
+    async def persist(
+        self, function: Callable[..., T], *args: Any, urgent: bool = False, picky: bool = False
+    ) -> T:
+        """Try until it works. `urgent` is for the sake of a lease; `picky` raises `ConfigError`."""
+        delays = pauses(min(self.connection.lease / 12, 1) if urgent else LONGEST_PAUSE)
+        while True:
+            try:
+                return await self.call(function, *args)
+            except ConfigError as error:
+                if picky:
+                    raise
+                self.note_failure(error)
+            except QueueError:
+                pass
+            delay = next(delays)
+            await asyncio.sleep(min(delay, FIRST_PAUSE / 2))
+            await self._restored.wait(max(delay - FIRST_PAUSE / 2, 0))
+
+    def note_failure(self, error: QueueError) -> None:
+        now = monotonic()
+        if self.down_since is None:
+            self.down_since = now
+        if now - self._warned_at >= (60 if self._warned_at >= self.down_since else 5):
+            self._warned_at = now
+            log.warning("%s The worker keeps trying.", error)
+
+    def _note_recovery(self, since: float) -> None:
+        if self._warned_at >= since:
+            log.warning(
+                "%s answers again, after %.1f s.", self.backend.address, monotonic() - since
+            )
+        self.down_since = None
+        self._restored.ring()

@@ -1,0 +1,157 @@
+"""Wires the supervisor's duties together, from start to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from queuekit.contracts import Survey
+from queuekit.contracts.presence import RESTART
+from queuekit.errors import QueueError
+from queuekit.settings import backends, connections, project
+from queuekit.settings.connections import Configuration, configuration
+from queuekit.worker.options import Options
+from queuekit.worker.protocol import Ready
+from queuekit.worker.supervisor import banner
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.heartbeat import Heartbeat
+from queuekit.worker.supervisor.intake import Intake
+from queuekit.worker.supervisor.joblog import JobLog
+from queuekit.worker.supervisor.leases import Leases
+from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.logqueue import logging_in_background
+from queuekit.worker.supervisor.lookout import Lookout
+from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.results import Results
+from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.shutdown import Shutdown
+from queuekit.worker.supervisor.threads import Threads
+
+log = logging.getLogger("queuekit")
+
+_LAST_DELIVERY = 3.0
+"""Seconds for outcomes to reach the store once the grace time is over."""
+
+
+def work(options: Options) -> None:
+    sys.setswitchinterval(0.001)  # a reply from the store should not wait 5 ms for the GIL
+    with logging_in_background(options):
+        asyncio.run(_supervise(options))
+
+
+async def _supervise(options: Options) -> None:
+    try:
+        async with asyncio.TaskGroup() as duties:
+            await Supervisor(options, duties).run()
+    except* QueueError as errors:
+        raise errors.exceptions[0] from None
+
+
+class Supervisor:
+    def __init__(self, options: Options, group: asyncio.TaskGroup) -> None:
+        self._options = options
+        self._group = group
+        self._duties: list[asyncio.Task[Any]] = []
+        self._changed = Bell()
+        self._threads = Threads()
+        self._joblog = JobLog()
+        self._results = Results(self._joblog)
+        self._pool = Pool(options, self._results, self._changed)
+        self._shutdown = Shutdown(options.grace)
+        self._signals: dict[str, bytes] | None = None
+        self._working: tuple[Intake, Leases, Heartbeat] | None = None
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGCHLD, self._pool.bury_dead)
+        if seconds := self._options.max_time:
+            loop.call_later(seconds, self._shutdown.finish, f"it has worked for {seconds:g} s")
+        self._begin(self._pool.run())
+        starting = self._begin(self._start())
+        try:
+            await self._shutdown.begun.wait()
+            starting.cancel()
+            await self._stop()
+        finally:
+            self._pool.abandon()
+            self._joblog.summarise()
+            for duty in self._duties:
+                duty.cancel()
+
+    def _begin(self, duty: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._duties.append(self._group.create_task(duty))
+        return self._duties[-1]
+
+    async def _start(self) -> None:
+        options, changed = self._options, self._changed
+        await self._threads.run(_import_likely_backend, options)
+        ready = await self._pool.first_ready()
+        link = await self._threads.run(self._connect, ready)
+        leases = Leases(link, ready.rules, self._pool, self._results, changed)
+        heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
+        banner.describe_worker(heartbeat.presence, link.backend.address, ready)
+        await heartbeat.arrive()
+        gc.freeze()
+
+        schedule = Schedule(options.queues)
+        lookout = Lookout(link, schedule, self._heed_signals, changed)
+        intake = Intake(options, link, schedule, lookout, leases, changed)
+        self._working = intake, leases, heartbeat
+        for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
+            self._begin(duty)
+        self._begin(self._take_jobs(intake, self._begin(heartbeat.succeed_namesakes())))
+        self._begin(banner.describe_store(link))
+        if options.memory:
+            self._begin(self._pool.limit_memory(options.memory))
+
+    def _connect(self, ready: Ready) -> Link:
+        values = {os.fsdecode(key): os.fsdecode(value) for key, value in ready.settings.items()}
+        connections.adopt(Configuration(values, project.find_root(), {}))
+        return Link(configuration().connection(self._options.connection), self._threads)
+
+    async def _take_jobs(self, intake: Intake, recovery: Awaitable[None]) -> None:
+        if self._options.stop_when_empty:
+            await recovery
+            if not self._results.specs:
+                return self._shutdown.finish("it has no jobs to run")
+        # Started in the wrong folder, a worker would put off every job and in the end fail it.
+        await self._changed.until(lambda: self._results.specs)
+        return self._shutdown.finish(await intake.run())
+
+    def _heed_signals(self, survey: Survey) -> None:
+        before, self._signals = self._signals, survey.signals
+        if before is not None and survey.signals.get(RESTART) not in (before.get(RESTART), None):
+            log.info("Restarting the runners.")
+            self._pool.replace()
+
+    async def _stop(self) -> None:
+        if self._working:
+            self._working[0].closed = True
+        self._pool.close()
+        drained = self._begin(self._drain())
+        overdue = self._begin(self._shutdown.overdue.wait())
+        await asyncio.wait([drained, overdue], return_when=asyncio.FIRST_COMPLETED)
+        self._pool.abandon()
+        await asyncio.wait([drained], timeout=_LAST_DELIVERY)
+        if self._working and (held := len(self._working[1].jobs())):
+            log.warning("The store was not told of %d jobs, so they will run again.", held)
+        log.info("Stopped after %s jobs.", f"{self._results.runs:,}")
+
+    async def _drain(self) -> None:
+        await self._changed.until(lambda: not self._pool.runners)
+        if self._working:
+            intake, leases, heartbeat = self._working
+            await self._changed.until(lambda: not (leases.any or intake.reserving))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(heartbeat.leave(), 1)
+
+
+def _import_likely_backend(options: Options) -> None:
+    """While the first runner loads. Only it can tell the settings for sure, or what is wrong."""
+    with suppress(QueueError, KeyError):
+        backends.load(configuration().connection(options.connection).kind)

@@ -1,0 +1,173 @@
+"""Keeps the runners at strength, and shares jobs among them."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from time import monotonic
+
+from queuekit.contracts import Reserved
+from queuekit.errors import ConfigError
+from queuekit.worker.options import Options
+from queuekit.worker.protocol import Announce, Ready
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.link import pauses
+from queuekit.worker.supervisor.pace import share
+from queuekit.worker.supervisor.results import Results
+from queuekit.worker.supervisor.runner import Runner
+
+log = logging.getLogger("queuekit")
+
+_WHILE_JOBS_WAIT, _WHILE_JOBS_RUN = 0.005, 0.1
+"""Seconds between looks at the boards."""
+
+
+class Pool:
+    def __init__(self, options: Options, results: Results, changed: Bell) -> None:
+        self.runners: list[Runner] = []
+        self._options = options
+        self._size = options.processes
+        self._results = results
+        self._changed = changed
+        self._attention = Bell()
+        self._watching_closely = False
+        self._start_failure = ""
+        self._pauses = pauses()
+        self._spawn_at = 0.0
+        self._loaded: Ready | None = None
+
+    @property
+    def load(self) -> int:
+        return sum(runner.holding.load - runner.holding.ghosts for runner in self.runners)
+
+    def jobs(self) -> list[Reserved]:
+        return [job for runner in self.runners for job in runner.holding.jobs()]
+
+    async def first_ready(self) -> Ready:
+        await self._changed.until(lambda: self._loaded or self._start_failure)
+        if self._loaded is None:
+            raise ConfigError(self._start_failure)
+        return self._loaded
+
+    def wanted(self) -> int:
+        now = monotonic()
+        rooms = [(runner.room(now), runner) for runner in self.runners]
+        worth_it = any(room and runner.hungry() for room, runner in rooms)
+        return sum(room for room, _ in rooms) if worth_it else 0
+
+    def give(self, jobs: list[Reserved]) -> None:
+        now, start = monotonic(), 0
+        loads = [runner.holding.load for runner in self.runners]
+        shares = share(len(jobs), loads, [runner.room(now) for runner in self.runners])
+        for runner, count in zip(self.runners, shares, strict=True):
+            if count:
+                runner.give(jobs[start : start + count], now)
+                start += count
+        self._results.hand_back(jobs[start:])
+        if not self._watching_closely:
+            self.attend()
+
+    def attend(self) -> None:
+        """Look at the runners now."""
+        self._attention.ring()
+
+    def halt_lost(self, leases: set[tuple[str, str]]) -> None:
+        for runner in self.runners:
+            runner.halt_lost(leases)
+        self.attend()
+
+    def replace(self) -> None:
+        """Let the runners finish their running jobs, while new ones load the current code."""
+        for runner in self.runners:
+            runner.retire()
+        self._spawn_at = 0.0
+        self.attend()
+
+    def close(self) -> None:
+        self._size = 0
+        self.replace()
+
+    def abandon(self) -> None:
+        for runner in self.runners:
+            runner.abandon()
+        self.close()
+
+    def bury_dead(self) -> None:
+        for runner in list(self.runners):
+            if ending := runner.process.ending():
+                expected = runner.retired
+                runner.bury(ending)
+                self.runners.remove(runner)
+                if not (expected or runner.has_worked):
+                    self._note_false_start(runner, ending)
+        self._changed.ring()
+        self.attend()
+
+    async def run(self) -> None:
+        enforced_at = 0.0
+        while True:
+            now = monotonic()
+            waiting = [runner.collect(now) for runner in self.runners if runner.holding.load]
+            self._watching_closely = any(waiting)
+            if now - enforced_at >= _WHILE_JOBS_RUN / 2 or not self._size:
+                enforced_at = now
+                for runner in self.runners:
+                    if runner.holding.load or runner.retired:
+                        runner.enforce(now)
+            short = self._fill(now)
+            self._announce()
+            self._changed.ring()
+            busy = waiting or short or any(runner.retired for runner in self.runners)
+            await self._attention.wait(
+                _WHILE_JOBS_WAIT if self._watching_closely else _WHILE_JOBS_RUN if busy else None
+            )
+
+    async def limit_memory(self, limit: int) -> None:
+        import psutil
+
+        while True:
+            await asyncio.sleep(0.5)
+            for runner in [each for each in self.runners if each.serving and each.has_worked]:
+                with suppress(psutil.Error):
+                    if (used := psutil.Process(runner.process.pid).memory_info().rss) > limit:
+                        log.info("Replacing runner %d, at %d MB.", runner.process.pid, used >> 20)
+                        runner.retire()
+                        self.attend()
+
+    def _fill(self, now: float) -> bool:
+        """Start the runners that are missing, and tell if some must wait."""
+        missing = self._size - sum(not runner.retired for runner in self.runners)
+        try:
+            while missing > 0 and now >= self._spawn_at:
+                self.runners.append(Runner(self._options, self._results, self._heard))
+                missing -= 1
+        except OSError as error:
+            self._put_off(f"Cannot start a runner: {error}.")
+        return missing > 0
+
+    def _heard(self) -> None:
+        self._loaded = self._loaded or next((r.ready for r in self.runners if r.ready), None)
+        self._changed.ring()
+
+    def _note_false_start(self, runner: Runner, ending: str) -> None:
+        if runner.ready:
+            self._spawn_at = monotonic() + 0.1
+        else:
+            self._put_off(runner.broken or f"A runner {ending} while it loaded the application.")
+
+    def _put_off(self, failure: str) -> None:
+        now = monotonic()
+        if failure != self._start_failure or now - self._spawn_at > 60:
+            self._pauses = pauses()
+            if self._loaded:
+                log.error("%s The worker keeps trying.", failure)
+        self._start_failure = failure
+        self._spawn_at = now + next(self._pauses)
+
+    def _announce(self) -> None:
+        """The listeners of a dead runner cannot hear of its jobs, so another runner's do."""
+        unheard = self._results.unheard
+        if unheard and (runner := next((r for r in self.runners if not r.retired), None)):
+            while unheard:
+                outcome = unheard.popleft()
+                event = "failed" if outcome.action == "fail" else "retrying"
+                runner.process.send(Announce(event, outcome))  # type: ignore[arg-type]

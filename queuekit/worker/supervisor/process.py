@@ -1,0 +1,106 @@
+"""A runner's process, and the supervisor's end of the socket to it."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+from queuekit.worker.board import Board
+from queuekit.worker.options import Options
+from queuekit.worker.protocol import Message, Start, ToSupervisor, Unframer, frame
+
+
+class Process:
+    def __init__(self, options: Options, receive: Callable[[ToSupervisor], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._receive = receive
+        self._unframer = Unframer(ToSupervisor)
+        self._unsent = bytearray()
+        self._socket, its_socket = socket.socketpair()
+        self._lifeline, its_lifeline = socket.socketpair()
+        memory = _shared_file()
+        with its_socket, its_lifeline, open(memory, "rb"):
+            self.board = Board(memory, options.concurrency)
+            inherited = its_socket.fileno(), its_lifeline.fileno(), memory
+            # A fresh interpreter loads the current code. In a session of its own, it misses the
+            # terminal's Ctrl-C, and can be killed together with whatever its handlers started.
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", "queuekit.worker.runner", *map(str, inherited)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=inherited,
+                start_new_session=True,
+            )
+        self.pid = self._popen.pid
+        self._socket.setblocking(False)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        self._loop.add_reader(self._socket, self._read)
+        self.send(Start(options))
+
+    def send(self, message: Message) -> None:
+        blocked = bool(self._unsent)
+        self._unsent += frame(message)
+        if not blocked:
+            self._write()
+            if self._unsent:
+                self._loop.add_writer(self._socket, self._resume_writing)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def ending(self) -> str | None:
+        """How the process ended, if it has."""
+        code = self._popen.poll()
+        if code is None:
+            return None
+        if code >= 0:
+            return f"exited with code {code}"
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        return f"was killed by {name}"
+
+    def close(self) -> None:
+        """Take in its last words."""
+        while self._read():
+            pass
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
+        self._socket.close()
+        self._lifeline.close()
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # it has died, and its board tells what it never started
+            self._unsent.clear()
+
+    def _resume_writing(self) -> None:
+        self._write()
+        if not self._unsent:
+            self._loop.remove_writer(self._socket)
+
+    def _read(self) -> bool:
+        try:
+            data = self._socket.recv(1 << 16)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._socket)
+        for message in self._unframer.feed(data):
+            self._receive(message)
+        return bool(data)
+
+
+def _shared_file() -> int:
+    if sys.platform == "linux":  # a container need not have a folder to write in
+        return os.memfd_create("queuekit-board")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

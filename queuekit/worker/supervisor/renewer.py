@@ -1,0 +1,56 @@
+"""Renews the worker's leases at a third of their length."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from queuekit.contracts import BATCH_JOBS, Reserved
+from queuekit.errors import QueueError
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.link import Link
+
+_MOST_ATTEMPTS_AT_ONCE = 8
+
+
+class Renewer:
+    def __init__(
+        self,
+        link: Link,
+        held: Callable[[], list[Reserved]],
+        lost: Callable[[set[tuple[str, str]]], None],
+        changed: Bell,
+    ) -> None:
+        self._link = link
+        self._lease = link.connection.lease
+        self._held = held
+        self._lost = lost
+        self._changed = changed
+        self._renewed_at = monotonic()
+        self._attempts: set[asyncio.Task[None]] = set()
+
+    @property
+    def behind(self) -> bool:
+        """A reserve now could take back this worker's own jobs, and run them twice."""
+        return monotonic() - self._renewed_at > self._lease * 0.75
+
+    async def run(self) -> None:
+        while True:
+            if (wait := self._renewed_at + self._lease / 3 - monotonic()) <= 0:
+                # An attempt on a link that has gone silent must not hold up the next.
+                if len(self._attempts) < _MOST_ATTEMPTS_AT_ONCE:
+                    attempt = asyncio.create_task(self._renew())
+                    self._attempts.add(attempt)
+                    attempt.add_done_callback(self._attempts.discard)
+                wait = self._lease / 12
+            await asyncio.sleep(wait)
+
+    async def _renew(self) -> None:
+        began, jobs = monotonic(), self._held()
+        with suppress(QueueError):
+            for start in range(0, len(jobs), BATCH_JOBS):
+                batch = jobs[start : start + BATCH_JOBS]
+                if stale := await self._link.call(self._link.backend.renew, batch, self._lease):
+                    self._lost({(job.id, job.token) for job in batch if job.id in stale})
+            self._renewed_at = max(self._renewed_at, began)
+            self._changed.ring()

@@ -1,0 +1,193 @@
+"""One runner as its supervisor sees it: what it can take, and what became of what it took."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Collection
+from time import monotonic
+from typing import NamedTuple
+
+from queuekit.contracts import Outcome, Reserved, retry
+from queuekit.contracts.retry import Rules
+from queuekit.worker.options import Options
+from queuekit.worker.protocol import Broken, Cancel, Idle, Ready, Report, Stop, ToSupervisor
+from queuekit.worker.supervisor.holding import Holding
+from queuekit.worker.supervisor.pace import Pace
+from queuekit.worker.supervisor.process import Process
+from queuekit.worker.supervisor.results import Results
+
+log = logging.getLogger("queuekit")
+
+_WAIT_BEHIND_OTHERS = 0.1
+_WAIT_WITH_ROOM = 1.0
+"""Seconds after which jobs that have not started are taken back."""
+_TO_CANCEL, _TO_FINISH, _TO_EXIT = 0.5, 1.0, 10.0
+"""Seconds for an async handler to unwind, for the jobs beside a stuck one, and for stop hooks."""
+
+
+class _Halt(NamedTuple):
+    """A job that must stop."""
+
+    error: str
+    patience_ends: float
+
+
+class Runner:
+    def __init__(self, options: Options, results: Results, changed: Callable[[], None]) -> None:
+        self.process = Process(options, self._receive)
+        self.holding = Holding(self.process.board)
+        self.ready: Ready | None = None
+        self.broken = ""
+        self.retired = self.dead = False
+        self.set_aside = False
+        """It is kept empty for a job that must run alone."""
+        self.has_worked = False
+        self._concurrency = options.concurrency
+        self._results = results
+        self._changed = changed
+        self._pace = Pace()
+        self._finished_at = -math.inf
+        self._halts: dict[str, _Halt] = {}
+        self._kill_at = math.inf
+        self._stopped = self._killed = self._abandoned = False
+
+    @property
+    def serving(self) -> bool:
+        return self.ready is not None and not self.retired
+
+    def room(self, now: float) -> int:
+        """How many more jobs it can take."""
+        if not self.serving or self.set_aside or self.holding.ghosts:
+            return 0
+        load = self.holding.load
+        if load >= self._concurrency and now - self._finished_at > _WAIT_BEHIND_OTHERS:
+            return 0
+        return max(self._concurrency + self._pace.window(self._concurrency) - load, 0)
+
+    def hungry(self) -> bool:
+        """Whether its room is worth a trip to the store."""
+        return self.holding.load <= self._concurrency + self._pace.window(self._concurrency) / 2
+
+    def give(self, jobs: list[Reserved], now: float) -> None:
+        self.has_worked = True
+        for run in self.holding.place(jobs, now):
+            self.process.send(run)
+
+    def retire(self) -> None:
+        """It takes no more, and stops when its running jobs have finished."""
+        self.retired = True
+        self.holding.revoke(monotonic())
+
+    def abandon(self) -> None:
+        """Stop its jobs now, at no cost to them."""
+        self.retired = self._abandoned = True
+        self._kill()
+
+    def halt_lost(self, leases: Collection[tuple[str, str]]) -> None:
+        """Stop the jobs with these ids and tokens, which are no longer this worker's."""
+        now = monotonic()
+        if any((job.id, job.token) in leases for job in self.holding.jobs()):
+            self.holding.revoke(now)
+        for job, _ in self.holding.started():
+            if (job.id, job.token) in leases and job.id not in self._halts:
+                log.warning("Stopping %s %s, whose lease was lost.", job.name, job.id)
+                self._halt(job, "Its lease was lost", now)
+
+    def collect(self, now: float) -> bool:
+        """Pass on what has finished, and tell whether jobs are waiting to start."""
+        since = self.holding.waiting_since()  # first: the last to start has others' ends before it
+        done, took = self.holding.take_done()
+        if done:
+            self._finished(len(done), sum(took), now)
+            self._results.succeeded(done, took)
+        if since is not None and now - since > _WAIT_BEHIND_OTHERS:
+            full = len(self.holding.started()) >= self._concurrency
+            if full or now - since > _WAIT_WITH_ROOM:
+                self.holding.revoke(now)
+                self._pace.forget()
+        self._results.hand_back(self.holding.take_revoked(now))
+        return since is not None
+
+    def enforce(self, now: float) -> None:
+        """Stop overdue jobs, and the runner itself when its time has come."""
+        started = self.holding.started()
+        running = {job.id for job, _ in started}
+        self._halts = {id: halt for id, halt in self._halts.items() if id in running}
+        for job, since in started:
+            timeout = self._rules(job).timeout
+            if timeout is not None and now - since > timeout and job.id not in self._halts:
+                self._halt(job, f"Timed out after {timeout:g} s", now)
+        if stuck := [
+            halt.patience_ends for halt in self._halts.values() if halt.patience_ends <= now
+        ]:
+            self.retire()
+            if len(stuck) == len(started) or now >= min(stuck) + _TO_FINISH:
+                self._kill()
+        if self.retired and not self._stopped and not self.holding.load:
+            self._stopped, self._kill_at = True, now + _TO_EXIT if self.ready else now
+            self.process.send(Stop())
+        if now >= self._kill_at:
+            self._kill()
+
+    def bury(self, ending: str) -> None:
+        """Settle what the dead process held."""
+        self.retired = self.dead = True
+        if self.holding.load:
+            self.process.kill()  # whatever its handlers started
+        self.process.close()
+        now = monotonic()
+        self.collect(now)
+        started = self.holding.started() + self.holding.unreported()
+        if self.ready and not (self._stopped or self._killed):
+            log.warning("Runner %d %s.", self.process.pid, ending)
+        for job, since in started:
+            outcome = self._after_death(job, ending, alone=len(started) == 1)
+            if job.id in self._halts or not self._killed:
+                self._results.died(outcome, now - since)
+            else:
+                self._results.interrupted(outcome)
+        ids = {job.id for job, _ in started}
+        self._results.hand_back([job for job in self.holding.jobs() if job.id not in ids])
+
+    def _after_death(self, job: Reserved, ending: str, *, alone: bool) -> Outcome:
+        if halt := self._halts.get(job.id):
+            return retry.after_failure(job, self._rules(job), time.time(), halt.error)
+        if self._killed:
+            return retry.hand_back(job) if self._abandoned else retry.after_interruption(job)
+        return retry.after_crash(job, self._rules(job), f"its runner {ending}", alone=alone)
+
+    def _halt(self, job: Reserved, error: str, now: float) -> None:
+        assert self.ready
+        spec = self.ready.specs.get(job.name)
+        if spec and spec.is_async:
+            self.process.send(Cancel(job.id, error))
+            now += _TO_CANCEL
+        self._halts[job.id] = _Halt(error, now)
+
+    def _kill(self) -> None:
+        self._killed = True
+        self.process.kill()
+
+    def _rules(self, job: Reserved) -> Rules:
+        assert self.ready
+        return self.ready.rules.of(self.ready.specs.get(job.name), job.headers)
+
+    def _finished(self, jobs: int, seconds: float, now: float) -> None:
+        self._pace.add(jobs, seconds, now)
+        self._finished_at = now
+
+    def _receive(self, message: ToSupervisor) -> None:
+        match message:
+            case Idle():
+                self.collect(monotonic())
+            case Report(slot, ending, action, history, delay):
+                job, took = self.holding.take_reported(slot)
+                self._halts.pop(job.id, None)
+                self._finished(1, took, monotonic())
+                self._results.ended(ending, Outcome(job, action, history, delay), took)
+            case Ready():
+                self.ready = message
+                self._results.specs.update(message.specs)
+            case Broken(error):
+                self.broken = error
+        self._changed()

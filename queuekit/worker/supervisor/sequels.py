@@ -1,0 +1,48 @@
+"""Dispatches the `on_failure` jobs of jobs that are about to be failed."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from queuekit.contracts import Envelope, Outcome
+from queuekit.contracts.spec import JobSpec, Sequel, derived_id
+from queuekit.producer.call import envelope
+from queuekit.producer.pushing import batches
+from queuekit.settings.connections import Connection, configuration
+from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.threads import Threads
+
+
+class Sequels:
+    def __init__(self, threads: Threads, specs: Mapping[str, JobSpec]) -> None:
+        self._threads = threads
+        self._specs = specs
+        self._links: dict[Connection, Link] = {}
+
+    def follow(self, outcome: Outcome) -> Sequel | None:
+        spec = self._specs.get(outcome.job.name)
+        return spec.on_failure if spec and outcome.action == "fail" else None
+
+    async def dispatch(self, outcomes: list[Outcome]) -> None:
+        jobs: dict[Connection, list[Envelope]] = defaultdict(list)
+        for outcome in outcomes:
+            if sequel := self.follow(outcome):
+                id = derived_id("on_failure", outcome.job.id, outcome.job.token)
+                job = envelope(id, sequel.target, sequel.payload or _arguments(sequel, outcome))
+                jobs[configuration().connection(sequel.target.connection)].append(job)
+        for connection, own in jobs.items():
+            if connection not in self._links:
+                self._links[connection] = await self._threads.run(Link, connection, self._threads)
+            link = self._links[connection]
+            for batch in batches(own):
+                await link.persist(link.backend.push, batch, urgent=True, picky=True)
+
+
+def _arguments(sequel: Sequel, outcome: Outcome) -> bytes:
+    job, error = outcome.job, outcome.history.error if outcome.history else ""
+    offered: dict[str, object] = {"job_id": job.id, "job_name": job.name, "error": error}
+    with suppress(ValueError, RecursionError):
+        offered |= msgspec.json.decode(job.payload, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode({n: offered[n] for n in sequel.parameters if n in offered})

@@ -1,0 +1,47 @@
+"""Runs blocking calls for the event loop. Unlike an executor's, these threads never delay exit."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._idle: list[SimpleQueue[Any]] = []
+
+    def run(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        if not self._idle:
+            self._idle.append(SimpleQueue())
+            threading.Thread(target=self._serve, args=(self._idle[0],), daemon=True).start()
+        future = self._loop.create_future()
+        self._idle.pop().put((future, function, args))
+        return future
+
+    def _serve(self, calls: SimpleQueue[Any]) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            while True:
+                self._loop.call_soon_threadsafe(self._finish, calls, *_call(*calls.get()))
+
+    def _finish(
+        self, calls: SimpleQueue[Any], future: asyncio.Future[Any], result: Any, error: Any
+    ) -> None:
+        self._idle.append(calls)
+        if future.done():
+            return
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+
+def _call(future: Any, function: Callable[..., Any], args: Any) -> tuple[Any, Any, Any]:
+    try:
+        return future, function(*args), None
+    except Exception as error:
+        return future, None, error
