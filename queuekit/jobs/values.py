@@ -1,7 +1,6 @@
 """JSON for the types that jobs take, and the check that a value survives the trip."""
 
 import dataclasses
-import sys
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import chain
@@ -9,6 +8,8 @@ from pathlib import PurePath
 from typing import Any
 
 import msgspec
+
+from queuekit.jobs import models
 
 DEEPEST = 64
 _SCALARS = frozenset({int, str, float, bool, type(None), bytes})
@@ -18,24 +19,17 @@ class TooDeep(Exception):
     pass
 
 
-def _is_model(type_: Any) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return (
-        pydantic is not None and isinstance(type_, type) and issubclass(type_, pydantic.BaseModel)
-    )
-
-
 def _encode_other(value: Any) -> Any:
-    if _is_model(type(value)):
-        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    if models.is_model(type(value)):
+        return models.dump(value)
     if isinstance(value, PurePath):
         return str(value)
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
 def decode_other(type_: Any, value: Any) -> Any:
-    if _is_model(type_):
-        return type_.model_validate_json(msgspec.json.encode(value))
+    if models.is_model(type_):
+        return models.load(type_, value)
     if isinstance(type_, type) and issubclass(type_, PurePath):
         return type_(value)
     if type_ is object:
@@ -101,8 +95,8 @@ def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:
         names: Iterable[str] = sent.__struct_fields__
     elif dataclasses.is_dataclass(sent):
         names = (field.name for field in dataclasses.fields(sent))
-    elif _is_model(type(sent)):
-        names = (*type(sent).model_fields, "__pydantic_extra__")
+    elif models.is_model(type(sent)):
+        names = (*type(sent).model_fields, "__pydantic_extra__", "__pydantic_private__")
     else:
         return None
     return ((getattr(sent, name), getattr(arrived, name)) for name in names)

@@ -1,6 +1,5 @@
 """`@job`, and dispatch by name."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
@@ -48,8 +47,8 @@ class Job(Generic[P, R]):
 
     def options(self, **options: Unpack[DispatchOptions]) -> Self:
         """The same job, dispatched with these options."""
-        amended = copy.copy(self)
-        amended.route = self.route.amended(options)
+        amended = object.__new__(type(self))
+        vars(amended).update(vars(self), route=self.route.amended(options))
         return amended
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
@@ -62,6 +61,10 @@ class Job(Generic[P, R]):
     def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle]:
         """`dispatch` without blocking the event loop."""
         return _bind(self.route, self.handler.arguments, args, kwargs).adispatch()
+
+    def __reduce__(self) -> str:
+        """Pickled by name, as the function was, so that a process pool can call it."""
+        return self._function.__qualname__
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"

@@ -54,6 +54,15 @@ class Login(pydantic.BaseModel):
     secret: pydantic.SecretStr
 
 
+class Patch(pydantic.BaseModel):
+    kind: Literal["patch"] = "patch"
+    id: UUID = pydantic.Field(default_factory=uuid4)
+    title: str | None = pydantic.Field(None, serialization_alias="Title")
+    body: str | None = None
+    parts: list["Patch"] = []
+    _owner: int = 0
+
+
 class Pair(NamedTuple):
     left: int
     right: Colour
@@ -197,6 +206,21 @@ def test_values_that_stay_equal_are_taken():
     assert type(arrived(float, 3)) is float
     assert arrived(dict[str, int], Counter("aab")) == {"a": 2, "b": 1}
     assert arrived(Sequence[int], (1, 2)) == arrived(Iterable[int], [1, 2]) == [1, 2]
+
+
+def test_a_model_s_unset_fields_stay_unset_unless_a_factory_made_them():
+    patch = Patch(title="new", parts=[Patch(body=None)])
+    result = arrived(Patch, patch)
+    assert result == patch
+    assert result.model_fields_set == {"kind", "id", "title", "parts"}
+    assert result.parts[0].model_fields_set == {"kind", "id", "body"}
+
+
+def test_a_model_whose_private_state_would_be_lost_is_refused():
+    patch = Patch()
+    patch._owner = 7
+    with pytest.raises(InvalidJob, match="would change"):
+        arrived(Patch, patch)
 
 
 @pytest.mark.parametrize("fold", [0, 1])

@@ -1,4 +1,5 @@
 import enum
+import pickle
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -21,6 +22,11 @@ def test_a_bare_job_is_still_the_function():
     target = handlers[double.name].spec.target
     assert (target.queue, target.priority, target.connection) == ("default", 0, None)
     assert Rules().of(double.handler.spec) == Rules(max_attempts=3, timeout=600)
+
+
+def test_a_job_is_pickled_by_name_like_a_function(monkeypatch):
+    monkeypatch.setitem(globals(), "plain", job(plain))
+    assert pickle.loads(pickle.dumps(plain)) is plain
 
 
 def test_options_reach_the_worker_as_plain_data():
