@@ -2,6 +2,9 @@ PYTHON ?= python3
 PYTEST_WORKERS ?= 3
 PYTEST_FLAGS ?=
 
+# Tests and benchmarks start hundreds of interpreters, which should not compile everything afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from tests.servers import BUILDS, Server, ServerMissing
-from tests.support import Project, Store, stores
+from tests.support import App, Project, Store, stores
 
 _PROJECTS = pytest.StashKey[list[Project]]()
 _SETTINGS = ("QUEUE_", "REDIS_", "DATABASE_", "DJANGO_SETTINGS_MODULE")
@@ -107,6 +107,23 @@ def make_project(
 @pytest.fixture
 def project(store: Store, make_project: Callable[..., Project]) -> Project:
     return make_project(store.env)
+
+
+@pytest.fixture
+def make_app(make_project: Callable[..., Project]) -> Iterator[Callable[..., App]]:
+    with ExitStack() as backends:
+
+        def make(env: Mapping[str, str]) -> App:
+            app = App(make_project(env))
+            backends.callback(app.backend.close)
+            return app
+
+        yield make
+
+
+@pytest.fixture
+def app(store: Store, make_app: Callable[..., App]) -> App:
+    return make_app(store.env)
 
 
 def _extra_servers(config: pytest.Config) -> list[str]:

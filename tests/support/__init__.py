@@ -2,8 +2,9 @@
 
 from tests.servers.waiting import wait_until
 
+from .app import App
 from .process import Process
 from .project import Project
 from .stores import Store
 
-__all__ = ["Process", "Project", "Store", "wait_until"]
+__all__ = ["App", "Process", "Project", "Store", "wait_until"]

@@ -103,7 +103,7 @@ class Project:
             process.close()
 
     def _environment(self, overrides: Overrides) -> dict[str, str]:
-        fixed = {"PYTHONUNBUFFERED": "1", "COLUMNS": "200"}
+        fixed = {"PYTHONUNBUFFERED": "1", "COLUMNS": "200", "PYTHONDONTWRITEBYTECODE": None}
         merged = {**os.environ, **fixed, **self.env, **(overrides or {})}
         return {key: value for key, value in merged.items() if value is not None}
 

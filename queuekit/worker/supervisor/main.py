@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from queuekit.contracts import Survey
 from queuekit.contracts.presence import RESTART
@@ -38,10 +38,11 @@ _LAST_DELIVERY = 3.0
 """Seconds for outcomes to reach the store once the grace time is over."""
 
 
-def work(options: Options) -> None:
+def work(options: Options) -> NoReturn:
     sys.setswitchinterval(0.001)  # a reply from the store should not wait 5 ms for the GIL
     with logging_in_background(options):
         asyncio.run(_supervise(options))
+    os._exit(0)  # Python aborts if it finalises while a thread is reading from the store
 
 
 async def _supervise(options: Options) -> None:
@@ -148,7 +149,9 @@ class Supervisor:
             intake, leases, heartbeat = self._working
             await self._changed.until(lambda: not (leases.any or intake.reserving))
             with suppress(TimeoutError):
-                await asyncio.wait_for(heartbeat.leave(), 1)
+                async with asyncio.timeout(1):
+                    await heartbeat.leave()
+                    await self._threads.run(configuration().close)
 
 
 def _import_likely_backend(options: Options) -> None:

@@ -1,0 +1,80 @@
+"""Runners and whole workers that die."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from queuekit.contracts import History
+from tests.servers.process import is_alive
+from tests.support import wait_until
+
+one_store = pytest.mark.stores("redis")
+
+
+@pytest.mark.stores("basic")
+def test_a_killed_workers_job_returns_when_its_lease_ends(app):
+    id = app.send("gated")
+    first = app.worker(lease=2)
+    app.wait_for(1)
+    second = app.worker(lease=2)
+    wait_until(lambda: len(app.backend.read_records("worker")) == 2)
+    first.kill()
+    killed, held = time.time(), app.job(id)
+    assert (held.state, held.history) == ("running", None)
+    assert held.at <= killed + 2
+    again = app.wait_for(2)[1]
+    assert again["attempt"] == 2
+    assert again["time"] >= held.at
+    assert again["pid"] in second.runners()
+
+
+def test_a_crashed_runner_is_replaced_and_its_job_needs_no_lease_to_end(app):
+    id = app.send("gated", {"max_attempts": 1})
+    worker = app.worker(lease=3600)
+    os.kill(app.wait_for(1)[0]["pid"], signal.SIGKILL)
+    assert app.wait_for(2)[1]["attempt"] == 2
+    assert app.job(id).history.error == "Crashed: its runner was killed by SIGKILL"
+    app.open()
+    app.wait_until_empty()
+    assert len(worker.runners()) == 1
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_segfault_is_failed_and_the_jobs_around_it_are_not(app, concurrency):
+    before = app.send_many("quick", [{}] * 200, max_attempts=1)
+    beside = app.send_many("sleep", [{"seconds": 0.3}] * 2, max_attempts=1)
+    poison = app.send("segfault")
+    after = app.send_many("quick", [{}] * 200, max_attempts=1)
+    worker = app.drain("--concurrency", concurrency)
+    assert app.counts() == (0, 0, 0, 1)
+    assert len(app.records(id=poison)) == 3
+    assert app.job(poison).history.error == "Crashed: its runner was killed by SIGSEGV"
+    assert {record["id"] for record in app.records(event="end")} == {*before, *beside, *after}
+    assert "in segfault" in worker.output
+
+
+@one_store
+def test_a_job_that_kills_whole_workers_is_failed_and_its_neighbour_is_not(app):
+    neighbour = app.send("sleep", {"max_attempts": 1, "history": History(2, 2)}, seconds=0.1)
+    poison = app.send("kill_worker", {"history": History(2, 2)})
+    assert app.worker("--concurrency", 2, lease=1).wait() == -signal.SIGKILL
+    app.worker("--concurrency", 2)
+    assert "worker was lost" in app.wait_until_in("failed", poison).history.error
+    app.wait_for_counts(0, 0, 0, 1)
+    assert len(app.records(id=poison)) == 1
+    assert app.records(id=neighbour, event="end")
+
+
+@one_store
+def test_no_handler_outlives_its_supervisor(app):
+    app.send("hold_gil", seconds=600)
+    app.send("spawn_child")
+    worker = app.worker("--processes", 2)
+    pids = {record[key] for record in app.wait_for(2) for key in ("pid", "child") if key in record}
+    processes = [psutil.Process(pid) for pid in pids]
+    assert len(processes) == 3
+    worker.signal(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, processes)))

@@ -1,0 +1,93 @@
+"""The worker's decisions, without a process or a clock."""
+
+from itertools import islice
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from queuekit.contracts import Reserved, retry
+from queuekit.contracts.retry import Rules
+from queuekit.worker.board import MOST_PREFETCHED
+from queuekit.worker.protocol import Run, ToRunner, Unframer, frame
+from queuekit.worker.supervisor.link import pauses
+from queuekit.worker.supervisor.pace import Pace, share
+from queuekit.worker.supervisor.schedule import Schedule
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+JOB = Reserved("id", "default", "token", "shop.ship", b"{}")
+
+
+def window(jobs, seconds_each, concurrency=1):
+    pace = Pace()
+    pace.add(jobs, jobs * seconds_each, 0)
+    return pace.window(concurrency)
+
+
+def test_prefetch_is_what_will_start_within_20_ms():
+    assert Pace().window(8) == 0
+    assert window(1000, 0.05) == 0
+    assert window(1000, 0.0019) == 10
+    assert window(1000, 0.0101, concurrency=100) == 198
+    assert window(1000, 1e-6) == MOST_PREFETCHED
+    assert window(1, 1e-6) == 4
+
+
+def test_old_jobs_stop_counting():
+    pace = Pace()
+    pace.add(100_000, 0.1, 0)
+    pace.add(1, 10, 10)
+    assert pace.window(1) == 0
+
+
+@seeded
+@given(st.integers(0, 1000), st.lists(st.tuples(st.integers(0, 500), st.integers(0, 500))))
+def test_jobs_are_shared_evenly_within_each_runners_room(count, runners):
+    loads, rooms = [load for load, _ in runners], [room for _, room in runners]
+    shares = share(count, loads, rooms)
+    assert sum(shares) == min(count, sum(rooms))
+    ends = list(zip(loads, rooms, shares, strict=True))
+    assert all(0 <= got <= room for _, room, got in ends)
+    fullest = max((load + got for load, _, got in ends if got), default=0)
+    assert all(load + got >= fullest - 1 for load, room, got in ends if got < room)
+
+
+def test_stale_news_never_postpones_a_queue():
+    schedule = Schedule(())
+    for queue, at in (("a", 1), ("a", 9), ("b", 5), ("@internal", 0)):
+        schedule.expect(queue, at)
+    assert (schedule.take(0), schedule.wait(0)) == (None, 1)
+    assert (schedule.take(1), schedule.take(1), schedule.wait(1)) == ("a", None, 4)
+
+
+def test_reconnects_double_to_30_s_half_fixed_and_half_random():
+    for n, pause in enumerate(islice(pauses(), 50)):
+        whole = min(0.2 * 2**n, 30)
+        assert whole / 2 <= pause <= whole
+
+
+@seeded
+@given(st.integers(1, 10**6))
+def test_backoff_doubles_with_jitter_up_to_its_cap(failures):
+    nominal = 5 * 2.0 ** min(failures - 1, 20)
+    assert min(0.8 * nominal, 900) <= retry.backoff(Rules(), failures) <= min(1.21 * nominal, 900)
+    assert retry.backoff(Rules(), 10**6) == 900
+    assert retry.backoff(Rules(backoff=(1, 2)), failures) == min(failures, 2)
+
+
+def test_retry_for_ends_retries_by_time():
+    rules, job, actions = Rules(max_attempts=None, backoff=(10,), retry_for=25), JOB, []
+    for now in (1000, 1010, 1020):
+        outcome = retry.after_failure(job, rules, now, "no")
+        job = replace(job, history=outcome.history)
+        actions.append(outcome.action)
+    assert actions == ["release", "release", "fail"]
+
+
+@seeded
+@given(st.lists(st.binary(max_size=50), max_size=5), st.integers(1, 40))
+def test_messages_survive_any_split_of_the_stream(payloads, size):
+    sent = [Run(n, [replace(JOB, payload=payload)]) for n, payload in enumerate(payloads)]
+    stream, unframer = b"".join(map(frame, sent)), Unframer(ToRunner)
+    pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
+    assert [message for piece in pieces for message in unframer.feed(piece)] == sent
