@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from queuekit.contracts.job import History
 from queuekit.contracts.lease import Outcome, Reserved
-from queuekit.contracts.spec import JobSpec, read_headers
+from queuekit.contracts.spec import Headers, JobSpec, read_headers
 
 LONGEST_BACKOFF = 900.0
 UNKNOWN_PATIENCE = 3600.0
@@ -32,7 +32,8 @@ class Rules(Struct, frozen=True):
         changes: dict[str, Any] = {}
         if spec:
             changes = {"backoff": spec.backoff, "retry_for": spec.retry_for}
-        for source in filter(None, (spec, read_headers(headers))):
+        sources: tuple[JobSpec | Headers | None, ...] = spec, read_headers(headers)
+        for source in filter(None, sources):
             limits = {"max_attempts": source.max_attempts, "timeout": source.timeout}
             changes |= {name: value for name, value in limits.items() if value is not UNSET}
         return replace(self, **changes)
