@@ -26,7 +26,10 @@ class TestStores(BackendConformance):
             from queuekit_redis import RedisBackend as Backend
         else:
             from queuekit_sql import SqlBackend as Backend
-        with closing(Backend.from_settings(ConnectionSettings(store.env))) as backend:
+        env = dict(store.env)
+        if store.kind == "mysql":  # PyMySQL would load the machine's certificates at each connect
+            env["DATABASE_URL"] += "?ssl_disabled=true"
+        with closing(Backend.from_settings(ConnectionSettings(env))) as backend:
             yield backend
 
 

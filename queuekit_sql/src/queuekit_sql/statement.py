@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 from sqlalchemy import BigInteger, ColumnElement, bindparam, literal_column
@@ -13,13 +14,31 @@ Rows = Sequence[Sequence[Any]]
 
 
 class Statement:
+    """Compiled at first use, because a short-lived producer runs few of them."""
+
     def __init__(self, clause: Any, compiler: Dialect) -> None:
         self.clause = clause
-        self.writes = bool(clause.is_dml) or "UPDATE " in str(clause.compile(dialect=compiler))
-        compiled = clause.compile(dialect=compiler, column_keys=[])
-        self.sql = str(compiled)
-        self._constants = {k: v for k, v in compiled.params.items() if v is not None}
-        self._reads_clock = "now" in compiled.params
+        self._compiler = compiler
+
+    @cached_property
+    def _compiled(self) -> Any:
+        return self.clause.compile(dialect=self._compiler, column_keys=[])
+
+    @cached_property
+    def sql(self) -> str:
+        return str(self._compiled)
+
+    @cached_property
+    def writes(self) -> bool:
+        return bool(self.clause.is_dml) or "UPDATE " in self.sql
+
+    @cached_property
+    def _constants(self) -> dict[str, Any]:
+        return {k: v for k, v in self._compiled.params.items() if v is not None}
+
+    @cached_property
+    def _reads_clock(self) -> bool:
+        return "now" in self._compiled.params
 
     def complete(self, params: Params) -> dict[str, Any]:
         if self._reads_clock:  # SQLite's own clock has only milliseconds
