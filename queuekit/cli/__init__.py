@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from queuekit.cli import changing, dispatching, listing, output, schema, stats, steering
+from queuekit.cli import changing, dispatching, listing, moving, output, schema, stats, steering
 from queuekit.cli.work import work
 from queuekit.errors import QueueError
 
@@ -23,7 +23,7 @@ for command in (
     work,
     *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
     *(changing.retry, changing.forget, changing.prune, changing.clear),
-    *(steering.pause, steering.resume, steering.restart, schema.migrate),
+    *(steering.pause, steering.resume, steering.restart, moving.move, schema.migrate),
 ):
     app.command()(command)
 

@@ -5,7 +5,7 @@ from functools import cache
 from queuekit.contracts import Backend
 from queuekit.errors import ConfigError, suggestion
 
-BUILT_IN = ("sync",)
+BUILT_IN = ("sync", "failover")
 _PACKAGES = {"redis": "queuekit_redis", "database": "queuekit_sql"}
 _MEANT = dict.fromkeys(
     ("sql", "db", "postgres", "postgresql", "mysql", "mariadb", "sqlite"), "database"

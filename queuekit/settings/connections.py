@@ -1,17 +1,21 @@
 """The configured connections, each opened on first use."""
 
 import atexit
+import logging
 import os
 import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from queuekit.contracts import Backend, ConnectionSettings
 from queuekit.errors import ConfigError, QueueError, without_password
 from queuekit.settings import backends, default_database, project, sources
+
+log = logging.getLogger("queuekit")
 
 _CLIENT_OF = {"database": "engine", "redis": "redis"}
 
@@ -34,14 +38,20 @@ class Connection:
             url = url or default_database.local_file(settings.root)
             settings = replace(settings, values={**settings.values, "DATABASE_URL": url})
         self.settings = settings
+        self.primary = self
+        """The connection whose store holds this one's jobs: another only for `failover`."""
+        self.fallbacks: list[Connection] = []
         self._backend: Backend | None = None
 
     @property
     def backend(self) -> Backend:
-        if self._backend is None:
-            with _lock:
-                self._backend = self._backend or self._open()
-        return self._backend
+        return self._backend or self.open()
+
+    def open(self) -> Backend:
+        """Load the backend and check its settings, without I/O."""
+        with _lock:
+            self._backend = self._backend or self._open()
+            return self._backend
 
     def _open(self) -> Backend:
         if self.kind == "sync":
@@ -49,6 +59,10 @@ class Connection:
                 "The sync connection runs jobs where they are dispatched, so it has no store. "
                 "Set QUEUE_CONNECTION to database or redis."
             )
+        for fallback in self.fallbacks:  # now, and not first in an outage
+            fallback.open()
+        if self.primary is not self:
+            return self.primary.backend
         backend = backends.load(self.kind)
         self.check_default_file()
         if self.in_default_file:
@@ -56,11 +70,11 @@ class Connection:
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:
-        if self.in_default_file:
+        if any(each.in_default_file for each in (self.primary, *self.fallbacks)):
             default_database.refuse_file_beside_server()
 
     def close(self) -> None:
-        if self._backend:
+        if self._backend and self.primary is self:
             with suppress(QueueError):
                 self._backend.close()
 
@@ -76,8 +90,51 @@ class Configuration:
         if name not in self._connections:
             with _lock:
                 found = self._resolve(name or self.values.get("QUEUE_CONNECTION_NAME", "default"))
+                if found.kind == "failover":
+                    found.primary, *found.fallbacks = self._members(found.settings)
                 self._connections[name] = self._connections.setdefault(found.name, found)
         return self._connections[name]
+
+    def outbox(self) -> Connection | None:
+        """The application's own database, if jobs for another store can wait there."""
+        return self._outbox
+
+    @cached_property
+    def _outbox(self) -> Connection | None:
+        plain = ConnectionSettings(self.values)
+        demanded = plain.flag("QUEUE_OUTBOX", False)
+        if not plain.flag("QUEUE_OUTBOX", True):
+            return None
+        database = self.connection("database")
+        if not demanded and (database.in_default_file or "database" not in backends.installed()):
+            return None
+        try:
+            if database.in_default_file:
+                raise ConfigError("Set DATABASE_URL to the application's database.")
+            database.open()
+            return database
+        except ConfigError as error:
+            if demanded:
+                raise ConfigError(f"QUEUE_OUTBOX is true, and there is none. {error}") from None
+            log.warning("There is no outbox. %s Or set QUEUE_OUTBOX=false.", error)
+            return None
+
+    def waiting_rooms(self) -> list[Connection]:
+        """The connections in which jobs may be waiting to be relayed to another."""
+        keys = (re.fullmatch(r"QUEUE_(?:(\w+)_)?FAILOVER", key) for key in self.values)
+        lists = [ConnectionSettings(self.values, (key[1] or "").lower()) for key in keys if key]
+        fallbacks = [each for settings in lists for each in self._members(settings)[1:]]
+        return list(dict.fromkeys(filter(None, (self.outbox(), *fallbacks))))
+
+    def _members(self, settings: ConnectionSettings) -> list[Connection]:
+        names = re.findall(r"""[^\s,;"'\[\]]+""", settings.text("QUEUE_FAILOVER"))
+        if len(names) < 2 or any(self._resolve(n).kind in backends.BUILT_IN for n in names):
+            rule = "must list two or more stores in order, such as redis,database"
+            raise settings.invalid("QUEUE_FAILOVER", rule)
+        members = [self.connection(name) for name in names]
+        if len(set(members)) < len(members):
+            raise settings.invalid("QUEUE_FAILOVER", "names one connection twice")
+        return members
 
     def _resolve(self, typed: str) -> Connection:
         name = typed.strip().lower().replace("-", "_")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from queuekit.contracts import Envelope, StoredJob
+from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import Headers, new_id
-from queuekit.producer.pushing import batches
 from queuekit.settings.connections import Configuration
 from tests.servers.waiting import wait_until
 

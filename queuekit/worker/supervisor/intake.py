@@ -1,6 +1,7 @@
 """Reserves as many jobs as the runners are about to need."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from itertools import count
 from time import monotonic
 
@@ -10,7 +11,6 @@ from queuekit.worker.options import Options
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
-from queuekit.worker.supervisor.lookout import Lookout
 from queuekit.worker.supervisor.schedule import Schedule
 
 
@@ -20,21 +20,19 @@ class Intake:
         options: Options,
         link: Link,
         schedule: Schedule,
-        lookout: Lookout,
         leases: Leases,
         changed: Bell,
     ) -> None:
         self._options = options
         self._link = link
         self._schedule = schedule
-        self._lookout = lookout
         self._leases = leases
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
         self.closed = False
         self.reserving = False
 
-    async def run(self) -> str:
+    async def run(self, look_again: Callable[[], Awaitable[None]]) -> str:
         """Until it is closed or has met a limit, which it names."""
         while not self.closed:
             limit = self._leases.wanted()
@@ -48,7 +46,7 @@ class Intake:
                 self.reserving = False
                 self._changed.ring()
             elif self._options.stop_when_empty and limit > 0 and not self._leases.any:
-                await self._lookout.survey()
+                await look_again()
                 if self._schedule.wait(monotonic()) != 0:
                     return "nothing is ready"
             else:

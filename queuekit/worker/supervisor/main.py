@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -19,6 +19,7 @@ from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor import banner
 from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.courier import Courier
 from queuekit.worker.supervisor.heartbeat import Heartbeat
 from queuekit.worker.supervisor.intake import Intake
 from queuekit.worker.supervisor.joblog import JobLog
@@ -101,11 +102,20 @@ class Supervisor:
 
         schedule = Schedule(options.queues)
         lookout = Lookout(link, schedule, self._heed_signals, changed)
-        intake = Intake(options, link, schedule, lookout, leases, changed)
+        courier = Courier(self._threads)
+        intake = Intake(options, link, schedule, leases, changed)
         self._working = intake, leases, heartbeat
         for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
             self._begin(duty)
-        self._begin(self._take_jobs(intake, self._begin(heartbeat.succeed_namesakes())))
+        recovery = self._begin(heartbeat.succeed_namesakes())
+
+        async def look_again() -> None:
+            await recovery
+            await courier.catch_up()
+            await lookout.survey()
+
+        self._begin(self._take_jobs(intake, look_again))
+        self._begin(courier.run())
         self._begin(banner.describe_store(link))
         if options.memory:
             self._begin(self._pool.limit_memory(options.memory))
@@ -115,14 +125,12 @@ class Supervisor:
         connections.adopt(Configuration(values, project.find_root(), {}))
         return Link(configuration().connection(self._options.connection), self._threads)
 
-    async def _take_jobs(self, intake: Intake, recovery: Awaitable[None]) -> None:
-        if self._options.stop_when_empty:
-            await recovery
-            if not self._results.specs:
-                return self._shutdown.finish("it has no jobs to run")
+    async def _take_jobs(self, intake: Intake, look_again: Callable[[], Awaitable[None]]) -> None:
+        if self._options.stop_when_empty and not self._results.specs:
+            return self._shutdown.finish("it has no jobs to run")
         # Started in the wrong folder, a worker would put off every job and in the end fail it.
         await self._changed.until(lambda: self._results.specs)
-        return self._shutdown.finish(await intake.run())
+        return self._shutdown.finish(await intake.run(look_again))
 
     def _heed_signals(self, survey: Survey) -> None:
         before, self._signals = self._signals, survey.signals

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 
 from queuekit.contracts import Envelope, Outcome
+from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import JobSpec, Sequel, derived_id
 from queuekit.producer.call import envelope
-from queuekit.producer.pushing import batches
 from queuekit.settings.connections import Connection, configuration
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.threads import Threads

@@ -1,0 +1,90 @@
+"""Moves a store's waiting, delayed and failed jobs to another store."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from queuekit.contracts import BATCH_JOBS, Backend, Envelope, State, StoredJob
+from queuekit.errors import QueueError
+from queuekit.relay.carrying import carry
+
+_STATES: tuple[State, ...] = ("delayed", "ready", "failed")
+"""In this order, because a delayed job may become ready meanwhile."""
+_KIND = "move"
+_HOLD = 30.0
+"""Seconds for which a move that was killed leaves its queue paused."""
+
+
+def move(
+    source: Backend,
+    destination: Backend,
+    queue: str | None,
+    progress: Callable[[int, int], object],
+) -> int:
+    """Jobs that arrive meanwhile may stay behind, so that it ends however fast they come."""
+    _refuse_same_store(source, destination)
+    sizes = {
+        name: sum(getattr(counts, state) for state in _STATES)
+        for name, counts in sorted(source.counts().items())
+        if name == queue or (queue is None and not name.startswith("@"))
+    }
+    moved = 0
+    for name, size in sizes.items():
+        with _paused(source, destination, name) as keep_paused:
+            for count in _batches(source, destination, name, 2 * size + BATCH_JOBS):
+                keep_paused()
+                moved += count
+                progress(moved, max(moved, sum(sizes.values())))
+    return moved
+
+
+def _batches(source: Backend, destination: Backend, queue: str, most: int) -> Iterator[int]:
+    for state in _STATES:
+        left = most
+        while left > 0 and (jobs := source.browse(queue, state, 0, BATCH_JOBS)):
+            delete = partial(_delete, source, queue, state, {job.id for job in jobs})
+            carry(list(map(_envelope, jobs)), destination, delete)
+            left -= len(jobs)
+            yield len(jobs)
+
+
+def _delete(source: Backend, queue: str, state: State, ids: set[str]) -> None:
+    if (missed := ids - source.remove(queue, state, list(ids))) and state == "delayed":
+        source.remove(queue, "ready", list(missed))
+
+
+def _envelope(job: StoredJob) -> Envelope:
+    content = job.id, job.queue, job.name, job.payload, job.headers, job.priority
+    return Envelope(*content, at=job.at, history=job.history, failed=job.state == "failed")
+
+
+@contextmanager
+def _paused(source: Backend, destination: Backend, queue: str) -> Iterator[Callable[[], None]]:
+    """Or the source's workers could run a job that is on its way. An operator's pause moves too."""
+    if queue in source.survey().paused and queue not in source.read_records(_KIND):
+        destination.pause(queue, None)
+        yield lambda: None
+        return
+
+    def renew() -> None:
+        source.write_record(_KIND, queue, b"", 2 * _HOLD)
+        source.pause(queue, _HOLD)
+
+    renew()
+    try:
+        yield renew
+    finally:
+        with suppress(QueueError):
+            source.pause(queue, 0)
+            source.write_record(_KIND, queue, b"", 0)
+
+
+def _refuse_same_store(source: Backend, destination: Backend) -> None:
+    """Two addresses can lead to one store, where each push would do nothing before its delete."""
+    mark = f"@{secrets.token_hex(8)}"
+    source.write_record(_KIND, mark, b"", _HOLD)
+    same = mark in destination.read_records(_KIND)
+    source.write_record(_KIND, mark, b"", 0)
+    if same:
+        raise QueueError(f"Both connections lead to {source.address}. Name two different stores.")

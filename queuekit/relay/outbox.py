@@ -1,0 +1,43 @@
+"""Delivers the parcels that their producers could not."""
+
+import secrets
+from functools import partial
+from time import monotonic
+
+import msgspec
+
+from queuekit.contracts import BATCH_JOBS, Envelope, History, Outcome, Reserved, retry
+from queuekit.errors import QueueError
+from queuekit.relay.carrying import carry
+from queuekit.relay.parcels import OUTBOX, unwrap
+from queuekit.settings.connections import Connection, configuration
+
+
+def deliver(source: Connection, queue: str, seconds: float) -> int:
+    """Relay the ready parcels of one outbox queue for up to so long, and count them."""
+    destination = configuration().connection(queue.removeprefix(OUTBOX)).backend
+    destination.survey()  # while it is down, the parcels stay untouched
+    store, count, deadline = source.backend, 0, monotonic() + seconds
+    while monotonic() < deadline:
+        parcels = store.reserve(queue, BATCH_JOBS, secrets.token_hex(16), source.lease).jobs
+        if not parcels:
+            break
+        whole, jobs, damaged = _open(parcels)
+        try:
+            carry(jobs, destination, partial(store.settle, whole, damaged))
+        except QueueError:
+            store.settle([], [retry.hand_back(parcel) for parcel in parcels])
+            raise
+        count += len(jobs)
+    return count
+
+
+def _open(parcels: list[Reserved]) -> tuple[list[Reserved], list[Envelope], list[Outcome]]:
+    whole, jobs, damaged = [], [], []
+    for parcel in parcels:
+        try:
+            jobs.append(unwrap(parcel))
+            whole.append(parcel)
+        except msgspec.DecodeError as error:
+            damaged.append(Outcome(parcel, "fail", History(error=f"Corrupt outbox row: {error}")))
+    return whole, jobs, damaged

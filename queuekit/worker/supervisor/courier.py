@@ -1,0 +1,70 @@
+"""Relays the jobs that producers left in the outbox or in a failover connection."""
+
+import asyncio
+import logging
+import math
+from collections import defaultdict
+from time import monotonic
+
+from queuekit.errors import QueueError
+from queuekit.relay import outbox
+from queuekit.relay.parcels import OUTBOX
+from queuekit.settings.connections import Connection, configuration
+from queuekit.worker.supervisor.threads import Threads
+
+log = logging.getLogger("queuekit")
+
+_LOOK_EVERY, _COMPLAIN_EVERY = 2.0, 60.0
+
+
+class Courier:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._sources = threads.run(configuration().waiting_rooms)
+        self._turn = asyncio.Lock()
+        self._complained: dict[str, float] = defaultdict(lambda: -math.inf)
+
+    async def run(self) -> None:
+        while await self._sources:
+            await asyncio.sleep(min(await self._round(), _LOOK_EVERY))
+
+    async def catch_up(self) -> None:
+        """Deliver what has been committed, and wait for what its producers still hold."""
+        deadline = monotonic() + max((each.lease for each in await self._sources), default=0)
+        while monotonic() + (wait := await self._round()) < deadline:
+            await asyncio.sleep(min(wait, 0.25))
+
+    async def _round(self) -> float:
+        """Returns the seconds until a parcel that can be delivered may be ready."""
+        async with self._turn:
+            waits = await asyncio.gather(*map(self._visit, await self._sources))
+        return min(waits, default=math.inf)
+
+    async def _visit(self, source: Connection) -> float:
+        try:
+            survey = await self._threads.run(lambda: source.backend.survey())
+        except Exception as error:
+            self._complain(f"Cannot look for jobs that wait in the {source.name} connection", error)
+            return math.inf
+        waits = [
+            wait or await self._deliver(source, queue)
+            for queue, wait in survey.waits.items()
+            if queue.startswith(OUTBOX)
+        ]
+        return min(waits, default=math.inf)
+
+    async def _deliver(self, source: Connection, queue: str) -> float:
+        route = f"from the {source.name} connection to {queue.removeprefix(OUTBOX)}"
+        try:
+            count = await self._threads.run(outbox.deliver, source, queue, _LOOK_EVERY)
+        except Exception as error:
+            self._complain(f"Cannot relay the jobs that wait to go {route}", error)
+            return math.inf
+        if count:
+            log.info("Relayed %s jobs %s.", f"{count:,}", route)
+        return 0.05
+
+    def _complain(self, trouble: str, error: Exception) -> None:
+        if monotonic() - self._complained[trouble] >= _COMPLAIN_EVERY:
+            self._complained[trouble] = monotonic()
+            log.error("%s. %s", trouble, error if isinstance(error, QueueError) else repr(error))
