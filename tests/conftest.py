@@ -33,7 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "store_name" not in metafunc.fixturenames:
+    own = [marker.args[0] for marker in metafunc.definition.iter_markers("parametrize")]
+    if "store_name" not in metafunc.fixturenames or any("store_name" in names for names in own):
         return
     marker = metafunc.definition.get_closest_marker("stores")
     extra = _extra_servers(metafunc.config)
