@@ -13,7 +13,7 @@ from queuekit.contracts.backend import (
 from queuekit.contracts.connection import ConnectionSettings
 from queuekit.contracts.job import Envelope, History, State, StoredJob
 from queuekit.contracts.lease import Outcome, Reservation, Reserved
-from queuekit.contracts.reports import Counts, Finding, Record, Survey
+from queuekit.contracts.reports import Counts, Finding, Record, Survey, Write
 
 __all__ = [
     "BATCH_BYTES",
@@ -36,4 +36,5 @@ __all__ = [
     "StoredJob",
     "Survey",
     "Watcher",
+    "Write",
 ]

@@ -11,7 +11,7 @@ from typing import Protocol, Self
 from queuekit.contracts.connection import ConnectionSettings
 from queuekit.contracts.job import Envelope, State, StoredJob
 from queuekit.contracts.lease import Outcome, Reservation, Reserved
-from queuekit.contracts.reports import Counts, Finding, Record, Survey
+from queuekit.contracts.reports import Counts, Finding, Record, Survey, Write
 
 BATCH_JOBS = 1000
 """No call carries, or asks for, more jobs than this."""
@@ -25,11 +25,11 @@ class Watcher(Protocol):
     """A subscription to a store's changes. It is only a hint: any of them may be missed."""
 
     def wait(self, timeout: float) -> set[str] | None:
-        """Block until jobs are pushed, released or revived, or a queue is resumed.
+        """Block until jobs are pushed, released or revived, a slot is freed or a queue resumed.
 
         Returns the queues concerned, the empty set after `timeout` seconds, or None if something
-        may have changed and only a survey can tell what. A push behind jobs that are ready, or
-        due earlier, need not be reported.
+        may have changed and only a survey can tell what, such as a signal. A push behind jobs
+        that are ready, or due earlier, need not be reported.
         """
 
     def close(self) -> None: ...
@@ -38,8 +38,11 @@ class Watcher(Protocol):
 class Leasing(Protocol):
     """The path of a job through the store."""
 
-    def push(self, jobs: Sequence[Envelope]) -> None:
-        """Store the jobs. An id that its queue already holds, in any state, is skipped."""
+    def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
+        """Store the jobs in turn. An id that its queue already holds, in any state, is skipped.
+
+        Returns the duplicates: for each id whose key another job holds, that job's id.
+        """
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         """Lease up to `limit` ready jobs under `token`: up to 40 letters and digits, used once.
@@ -48,6 +51,9 @@ class Leasing(Protocol):
         expired leases go back to their old places, with an attempt and a crash added, and due
         jobs become ready as of their due time; of each, a call handles at least `BATCH_JOBS`.
         In a paused queue, nothing changes.
+
+        Within a priority, groups take turns, and the jobs without one count as a group. None gets
+        more than its limits allow, where each lease that has not been taken back fills a slot.
         """
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -78,11 +84,18 @@ class Leasing(Protocol):
 class Records(Protocol):
     """Small values by kind and key, each of up to 180 ASCII characters, compared exactly."""
 
-    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
-        """Set a value for so long: None is for ever, and 0 deletes it."""
+    def write_records(self, writes: Sequence[Write]) -> bool:
+        """Write different records, all or none: none, and False, if an `expect` is not met.
 
-    def read_records(self, kind: str) -> dict[str, Record]:
-        """The records of one kind that have not expired, by key."""
+        Later writes, of any kind, remove what has expired.
+        """
+
+    def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
+        """All or some of the records of one kind that have not expired, by key."""
+
+    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
+        """A shorthand, which a backend inherits."""
+        self.write_records([Write(kind, key, value, seconds)])
 
 
 class Inspection(Protocol):
@@ -95,7 +108,7 @@ class Inspection(Protocol):
         """A page of jobs, in an order that is stable while the queue does not change.
 
         Delayed and failed jobs come by `at`, then by id. Ready ones come in the order of
-        `reserve`, except that due jobs and expired leases may stand apart.
+        `reserve`, except that due jobs, expired leases and each group may stand apart.
         """
 
     def find(self, ids: Sequence[str]) -> list[StoredJob]:
@@ -113,7 +126,7 @@ class Clearing(Protocol):
 
 
 class Backend(Leasing, Records, Inspection, Clearing, Protocol):
-    """A store. The `queuekit.backends` entry point names such a class."""
+    """A store. The `queuekit.backends` entry point names a subclass."""
 
     address: str
     """Where the store is, for people to read: never with a password."""

@@ -45,7 +45,10 @@ class Envelope(Struct, array_like=True, gc=False):
     history: History | None = None
     """Brought along by a job that comes from another store."""
     failed: bool = False
-    """Store it among the failed jobs, as having failed at `at`."""
+    """Store it among the failed jobs, as having failed at `at`. It then takes no key."""
+    key: str = ""
+    group: str = ""
+    """Both are described in `flow`."""
 
 
 class StoredJob(Struct, gc=False):
@@ -62,3 +65,5 @@ class StoredJob(Struct, gc=False):
     at: float
     """When it became or becomes ready, when its lease ends or ended, or when it failed."""
     history: History | None
+    key: str = ""
+    group: str = ""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from queuekit.contracts.job import History
+from queuekit.contracts.job import Envelope, History
 
 
 class Reserved(Struct, array_like=True, gc=False):
@@ -17,6 +17,9 @@ class Reserved(Struct, array_like=True, gc=False):
     payload: bytes
     headers: str = ""
     history: History | None = None
+    key: str = ""
+    """As it was pushed, whether or not the job still holds it."""
+    group: str = ""
 
 
 class Reservation(Struct):
@@ -28,6 +31,7 @@ class Reservation(Struct):
     """Seconds until another reserve may find a job without a new push or release.
 
     0 if more may be ready now. None if the queue is paused or nothing in it is waiting or leased.
+    Jobs that a group's limits hold back count only from when time alone will let them go.
     """
 
 
@@ -35,9 +39,14 @@ class Outcome(Struct, array_like=True, gc=False):
     """Anything but success."""
 
     job: Reserved
-    action: Literal["release", "fail", "keep"]
-    """Put it back, move it to the failed jobs, or only write `history` and keep the lease."""
+    action: Literal["release", "fail", "keep", "replace"]
+    """Put it back, move it to the failed jobs, only write `history` and keep the lease, or delete
+    it and push `successor` in one step."""
     history: History | None = None
     """Replaces the stored history. None leaves that as it is."""
     delay: float | None = None
     """For a release: seconds until it is ready again. None gives it back its old place."""
+    failure: bool = False
+    """It counts against its group's limit on errors."""
+    successor: Envelope | None = None
+    """Has the job's id and queue. Unless it is delayed, it also gets the job's old place."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 
 class Survey(Struct):
@@ -10,7 +10,8 @@ class Survey(Struct):
 
     waits: dict[str, float]
     """For each queue that is not paused and has a ready, delayed or running job, the seconds
-    until a reserve may find one: 0 if it may now."""
+    until a reserve may find one: 0 if it may now. A queue with groups is also listed while a
+    reserve has something to tidy, and need not be while all its jobs wait for a slot."""
     paused: set[str]
     signals: dict[str, bytes]
     """The values of the records of kind `signal`, by key."""
@@ -32,6 +33,17 @@ class Record(Struct):
     value: bytes
     age: float
     """Seconds since it was written, on the store's clock."""
+
+
+class Write(Struct):
+    """Sets a record for so many seconds: None is for ever, and 0 deletes it."""
+
+    kind: str
+    key: str
+    value: bytes
+    seconds: float | None
+    expect: bytes | UnsetType | None = UNSET
+    """The value that it must have now, or None if it must not exist."""
 
 
 class Finding(Struct):

@@ -106,6 +106,7 @@ class Races:
                 partial(_drain, backend, 5),
             ]
             lost, taken = _together(calls)
+            taken += take(backend)  # a reserve may pass over a row that the holder has locked
             assert sorted(ids(taken)) == sorted(lost)
 
     def test_a_job_is_removed_or_reserved_but_not_both(self, backend: Backend) -> None:

@@ -7,12 +7,14 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, Self
 
+from msgspec import UNSET
 from msgspec.json import encode
 from redis import ConnectionPool
 
 from queuekit.contracts import (
     BATCH_BYTES,
     BATCH_JOBS,
+    Backend,
     ConnectionSettings,
     Counts,
     Envelope,
@@ -24,6 +26,7 @@ from queuekit.contracts import (
     State,
     StoredJob,
     Survey,
+    Write,
 )
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_redis import keys, server, topology
@@ -35,7 +38,7 @@ from queuekit_redis.watcher import Subscription
 _FOR_EVER = 1e9
 
 
-class RedisBackend:
+class RedisBackend(Backend):
     def __init__(self, settings: ConnectionSettings) -> None:
         client = settings.clients.get("redis")
         servers = topology.from_client(client) if client else topology.from_settings(read(settings))
@@ -54,24 +57,23 @@ class RedisBackend:
     def export_settings(self) -> dict[str, str]:
         return self._transport.topology.export()
 
-    def push(self, jobs: Sequence[Envelope]) -> None:
+    def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         by_queue: dict[str, list[Envelope]] = defaultdict(list)
         for job in jobs:
             by_queue[job.queue].append(job)
         calls = [_push(queue, own, "") for queue, own in by_queue.items()]
-        stored = self._run_all(calls, self._replicas)
-        if all(stored):
-            return
-        unlisted = [queue for queue, listed in zip(by_queue, stored, strict=True) if not listed]
+        replies = dict(zip(by_queue, self._run_all(calls, self._replicas), strict=True))
         try:
-            for queue in unlisted:
+            for queue in [queue for queue, reply in replies.items() if not reply]:
                 self._register(queue)
-                self._run_all([_push(queue, by_queue[queue], FORMAT)], self._replicas)
-                stored.append(1)
+                call = _push(queue, by_queue[queue], FORMAT)
+                (replies[queue],) = self._run_all([call], self._replicas)
         except ConnectionFailed as error:
-            if any(stored):
+            if any(replies.values()):
                 raise OutcomeUnknown(str(error)) from error
             raise
+        duplicates = (pair for reply in replies.values() if reply != 1 for pair in reply)
+        return {id.decode(): holder.decode() for id, holder in duplicates}
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         wait, ids, records, marks = self._run(
@@ -79,7 +81,9 @@ class RedisBackend:
         )
         jobs = list(map(partial(keys.reserved, queue, token), ids, records))
         for job, mark in zip(jobs, marks, strict=False):
-            job.history = keys.history(mark)
+            if mark:
+                known = keys.decode_mark(mark)
+                job.history, job.key, job.group = known.history, known.key, known.group
         return Reservation(jobs, _seconds(wait))
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -90,12 +94,18 @@ class RedisBackend:
 
     def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
         finished = _ids(done)
-        others = defaultdict(list)
+        holding: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for job in done:
+            if job.key or job.group:
+                holding[job.queue][job.id] = [job.key, job.group]
+        others, records = defaultdict(list), defaultdict(list)
         for outcome in outcomes:
             others[outcome.job.queue].append(keys.settlement(outcome))
+            if outcome.successor:
+                records[outcome.job.queue].append(keys.record(outcome.successor))
         calls = [
-            ("settle", queue, (encode(finished[queue]), encode(others[queue])))
-            for queue in finished.keys() | others.keys()
+            ("settle", q, (encode(finished[q]), encode(holding[q]), encode(others[q]), *records[q]))
+            for q in finished.keys() | others.keys()
         ]
         return _decoded(chain(*self._run_all(calls)))
 
@@ -124,12 +134,16 @@ class RedisBackend:
         self._check_format()
         return Subscription(self._transport)
 
-    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
-        lifetime = "" if seconds is None else micros(seconds)
-        self._run("write_record", SHARED, kind, key, value, lifetime)
+    def write_records(self, writes: Sequence[Write]) -> bool:
+        args: list[str | bytes | int] = []
+        for write in writes:
+            lifetime = "" if write.seconds is None else micros(write.seconds)
+            expect = b"" if write.expect is UNSET else b"-" if write.expect is None else b"="
+            args += write.kind, write.key, write.value, lifetime, expect + (write.expect or b"")
+        return bool(self._run("write_records", SHARED, *args))
 
-    def read_records(self, kind: str) -> dict[str, Record]:
-        found = self._run("read_records", SHARED, kind)
+    def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
+        found = self._run("read_records", SHARED, kind, *keys or ()) if keys is None or keys else []
         return {key.decode(): Record(value, age / 1e6) for key, value, age in found}
 
     def counts(self) -> dict[str, Counts]:

@@ -2,11 +2,16 @@
 
 A queue's keys start with `<prefix>:{<queue>}:`, so that a cluster keeps them on one shard.
 
-    meta              hash        format, paused_until
+    meta              hash        format, paused_until, and the counters of groups.lua
     jobs              hash        id -> record: name, headers and payload, a line each
-    marks             hash        id -> JSON, only for a job with a priority, a history or much bulk
-    lines             sorted set  the priorities that have ready jobs, most urgent first
+    marks             hash        id -> JSON, only for a job that is not plain: see `Mark`
+    lines             sorted set  the priorities that have ready jobs without a group
     ready:<priority>  sorted set  id -> when it became ready
+    turns             sorted set  the lines `<priority>:<group>`, by urgency and turn; blocked last
+    ready:<line>      sorted set  the same, for a group's jobs
+    groups            hash        name -> the slots and history of a group with limits
+    resting           sorted set  name -> when time alone changes what that group may do
+    holders           hash        a unique key -> the id of the job that holds it
     delayed           sorted set  id -> when it is due
     leases            sorted set  token -> when its lease ends
     lease:<token>     sorted set  id -> when it became ready, to give it its place back
@@ -16,8 +21,8 @@ What all queues share starts with `<prefix>:{@}:`.
 
     meta              hash        format
     queues            set         the names of the queues
-    records:<kind>    hash        key -> when it was written, a space, and the value
-    ends:<kind>       sorted set  key -> when it expires
+    records:<kind>    hash        key -> when it was written, when it expires, and the value
+    ends              sorted set  a kind and key -> when it expires, unless that is never
 
 Times are microseconds on the server's clock. No key has a TTL.
 """
@@ -26,7 +31,7 @@ from typing import Any
 
 import msgspec
 
-from queuekit.contracts import Envelope, History, Outcome, Reserved, StoredJob
+from queuekit.contracts import Envelope, History, Outcome, Reserved, StoredJob, flow
 
 FORMAT = 1
 SHARED = "@"
@@ -39,6 +44,8 @@ class Mark(msgspec.Struct, omit_defaults=True, gc=False):
     priority: int = 0
     size: int = 0
     history: History | None = None
+    key: str = ""
+    group: str = ""
 
 
 class Placement(msgspec.Struct, omit_defaults=True, gc=False):
@@ -56,9 +63,11 @@ class Settlement(msgspec.Struct, omit_defaults=True, gc=False):
     action: str
     history: History | None = None
     delay: int | None = None
+    failure: bool = False
+    successor: Placement | None = None
 
 
-_decode_mark = msgspec.json.Decoder(Mark).decode
+decode_mark = msgspec.json.Decoder(Mark).decode
 
 
 def micros(seconds: float) -> int:
@@ -80,15 +89,19 @@ def record(job: Envelope) -> bytes:
 def placement(job: Envelope) -> Placement | None:
     size = len(job.payload) + len(job.headers)
     size = size if size > _BULKY else 0
-    if not (size or job.priority or job.delay or job.at is not None or job.history or job.failed):
+    marked = size or job.priority or job.history or job.key or job.group
+    if not (marked or job.delay or job.at is not None or job.failed):
         return None
     at = None if job.at is None else micros(job.at)
-    return Placement(Mark(job.priority, size, job.history), micros(job.delay), at, job.failed)
+    mark = Mark(job.priority, size, job.history, job.key, job.group)
+    return Placement(mark, micros(job.delay), at, job.failed)
 
 
 def settlement(outcome: Outcome) -> Settlement:
     delay = None if outcome.delay is None else micros(outcome.delay)
-    return Settlement(outcome.job.id, outcome.job.token, outcome.action, outcome.history, delay)
+    successor = outcome.successor and (placement(outcome.successor) or Placement(Mark(), 0))
+    id, token = outcome.job.id, outcome.job.token
+    return Settlement(id, token, outcome.action, outcome.history, delay, outcome.failure, successor)
 
 
 def reserved(queue: str, token: str, id: bytes, record: bytes | None) -> Reserved:
@@ -100,14 +113,10 @@ def reserved(queue: str, token: str, id: bytes, record: bytes | None) -> Reserve
         return Reserved(id.decode(), queue, token, "", record or b"")
 
 
-def history(mark: bytes | None) -> History | None:
-    return _decode_mark(mark).history if mark else None
-
-
 def stored(queue: str, reply: list[Any]) -> StoredJob:
-    id, state, time, record, raw_mark = reply
+    id, state, time, record, raw_mark, holds = reply
     job = reserved(queue, "", id, record)
-    mark = _decode_mark(raw_mark or b"{}")
+    mark = decode_mark(raw_mark or b"{}")
     return StoredJob(
         job.id,
         queue,
@@ -118,4 +127,6 @@ def stored(queue: str, reply: list[Any]) -> StoredJob:
         state.decode(),
         float(time) / 1e6,
         mark.history,
+        mark.key if holds or not mark.key else flow.FREED + mark.key[1:],
+        mark.group,
     )

@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FOLDER = Path(__file__).parent / "lua"
-_INSPECTING = {"browse", "counts", "find", "remove"}
+_JOBS = ("groups", "lines")
+_PRELUDES = {
+    **dict.fromkeys(("reclaim", "reserve", "revive", "survey"), _JOBS),
+    **dict.fromkeys(("push", "settle"), (*_JOBS, "storing")),
+    **dict.fromkeys(("browse", "counts", "find", "remove"), (*_JOBS, "inspecting")),
+}
 
 
 class Script(NamedTuple):
@@ -16,6 +21,6 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    parts = ["prelude", *(["inspecting"] if name in _INSPECTING else []), name]
+    parts = [*(f"prelude/{part}" for part in ("base", *_PRELUDES.get(name, ()))), name]
     source = b"\n".join((_FOLDER / f"{part}.lua").read_bytes() for part in parts)
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())

@@ -102,7 +102,9 @@ class Transport:
                     replies[i] = connection.read_response(disable_decoding=True)
                 except (errors.ResponseError, errors.BusyLoadingError) as error:
                     replies[i] = error
-            if replicas and any(replies[i] == 1 for i in packed):
+            if replicas and any(
+                replies[i] and not isinstance(replies[i], Exception) for i in packed
+            ):
                 self._await_replicas(connection, replicas)
         except BaseException as error:
             connection.disconnect()  # a late reply must not answer the next call

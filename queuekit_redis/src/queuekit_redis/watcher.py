@@ -32,7 +32,7 @@ class Subscription:
                     ) from error
                 raise
 
-    def wait(self, timeout: float) -> set[str]:
+    def wait(self, timeout: float) -> set[str] | None:
         queues: set[str] = set()
         with self._transport.reaching():
             self._check_pulse()
@@ -41,7 +41,7 @@ class Subscription:
                 if reply[0] == b"message":
                     queues.add(keys.queue_of(reply[2]))
                     timeout = 0
-        return queues
+        return None if keys.SHARED in queues else queues
 
     def _read(self) -> Any:
         reply = self._connection.read_response(disable_decoding=True, push_request=True)

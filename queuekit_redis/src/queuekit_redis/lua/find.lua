@@ -1,5 +1,5 @@
 -- ARGV[2..] ids
--- Returns   {id, state, time, record, mark} for each that is stored
+-- Returns   {id, state, time, record, mark, holds its key} for each that is stored
 
 local found = {}
 for i = 2, #ARGV do

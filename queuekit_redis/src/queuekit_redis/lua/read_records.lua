@@ -1,11 +1,19 @@
 -- Runs on the shared hash tag.
 --
--- ARGV[2]  the kind
--- Returns  {key, value, age} for each record that has not expired
+-- ARGV[2]   the kind
+-- ARGV[3..] keys, or none for all
+-- Returns   {key, value, age} for each record that has not expired
 
-local found = {}
-for i, key in ipairs(call('ZRANGEBYSCORE', base .. 'ends:' .. ARGV[2], now + 1, '+inf')) do
-  local written, value = string.match(call('HGET', base .. 'records:' .. ARGV[2], key), '^(%d+) (.*)')
-  found[i] = {key, value, now - written}
+local records, found = base .. 'records:' .. ARGV[2], {}
+
+local function report(key, stored)
+  local written, expires, value = string.match(stored or '', '^(%d+) (%d*) (.*)')
+  if stored and (tonumber(expires) or math.huge) > now then
+    found[#found + 1] = {key, value, now - written}
+  end
 end
+
+local all = #ARGV == 2 and call('HGETALL', records) or {}
+for i = 1, #all, 2 do report(all[i], all[i + 1]) end
+for i = 3, #ARGV do report(ARGV[i], call('HGET', records, ARGV[i])) end
 return found

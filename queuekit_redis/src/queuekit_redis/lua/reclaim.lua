@@ -11,4 +11,5 @@ for _, token in ipairs(call('ZRANGE', leases, 0, -1)) do
     if returned >= BATCH then break end
   end
 end
+save_groups()
 return returned

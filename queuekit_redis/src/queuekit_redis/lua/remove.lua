@@ -11,12 +11,18 @@ for i = 3, #ARGV do
   local mark = mark_of(id)
   local state, _, key, token = locate(id, mark)
   if state == ARGV[2] and state ~= 'running' then
+    leave_line(id, mark)
     call('ZREM', key, id)
     if token then close_if_empty(token) end
-    local line = mark.priority or 0
-    if call('EXISTS', base .. 'ready:' .. line) == 0 then call('ZREM', lines, line) end
+    if mark.group then
+      local _, group = group_of(mark.group)
+      if group and group.retrying == id then group.retrying = nil end
+      if token then free_slot(mark.group) end
+    end
+    free_key(id, mark)
     removed[#removed + 1] = id
   end
 end
 forget(removed)
+save_groups()
 return removed

@@ -9,10 +9,11 @@ for i = 2, #ARGV do
   local id = ARGV[i]
   if call('ZREM', failed, id) == 1 then
     local mark = mark_of(id)
-    mark.history = nil
+    mark.history, mark.place = nil, nil
     save_mark(id, mark)
     make_ready(id, mark, now)
     revived[#revived + 1] = id
   end
 end
+save_groups()
 return revived

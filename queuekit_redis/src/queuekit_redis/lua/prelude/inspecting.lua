@@ -1,7 +1,8 @@
--- A second prelude, for the scripts that look at jobs by state.
+-- For the scripts that look at jobs by state.
 
 -- The runs of sorted sets that make up a state. Each is {key, first rank, count, deadline},
--- where the deadline of a lease stands in for the scores of its jobs.
+-- where the deadline of a lease stands in for the scores of its jobs. Groups' lines are left out,
+-- since there may be very many.
 local function runs_of(state)
   local runs = {}
   local function whole(key, deadline)
@@ -28,7 +29,7 @@ end
 
 -- A stored job's state, time and sorted set, and its token if it has one.
 local function locate(id, mark)
-  local line = base .. 'ready:' .. (mark.priority or 0)
+  local line = base .. 'ready:' .. line_of(mark)
   local time = call('ZSCORE', line, id)
   if time then return 'ready', time, line end
   time = call('ZSCORE', failed, id)
@@ -46,5 +47,8 @@ local function locate(id, mark)
 end
 
 local function describe(id, state, time)
-  return {id, state, time, call('HGET', jobs, id), call('HGET', marks, id)}
+  local mark = call('HGET', marks, id)
+  local key = mark and cjson.decode(mark).key
+  local holds = key and call('HGET', holders, string.sub(key, 2)) == id
+  return {id, state, time, call('HGET', jobs, id), mark, holds and 1 or 0}
 end

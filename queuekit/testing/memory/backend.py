@@ -1,22 +1,21 @@
-"""The backend contract in its plainest form: one dict of jobs, scanned under one lock."""
+"""One dict of jobs, scanned under one lock."""
 
 import math
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from queuekit.contracts import (
-    BATCH_BYTES,
+    Backend,
     ConnectionSettings,
     Counts,
     Envelope,
     Finding,
-    History,
     Outcome,
     Record,
     Reservation,
@@ -24,7 +23,11 @@ from queuekit.contracts import (
     State,
     StoredJob,
     Survey,
+    Write,
+    flow,
 )
+from queuekit.testing.memory.groups import Groups
+from queuekit.testing.memory.job import Job, fitting
 
 # Held across a fork, so that a child never inherits half of a change, or a lock without an owner.
 _lock = threading.Condition()
@@ -33,69 +36,23 @@ os.register_at_fork(
 )
 
 
-@dataclass
-class _Job:
-    id: str
-    queue: str
-    name: str
-    payload: bytes
-    headers: str
-    priority: int
-    history: History | None
-    failed: bool
-    place: float
-    """When it became or becomes ready, or failed. A lease leaves this as it is."""
-    token: str | None = None
-    deadline: float = 0.0
-
-    @property
-    def at(self) -> float:
-        return self.place if self.token is None else self.deadline
-
-    def state(self, now: float) -> State:
-        if self.failed:
-            return "failed"
-        if self.at <= now:
-            return "ready"
-        return "delayed" if self.token is None else "running"
-
-    def turn(self) -> tuple[int, float, str]:
-        return -self.priority, self.place, self.id
-
-    def take_back(self, *, crashed: bool) -> None:
-        self.token = None
-        if crashed:
-            past = self.history or History()
-            self.history = replace(past, attempts=past.attempts + 1, crashes=past.crashes + 1)
-
-    def lease(self, token: str, deadline: float) -> Reserved:
-        self.token, self.deadline = token, deadline
-        return Reserved(
-            self.id, self.queue, token, self.name, self.payload, self.headers, self.history
-        )
-
-    def stored(self, now: float) -> StoredJob:
-        content = self.name, self.payload, self.headers, self.priority
-        return StoredJob(self.id, self.queue, *content, self.state(now), self.at, self.history)
-
-
 class _Watcher:
     def __init__(self, watchers: set["_Watcher"]) -> None:
         self.changed: set[str] = set()
         self._watchers = watchers
 
-    def wait(self, timeout: float) -> set[str]:
+    def wait(self, timeout: float) -> set[str] | None:
         with _lock:
             _lock.wait_for(lambda: self.changed, timeout)
             changed, self.changed = self.changed, set()
-            return changed
+            return None if "" in changed else changed
 
     def close(self) -> None:
         with _lock:
             self._watchers.discard(self)
 
 
-class MemoryBackend:
+class MemoryBackend(Backend):
     """A store that one process's threads share. A forked child gets a copy of its own.
 
     `clock` gives the store's time, in seconds since the epoch.
@@ -105,7 +62,9 @@ class MemoryBackend:
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._jobs: dict[tuple[str, str], _Job] = {}
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._holders: dict[tuple[str, str], Job] = {}
+        self._groups = Groups()
         self._paused_until: dict[str, float] = {}
         self._records: dict[tuple[str, str], tuple[bytes, float, float]] = {}
         self._watchers: set[_Watcher] = set()
@@ -114,26 +73,21 @@ class MemoryBackend:
     def from_settings(cls, settings: ConnectionSettings) -> Self:
         return cls()
 
-    def push(self, jobs: Sequence[Envelope]) -> None:
+    def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         with _lock:
             now = self._clock()
-            for job in jobs:
-                content = job.name, job.payload, job.headers, job.priority, job.history
-                place = now + job.delay if job.at is None else job.at
-                new = _Job(job.id, job.queue, *content, job.failed, place)
-                self._jobs.setdefault((job.queue, job.id), new)
-                self._wake(job.queue)
+            return {job.id: holder for job in jobs if (holder := self._store(job, now))}
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         with _lock:
             now = self._clock()
             if queue in self._paused(now):
                 return Reservation([], None)
-            ready = sorted(self._select(queue, "ready", now), key=_Job.turn)
-            for job in ready:
+            for job in self._select(queue, "ready", now):
                 if job.token is not None:
                     job.take_back(crashed=True)
-            leased = [job.lease(token, now + seconds) for job in _fitting(ready[:limit])]
+            chosen = self._groups.choose(self._in(queue), limit, now)
+            leased = [job.lease(token, now + seconds) for job in chosen]
             return Reservation(leased, self._waits(now).get(queue))
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -151,7 +105,7 @@ class MemoryBackend:
             now, stale = self._clock(), set()
             for lease in done:
                 if self._held(lease):
-                    del self._jobs[lease.queue, lease.id]
+                    self._delete(lease.queue, lease.id)
                 else:
                     stale.add(lease.id)
             for outcome in outcomes:
@@ -191,20 +145,27 @@ class MemoryBackend:
             self._watchers.add(watcher)
             return watcher
 
-    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
+    def write_records(self, writes: Sequence[Write]) -> bool:
         with _lock:
             now = self._clock()
-            self._records[kind, key] = value, now, _end(now, seconds)
-            if seconds == 0:
-                del self._records[kind, key]
+            self._records = {name: kept for name, kept in self._records.items() if now < kept[2]}
+            for write in writes:
+                value = self._records.get((write.kind, write.key), (None,))[0]
+                if write.expect not in (UNSET, value):
+                    return False
+            for write in writes:
+                self._records[write.kind, write.key] = write.value, now, _end(now, write.seconds)
+                if write.kind == "signal":
+                    self._wake("")
+            return True
 
-    def read_records(self, kind: str) -> dict[str, Record]:
+    def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
         with _lock:
-            now = self._clock()
+            now, wanted = self._clock(), set(keys or ())
             return {
                 key: Record(value, now - written)
                 for (its_kind, key), (value, written, end) in self._records.items()
-                if its_kind == kind and now < end
+                if its_kind == kind and now < end and (keys is None or key in wanted)
             }
 
     def counts(self) -> dict[str, Counts]:
@@ -225,7 +186,7 @@ class MemoryBackend:
             now = self._clock()
             jobs = self._select(queue, state, now)
             jobs.sort(key=lambda job: job.turn() if state == "ready" else (0, job.at, job.id))
-            return [job.stored(now) for job in _fitting(jobs[offset : offset + limit])]
+            return [job.stored(now) for job in fitting(jobs[offset : offset + limit])]
 
     def find(self, ids: Sequence[str]) -> list[StoredJob]:
         with _lock:
@@ -238,7 +199,7 @@ class MemoryBackend:
                 return set()
             removed = {job.id for job in self._select(queue, state, self._clock())} & set(ids)
             for id in removed:
-                del self._jobs[queue, id]
+                self._delete(queue, id)
             return removed
 
     def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
@@ -247,7 +208,7 @@ class MemoryBackend:
             revived = {job.id for job in self._select(queue, "failed", now)} & set(ids)
             for id in revived:
                 job = self._jobs[queue, id]
-                job.failed, job.place, job.history = False, now, None
+                job.failed, job.place, job.due, job.history = False, now, 0, None
                 self._wake(queue)
             return revived
 
@@ -264,34 +225,64 @@ class MemoryBackend:
     def close(self) -> None:
         """Memory has no connections to close."""
 
-    def _select(self, queue: str, state: State, now: float) -> list[_Job]:
-        jobs = self._jobs.values()
-        return [job for job in jobs if job.queue == queue and job.state(now) == state]
+    def _in(self, queue: str) -> list[Job]:
+        return [job for job in self._jobs.values() if job.queue == queue]
 
-    def _held(self, lease: Reserved) -> _Job | None:
+    def _select(self, queue: str, state: State, now: float) -> list[Job]:
+        return [job for job in self._in(queue) if job.state(now) == state]
+
+    def _store(self, job: Envelope, now: float) -> str | None:
+        """The id of the job that holds its key, if that is another."""
+        if (job.queue, job.id) in self._jobs:
+            return None
+        holder = self._holders.get((job.queue, job.key[1:]))
+        new = Job.of(job, now)
+        if not (new.holds and holder and holder.holds):
+            holder = None
+        elif job.key[0] == flow.DEBOUNCED and holder.key[0] != flow.FINISHED:
+            new.id = holder.id
+        else:
+            return holder.id
+        self._jobs[job.queue, new.id] = new
+        if new.holds:
+            self._holders[job.queue, job.key[1:]] = new
+        self._groups.pushed(new)
+        self._wake(job.queue)
+        return holder.id if holder else None
+
+    def _delete(self, queue: str, id: str) -> None:
+        job = self._jobs.pop((queue, id))
+        job.holds = False
+        if job.group:
+            self._wake(queue)
+
+    def _held(self, lease: Reserved) -> Job | None:
         job = self._jobs.get((lease.queue, lease.id))
         return job if job and job.token == lease.token else None
 
-    def _apply(self, job: _Job, outcome: Outcome, now: float) -> None:
+    def _apply(self, job: Job, outcome: Outcome, now: float) -> None:
         if outcome.history is not None:
             job.history = outcome.history
-        if outcome.action == "fail":
-            job.token, job.failed, job.place = None, True, now
+        if outcome.failure:
+            self._groups.failed(job, now)
+        if outcome.successor:
+            self._delete(job.queue, job.id)
+            successor = outcome.successor
+            self._store(successor if successor.delay else replace(successor, at=job.place), now)
+        elif outcome.action == "fail":
+            job.token, job.failed, job.holds, job.place = None, True, False, now
         elif outcome.action == "release":
-            job.token = None
-            if outcome.delay is not None:
-                job.place = now + outcome.delay
+            job.release(None if outcome.delay is None else now + outcome.delay)
+        if outcome.action == "release" or job.group:
             self._wake(job.queue)
 
     def _paused(self, now: float) -> set[str]:
         return {queue for queue, until in self._paused_until.items() if now < until}
 
     def _waits(self, now: float) -> dict[str, float]:
-        waits: dict[str, float] = {}
-        for job in self._jobs.values():
-            if not job.failed:
-                waits[job.queue] = min(waits.get(job.queue, math.inf), max(job.at - now, 0.0))
-        return waits
+        queues = {job.queue for job in self._jobs.values()}
+        times = {queue: self._groups.soonest(self._in(queue), now) for queue in queues}
+        return {queue: max(at - now, 0.0) for queue, at in times.items() if at < math.inf}
 
     def _wake(self, queue: str) -> None:
         for watcher in self._watchers:
@@ -301,13 +292,3 @@ class MemoryBackend:
 
 def _end(now: float, seconds: float | None) -> float:
     return math.inf if seconds is None else now + seconds
-
-
-def _fitting(jobs: list[_Job]) -> list[_Job]:
-    """The first jobs, up to the one that fills a batch."""
-    size = 0
-    for count, job in enumerate(jobs, 1):
-        size += len(job.payload)
-        if size >= BATCH_BYTES:
-            return jobs[:count]
-    return jobs

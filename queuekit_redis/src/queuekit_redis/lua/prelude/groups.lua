@@ -1,0 +1,131 @@
+-- Whose turn it is, and what the groups' limits allow. The rules are those of `contracts.flow`.
+-- A script that changes anything here ends with `save_groups`.
+--
+-- A line's score in `turns` is its level (minus its priority) times LEVEL, plus its ticket.
+-- In `meta`, `ticket` is the last one given, `plain` is that of the jobs without a group, and
+-- `grouped` counts the jobs in groups' lines.
+
+local LEVEL, BLOCKED, STEPS = 2 ^ 44, 2 ^ 52, 50
+local loaded, parsed = {}, {}
+local ticket, grouped = nil, 0
+
+local function next_ticket()
+  ticket = (ticket or tonumber(call('HGET', meta, 'ticket') or 0)) + 1
+  return ticket
+end
+
+local function back_of(priority)
+  return digits(-priority * LEVEL + next_ticket())
+end
+
+-- The state of a group that has limits, or nil. `text` supplies limits if there are none yet.
+local function load_group(name, text)
+  if loaded[name] == nil or (text and not loaded[name]) then
+    local stored = call('HGET', groups, name)
+    loaded[name] = stored and cmsgpack.unpack(stored)
+      or text and {limits = text, busy = 0, starts = {}, errors = 0, errors_end = 0, lines = {}}
+      or false
+  end
+  return loaded[name] or nil
+end
+
+-- A job's group: its name, and its state if it has limits.
+local function group_of(text)
+  local name, limits = string.match(text, '^(%S+) (.*)')
+  if not name then return text end
+  return name, load_group(name, limits), limits
+end
+
+local function limits_of(group)
+  if not parsed[group.limits] then
+    local n = {string.match(group.limits, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')}
+    parsed[group.limits] = {
+      concurrency = n[1] + 0, rate = n[2] + 0, rate_span = n[3] * 1e6,
+      errors = n[4] + 0, errors_span = n[5] * 1e6, ordered = n[6] == '1',
+    }
+  end
+  return parsed[group.limits]
+end
+
+-- How many more may start, and when time alone will raise that.
+local function allowance(group)
+  local limits, starts = limits_of(group), group.starts
+  while starts[1] and starts[1][1] <= now do table.remove(starts, 1) end
+  if group.errors_end <= now then group.errors, group.errors_end = 0, 0 end
+  local busy = group.busy + (group.retrying and 1 or 0)
+  local count, time = limits.concurrency > 0 and limits.concurrency - busy or math.huge, math.huge
+  if limits.rate > 0 then
+    local left = limits.rate
+    for _, step in ipairs(starts) do left = left - step[2] end
+    count = math.min(count, left)
+    if left <= 0 then time = starts[1][1] end
+  end
+  if limits.errors > 0 and group.errors > 0 then
+    count = math.min(count, limits.errors - group.errors - busy)
+    time = math.min(time, group.errors_end)
+  end
+  return math.max(count, 0), time
+end
+
+local function note_starts(group, count)
+  local limits, starts = limits_of(group), group.starts
+  group.busy = group.busy + count
+  if limits.rate > 0 then
+    local time, step = math.ceil(now + limits.rate_span), limits.rate_span / STEPS
+    if starts[1] and math.floor(starts[#starts][1] / step) == math.floor(time / step) then
+      count = count + table.remove(starts)[2]
+    end
+    starts[#starts + 1] = {time, count}
+  end
+end
+
+-- A lease has ended.
+local function free_slot(text, failure)
+  local _, group = group_of(text)
+  if not group then return end
+  group.busy = group.busy - 1
+  local limits = limits_of(group)
+  if failure and limits.errors > 0 then
+    if group.errors_end <= now then
+      group.errors, group.errors_end = 0, math.ceil(now + limits.errors_span)
+    end
+    group.errors = group.errors + 1
+  end
+  return group
+end
+
+-- Let a group's lines take turns or not, as its limits say, and store or forget its state.
+local function review(name, group)
+  local count, time = allowance(group)
+  if group.blocked ~= (count == 0) then
+    for priority in pairs(group.lines) do
+      call('ZADD', turns, count == 0 and digits(BLOCKED) or back_of(priority), priority .. ':' .. name)
+      if count > 0 then wake() end
+    end
+    group.blocked = count == 0
+  end
+  local waiting = next(group.lines)
+  if not waiting then
+    local last = group.starts[#group.starts]
+    time = math.max(last and last[1] or 0, group.errors_end)
+  end
+  local rests = (count == 0 or not waiting) and time > now and time < math.huge and time or nil
+  if rests ~= group.rests then
+    if rests then call('ZADD', resting, digits(rests), name) else call('ZREM', resting, name) end
+    if rests and waiting then wake() end
+    group.rests = rests
+  end
+  if waiting or rests or group.retrying or group.busy > 0 then
+    call('HSET', groups, name, cmsgpack.pack(group))
+  else
+    call('HDEL', groups, name)
+  end
+end
+
+local function save_groups()
+  for name, group in pairs(loaded) do
+    if group then review(name, group) end
+  end
+  if ticket then call('HSET', meta, 'ticket', digits(ticket)) end
+  if grouped ~= 0 then call('HINCRBY', meta, 'grouped', grouped) end
+end
