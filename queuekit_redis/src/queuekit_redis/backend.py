@@ -107,7 +107,8 @@ class RedisBackend:
         return total
 
     def pause(self, queue: str, seconds: float | None) -> None:
-        self._register(queue)
+        if seconds != 0:
+            self._register(queue)
         self._run("pause", queue, micros(_FOR_EVER if seconds is None else seconds))
 
     def survey(self) -> Survey:
@@ -193,7 +194,10 @@ class RedisBackend:
 
     def _check_format(self) -> None:
         if not self._format_checked:
-            self._register("")
+            try:
+                self._accept(self._transport.run("queues", SHARED)[0])
+            except OutcomeUnknown as error:
+                raise ConnectionFailed(str(error)) from error  # it only reads
 
     def _accept(self, format: int) -> None:
         if format > FORMAT:
