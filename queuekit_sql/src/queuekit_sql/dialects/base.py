@@ -135,7 +135,7 @@ class Dialect(ABC):
 POOL: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "pool_size": 8,
-    "max_overflow": 0,
+    "max_overflow": 8,  # calls that hang on a silent link must leave room for a renewal
     "pool_use_lifo": True,
     "pool_reset_on_return": None,
     "execution_options": {"queuekit": True},
