@@ -16,6 +16,7 @@ from queuekit.producer.call import Call, adispatch_many, dispatch_many
 from queuekit.producer.handle import Handle
 from queuekit.producer.job import Job, dispatch_by_name, job
 from queuekit.settings.connections import configure
+from queuekit.transactions import hooking as _hooking
 
 __all__ = [
     "BackendFull",
@@ -40,3 +41,5 @@ __all__ = [
     "middleware",
     "on",
 ]
+
+_hooking.follow_frameworks()

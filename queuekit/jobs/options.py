@@ -30,6 +30,8 @@ class JobOptions(_SharedOptions, total=False):
 class DispatchOptions(_SharedOptions, total=False):
     delay: Duration
     at: datetime
+    transaction: Any
+    after_commit: bool
 
 
 def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
@@ -46,6 +48,8 @@ def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
             raise InvalidJob(f"{place}: {option}={_shown(value)} {rule}.") from None
     if "delay" in checked and "at" in checked:
         raise InvalidJob(f"{place} was given both delay and at. Keep one.")
+    if "transaction" in checked and checked.get("after_commit") is False:
+        raise InvalidJob(f"{place} was given both transaction and after_commit=False. Keep one.")
     return checked
 
 
@@ -128,6 +132,12 @@ def _moment(value: object) -> float:
     return value.timestamp()
 
 
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be True or False")
+    return value
+
+
 def _bound_or_job(value: object) -> object:
     if not hasattr(value, "route"):
         raise ValueError("must be a @job function, or a call of one made with .bind()")
@@ -147,4 +157,6 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "on_failure": _bound_or_job,
     "delay": seconds,
     "at": _moment,
+    "transaction": lambda value: value,
+    "after_commit": _flag,
 }

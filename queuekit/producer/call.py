@@ -14,6 +14,7 @@ from queuekit.jobs.arguments import check_size
 from queuekit.jobs.options import DispatchOptions, check
 from queuekit.producer.dispatch import Dispatch
 from queuekit.producer.handle import Handle
+from queuekit.producer.sorting import Part, sort
 from queuekit.settings.connections import configuration
 
 
@@ -21,6 +22,8 @@ class Route(Struct, frozen=True):
     """Where a dispatch goes."""
 
     target: Target
+    transaction: Any = None
+    after_commit: bool = True
 
     @property
     def max_payload(self) -> int:
@@ -35,7 +38,13 @@ class Route(Struct, frozen=True):
             options["headers"] = replace(read_headers(self.target.headers), **limits).encode()
         if "delay" in options or "at" in options:
             options = {"delay": 0.0, "at": None} | options
-        return Route(replace(self.target, **options))
+        transaction, after_commit = self.transaction, self.after_commit
+        if "transaction" in options:
+            transaction, after_commit = options.pop("transaction"), True
+        after_commit = options.pop("after_commit", after_commit)
+        return Route(
+            replace(self.target, **options), transaction if after_commit else None, after_commit
+        )
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -54,7 +63,7 @@ class Call(Struct, frozen=True, gc=False):
         return handle
 
     def adispatch(self) -> Coroutine[Any, Any, Handle]:
-        return _prepare((self,), single=True).asend()
+        return _prepare((self,), single=True, blocking=False).asend()
 
 
 def dispatch_many(calls: Iterable[Call]) -> list[Handle]:
@@ -65,7 +74,7 @@ def dispatch_many(calls: Iterable[Call]) -> list[Handle]:
 
 def adispatch_many(calls: Iterable[Call]) -> Coroutine[Any, Any, list[Handle]]:
     """`dispatch_many` without blocking the event loop."""
-    return _prepare(calls).asend()
+    return _prepare(calls, blocking=False).asend()
 
 
 def envelope(id: str, target: Target, payload: bytes) -> Envelope:
@@ -76,9 +85,10 @@ def envelope(id: str, target: Target, payload: bytes) -> Envelope:
     )
 
 
-def _prepare(calls: Iterable[Call], *, single: bool = False) -> Dispatch:
+def _prepare(calls: Iterable[Call], *, single: bool = False, blocking: bool = True) -> Dispatch:
     dispatch = Dispatch(single)
-    route = None
+    parts: list[Part] = []
+    route = way = None
     for call in calls:
         if type(call) is not Call:
             raise InvalidJob(
@@ -88,8 +98,12 @@ def _prepare(calls: Iterable[Call], *, single: bool = False) -> Dispatch:
         if call.route is not route:
             route, target = call.route, call.route.target
             connection = configuration().connection(target.connection)
-            jobs = dispatch.unsent.setdefault(connection, [])
+            if way != (way := (connection, route.transaction, route.after_commit)):
+                jobs: list[Envelope] = []
+                handles: list[Handle] = []
+                parts.append((*way, jobs, handles))
         job = envelope(new_id(), target, call.payload)
         jobs.append(job)
-        dispatch.handles.append(Handle(job.id, job.queue, connection.name))
+        handles.append(Handle(job.id, job.queue, connection.name))
+    sort(parts, dispatch, blocking=blocking)
     return dispatch

@@ -1,7 +1,7 @@
 """One call's jobs on their way to their stores, and what is left of them if that fails."""
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queuekit.contracts import Envelope
 from queuekit.errors import QueueError
@@ -10,16 +10,24 @@ from queuekit.producer.handle import Handle
 from queuekit.producer.pushing import push_all
 from queuekit.settings.connections import Connection
 
+if TYPE_CHECKING:
+    from queuekit.transactions.psycopg import Direct
+
 
 class Dispatch:
-    __slots__ = ("_single", "handles", "unsent")
+    __slots__ = ("_single", "direct", "handles", "unsent")
 
     def __init__(self, single: bool) -> None:
         self._single = single
         self.handles: list[Handle] = []
         self.unsent: dict[Connection, list[Envelope]] = {}
+        self.direct: tuple[Direct, ...] = ()
+        """Jobs to write on a psycopg connection."""
 
     def send(self) -> Any:
+        while self.direct:
+            self.direct[0].write()
+            self.direct = self.direct[1:]
         for connection, jobs in self.unsent.items():
             if connection.kind == "sync":
                 inline.run_all(jobs)
@@ -28,6 +36,9 @@ class Dispatch:
         return self.handles[0] if self._single else self.handles
 
     async def asend(self) -> Any:
+        while self.direct:
+            await self.direct[0].awrite()
+            self.direct = self.direct[1:]
         for connection, jobs in self.unsent.items():
             if connection.kind == "sync":
                 await inline.await_all(jobs)

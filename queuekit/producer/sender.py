@@ -1,12 +1,19 @@
 """Pushes from a thread, so that an event loop never waits for a store.
 
-Whatever is asked for while one push is under way goes out together in the next.
+Whatever is asked for while one push is under way goes out together in the next. Between pushes,
+the thread runs errands, such as those that follow a commit.
 """
 
 import atexit
+import heapq
+import itertools
+import logging
 import os
+import sys
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +25,8 @@ from queuekit.settings.connections import Connection
 if TYPE_CHECKING:
     from asyncio import Future
 
+log = logging.getLogger("queuekit")
+
 _IDLE_SECONDS = 30
 
 
@@ -26,28 +35,48 @@ class _Request(NamedTuple):
     answer: "Future[BaseException | None]"
 
 
+class _Errand(NamedTuple):
+    due: float
+    order: int
+    work: Callable[[bool], None]
+
+    def run(self, last: bool) -> None:
+        try:
+            self.work(last)
+        except Exception:
+            log.exception("The work that follows a commit has failed.")
+
+
 class _Sender:
     """One for each connection, so that a store that is down holds up no other."""
 
     def __init__(self, connection: Connection) -> None:
-        self.requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self.requests: SimpleQueue[_Request | _Errand | None] = SimpleQueue()
         self._connection = connection
         self.thread = threading.Thread(target=self._serve, name="queuekit-sender", daemon=True)
         self.thread.start()
 
     def _serve(self) -> None:
+        errands: list[_Errand] = []
         while True:
+            patience = max(errands[0].due - time.monotonic(), 0) if errands else _IDLE_SECONDS
             try:
-                waiting = [self.requests.get(timeout=_IDLE_SECONDS)]
+                waiting = [self.requests.get(timeout=patience)]
             except Empty:
+                waiting = []
                 with _lock:
-                    if self.requests.empty():
+                    if not errands and self.requests.empty():
                         _senders.pop(self._connection, None)
                         return
-                continue
             waiting += [self.requests.get() for _ in range(self.requests.qsize())]
-            self._push([request for request in waiting if request])
-            if None in waiting:
+            for each in waiting:
+                if isinstance(each, _Errand):
+                    heapq.heappush(errands, each)
+            last = None in waiting
+            while errands and (last or errands[0].due <= time.monotonic()):
+                heapq.heappop(errands).run(last)
+            self._push([each for each in waiting if isinstance(each, _Request)])
+            if last:
                 return
 
     def _push(self, requests: list[_Request]) -> None:
@@ -76,8 +105,37 @@ def _answer(answers: list[Any]) -> None:
             answer.set_result(error)
 
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _senders: dict[Connection, _Sender] = {}
+_order = itertools.count()
+_exited = False
+_flushing = threading.Lock()
+_last_errands: list[_Errand] | None = None
+"""During a flush, which may be too late to start a thread."""
+
+on_fork: list[Callable[[], object]] = []
+"""Forget, in a child, what the parent's senders are still to do."""
+
+
+def _ask(connection: Connection, request: _Request | _Errand) -> None:
+    with _lock:
+        if connection not in _senders:
+            _senders[connection] = _Sender(connection)
+        _senders[connection].requests.put(request)
+
+
+def later(connection: Connection, seconds: float, work: Callable[[bool], None]) -> None:
+    """`work` is told whether this is its last chance, because of a flush."""
+    errand = _Errand(time.monotonic() + seconds, next(_order), work)
+    with _lock:
+        if _last_errands is not None:
+            _last_errands.append(errand)
+            return
+        if not _exited:
+            with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
+                _ask(connection, errand)
+                return
+    errand.run(True)
 
 
 def push_from_loop(connection: Connection, jobs: list[Envelope]) -> "Future[BaseException | None]":
@@ -85,28 +143,53 @@ def push_from_loop(connection: Connection, jobs: list[Envelope]) -> "Future[Base
     from asyncio import get_running_loop
 
     answer = get_running_loop().create_future()
-    with _lock:
-        if connection not in _senders:
-            _senders[connection] = _Sender(connection)
-        _senders[connection].requests.put(_Request(jobs, answer))
+    _ask(connection, _Request(jobs, answer))
     return answer
 
 
-@atexit.register
 def flush() -> None:
     """Wait until all that was asked for has been tried."""
-    with _lock:
-        senders = list(_senders.values())
-        _senders.clear()
-    for sender in senders:
-        sender.requests.put(None)
-        sender.thread.join()
+    global _last_errands
+    errands: list[_Errand] = []
+    with _flushing:
+        with _lock:
+            senders = list(_senders.values())
+            _senders.clear()
+            _last_errands = errands
+        for sender in senders:
+            sender.requests.put(None)
+        for sender in senders:
+            sender.thread.join()
+        while True:
+            with _lock:
+                if not errands:
+                    _last_errands = None
+                    return
+            errands.pop(0).run(True)
+
+
+@atexit.register
+def _exit() -> None:
+    global _exited
+    flush()
+    _exited = True
+
+
+def _exit_of_child() -> None:
+    """A process that multiprocessing has forked ends without running `atexit`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        _exit()
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
+    global _lock, _flushing, _last_errands
+    _lock, _flushing, _last_errands = threading.RLock(), threading.Lock(), None
     _senders.clear()
+    for forget in on_fork:
+        forget()
 
 
 os.register_at_fork(after_in_child=_after_fork)
+with suppress(RuntimeError):  # the interpreter is exiting already
+    threading._register_atexit(_exit_of_child)  # type: ignore[attr-defined]

@@ -23,6 +23,7 @@ from queuekit.contracts import (
     Survey,
     Watcher,
 )
+from queuekit.contracts.sharing import Address, Lent
 from queuekit.errors import ConfigError
 from queuekit_sql import dialects, urls, waking
 from queuekit_sql.database import Database
@@ -32,6 +33,7 @@ from queuekit_sql.pushing import Pushing
 from queuekit_sql.records import PAUSE, Records
 from queuekit_sql.schema import Schema
 from queuekit_sql.settling import Settling
+from queuekit_sql.sharing import Sharing
 
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ class SqlBackend:
         self._schema = Schema(database, self._records, settings.flag("QUEUE_AUTO_MIGRATE", True))
         self._pushing = Pushing(dialect)
         self._settling = Settling(dialect)
+        self._sharing = Sharing(database, self._schema, self._pushing)
         self._notifier = waking.Notifier(database) if dialect.name == "postgresql" else None
         self.address = database.address
 
@@ -84,6 +87,15 @@ class SqlBackend:
     def push(self, jobs: Sequence[Envelope]) -> None:
         self._run(self._pushing.push, jobs)
         self.wake(job.queue for job in jobs)
+
+    def shares(self, connection: Lent) -> bool:
+        return self._sharing.shares(connection)
+
+    def is_at(self, address: Address) -> bool:
+        return self._sharing.is_at(address)
+
+    def push_on(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
+        self._sharing.push(connection, batches)
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         return self._run(self._leasing.reserve, queue, limit, token, seconds)

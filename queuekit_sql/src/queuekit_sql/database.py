@@ -4,8 +4,8 @@ import random
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -115,6 +115,19 @@ class Database:
                     pooled.close()
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.1)
+
+    @contextmanager
+    def apart(self) -> Iterator["Database"]:
+        """For a caller that holds a connection of its own pool, which may have no other left."""
+        if self._owned:
+            yield self
+            return
+        own = self.engine
+        engine = Engine(own.pool.recreate(), own.dialect, own.url)
+        try:
+            yield Database(engine, self.dialect, self.address, self._timeout, owned=False)
+        finally:
+            engine.dispose()
 
     def connect(self) -> Any:
         """A pooled connection that the server has not closed while it was idle."""

@@ -1,10 +1,13 @@
 """Creates the tables, and checks the format of those that exist."""
 
+from collections.abc import Callable
+
 from sqlalchemy import Table
 
 from queuekit.contracts import Finding
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_sql.database import Database, MissingTables, Session
+from queuekit_sql.dialects import Fault
 from queuekit_sql.records import FOR_EVER, FORMAT_KIND, Records
 from queuekit_sql.tables import FORMAT
 
@@ -14,11 +17,11 @@ class Schema:
         self._database = database
         self._records = records
         self._automatic = automatic
-        self._checked = False
+        self.checked = False
 
     def require(self) -> None:
         """Checks once, so tables that vanish later are an error and are not made again."""
-        if self._checked:
+        if self.checked:
             return
         if self._automatic:
             self.migrate()
@@ -27,7 +30,30 @@ class Schema:
                 f"queuekit's tables are missing from {self._database.address}, and "
                 "QUEUE_AUTO_MIGRATE is false. Run `queuekit migrate`."
             )
-        self._checked = True
+        self.checked = True
+
+    def require_on(self, database: Database) -> None:
+        Schema(database, self._records, self._automatic).require()
+        self.checked = True
+
+    def require_within(self, session: Session, write: Callable[[], None]) -> None:
+        """On SQLite, in the application's transaction. The write comes first, because a
+        transaction that reads first fails at once if another has written since."""
+        dialect, written = self._database.dialect, False
+        try:
+            write()
+            written = True
+            self.checked = self._look(session)
+        except Exception as error:
+            if dialect.fault(error) is not Fault.NO_TABLE or not self._automatic:
+                raise
+        # Tables made here do not count as checked, since the transaction may yet roll back.
+        if self._automatic and not self.checked:
+            for statement in dialect.schema():
+                session.raw(statement)
+            self._stamp(session)
+            if not written:
+                write()
 
     def migrate(self) -> None:
         if not self._exists():
@@ -72,4 +98,7 @@ class Schema:
 
     def _create(self, session: Session) -> None:
         self._database.dialect.create_schema(session)
+        self._stamp(session)
+
+    def _stamp(self, session: Session) -> None:
         self._records.write(session, FORMAT_KIND, "version", b"%d" % FORMAT, None)

@@ -1,0 +1,56 @@
+"""Sorts a dispatch's jobs into those that wait for a commit and those that are sent now."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from queuekit.contracts import Envelope
+from queuekit.producer.dispatch import Dispatch
+from queuekit.producer.handle import Handle
+from queuekit.settings.connections import Connection
+from queuekit.transactions import joining
+from queuekit.transactions.delivery import Held
+from queuekit.transactions.transaction import Transaction, tick
+
+Part = tuple[Connection, Any, bool, list[Envelope], list[Handle]]
+"""Consecutive jobs with the same connection, `transaction` and `after_commit`."""
+
+
+def sort(parts: Sequence[Part], dispatch: Dispatch, *, blocking: bool) -> None:
+    """All that can be refused comes first, so that an error leaves no job behind."""
+    open_here = joining.open_here() if joining.finders else []
+    if len(parts) == 1 and not open_here and parts[0][1] is None:  # the usual case, done quickly
+        connection, _, _, jobs, dispatch.handles = parts[0]
+        dispatch.unsent[connection] = jobs
+        if connection.in_default_file or connection.fallbacks:
+            joining.refuse_default_file(connection)
+        return
+    plain = any(after_commit and given is None for _, given, after_commit, *_ in parts)
+    chosen = joining.choose(open_here) if open_here and plain else None
+    ways = [_way(part, chosen, blocking) for part in parts]
+    direct: dict[Any, list[Held]] = {}
+    for (connection, _, _, jobs, handles), way in zip(parts, ways, strict=True):
+        dispatch.handles += handles
+        if isinstance(way, Transaction):
+            way.hold(Held(tick(), connection, jobs, handles))
+        elif way is not None:
+            direct.setdefault(way, []).append(Held(tick(), connection, jobs, handles))
+        elif not joining.postpone(connection, jobs, handles, open_here):
+            dispatch.unsent.setdefault(connection, []).extend(jobs)
+    if direct:
+        from queuekit.transactions.psycopg import Direct
+
+        dispatch.direct = tuple(Direct(*each) for each in direct.items())
+
+
+def _way(part: Part, chosen: Transaction | None, blocking: bool) -> Any:
+    connection, given, after_commit, *_ = part
+    joining.refuse_default_file(connection)
+    if given is None:
+        way = chosen if after_commit else None
+    elif joining.is_psycopg(given):
+        return given
+    else:
+        way = joining.resolve(given)
+    if way and blocking and connection.kind != "sync":
+        connection.open()  # a wrong setting is reported here, and not first by the commit
+    return way

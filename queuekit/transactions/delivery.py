@@ -1,0 +1,99 @@
+"""Takes a transaction's jobs through its commit: in the queue's table, the outbox, or memory."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from queuekit.contracts import Envelope
+from queuekit.contracts.batching import batches
+from queuekit.producer import inline
+from queuekit.producer.handle import Handle
+from queuekit.relay import parcels
+from queuekit.settings.connections import Connection
+from queuekit.transactions import courier, placement, upkeep
+from queuekit.transactions.placement import Lender
+
+log = logging.getLogger("queuekit")
+
+LONGEST_HOLD = 10.0
+_USABLE_PART = 0.7
+"""Of a hold. The rest is for the push to end and its rows to be deleted."""
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    """One dispatch's jobs for one connection."""
+
+    tick: int
+    connection: Connection
+    jobs: list[Envelope]
+    handles: list[Handle]
+
+
+class Delivery:
+    """Call `write` just before COMMIT, and then `send` and `run_inline`, or else `fail`."""
+
+    def __init__(self, held: Iterable[Held]) -> None:
+        self._jobs: dict[Connection, list[Envelope]] = {}
+        for each in held:
+            self._jobs.setdefault(each.connection, []).extend(each.jobs)
+        self._tables: dict[Connection, Connection] = {}
+        self._written = 0.0
+
+    def place(self, lender: Lender) -> dict[Connection, Connection | None]:
+        return {connection: placement.table_for(connection, lender) for connection in self._jobs}
+
+    def write(self, lender: Lender, *, leased: bool = True) -> None:
+        """Without a lease, workers relay the outbox's rows as soon as they see them."""
+        self._tables = {each: table for each, table in self.place(lender).items() if table}
+        rows: dict[Connection, list[Envelope]] = {}
+        for connection, table in self._tables.items():
+            jobs = self._jobs[connection]
+            if table is not connection.primary:
+                hold = _hold(connection) if leased else 0
+                jobs = [parcels.wrap(job, connection.primary.name, hold) for job in jobs]
+            rows.setdefault(table, []).extend(jobs)
+        self._written = time.monotonic()  # no later than the database starts the hold
+        for table, jobs in rows.items():
+            placement.sharing(table).push_on(lender, batches(jobs))
+
+    def send(self) -> None:
+        """Raises nothing, because the commit has succeeded."""
+        for connection, jobs in self._jobs.items():
+            table = self._tables.get(connection)
+            if table is connection.primary:
+                upkeep.wake(table, {job.queue for job in jobs})
+            elif table:
+                deadline = self._written + _hold(connection) * _USABLE_PART
+                courier.send(connection, jobs, table, deadline)
+            elif connection.kind != "sync":
+                courier.send(connection, jobs)
+
+    def wake_blindly(self) -> None:
+        """In place of `send`, when nothing will tell of the commit."""
+        for connection, table in self._tables.items():
+            queues = {job.queue for job in self._jobs[connection]}
+            if table is not connection.primary:
+                queues = {parcels.OUTBOX + connection.primary.name}
+                upkeep.watch(table)
+            for delay in (0.02, 0.2):
+                upkeep.wake(table, queues, delay)
+
+    def run_inline(self, run: Callable[[list[Envelope]], None] = inline.run_all) -> None:
+        for connection, jobs in self._jobs.items():
+            for job in jobs if connection.kind == "sync" else ():
+                try:
+                    run([job])
+                except Exception:
+                    log.exception("%s failed, after its transaction had committed.", job.name)
+
+    def fail(self) -> None:
+        """Rows share the commit's fate, whatever that was. Jobs in memory cannot."""
+        unwritten = (jobs for each, jobs in self._jobs.items() if each not in self._tables)
+        if jobs := [job for jobs in unwritten for job in jobs]:
+            log.warning("Dropped %s: their commit raised an error.", courier.describe(jobs))
+
+
+def _hold(connection: Connection) -> float:
+    return min(connection.lease, LONGEST_HOLD)

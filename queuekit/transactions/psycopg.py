@@ -1,0 +1,81 @@
+"""Writes jobs at once on a bare psycopg connection, which announces no commit."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable, Iterable, MutableMapping
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from queuekit.errors import InvalidJob
+from queuekit.settings.connections import Connection
+from queuekit.transactions.delivery import Delivery, Held
+
+T = TypeVar("T")
+
+_known: WeakKeyDictionary[Any, WeakKeyDictionary[Connection, bool]] = WeakKeyDictionary()
+
+
+class Direct:
+    family = "postgresql"
+    paramstyle = "format"
+
+    def __init__(self, connection: Any, held: Iterable[Held]) -> None:
+        self._connection = connection
+        self._delivery = Delivery(held)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.is_async = inspect.iscoroutinefunction(connection.commit)
+
+    @property
+    def known(self) -> MutableMapping[Connection, bool]:
+        return _known.setdefault(self._connection, WeakKeyDictionary())
+
+    def cursor(self) -> Any:
+        """Not the connection's own kind, whose rows or placeholders may be anything."""
+        if not hasattr(self._connection, "pgconn"):
+            return self._connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
+        psycopg = sys.modules["psycopg"]
+        kind = psycopg.AsyncCursor if self.is_async else psycopg.Cursor
+        cursor = kind(self._connection, row_factory=psycopg.rows.tuple_row)
+        return _Blocking(cursor, self._on_loop) if self.is_async else cursor
+
+    def wait(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def write(self) -> None:
+        if self.is_async and self._loop is None:
+            raise InvalidJob("transaction= is an AsyncConnection, so use adispatch.")
+        for connection, table in self._delivery.place(self).items():
+            if table is None:
+                raise InvalidJob(
+                    f"transaction= is a psycopg connection to a database that has neither the "
+                    f"queue of the connection {connection.name} nor its outbox. Point DATABASE_URL "
+                    "at that database, or dispatch after the commit."
+                )
+        self._delivery.write(self, leased=False)
+        self._delivery.wake_blindly()
+
+    async def awrite(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        writing = asyncio.ensure_future(asyncio.to_thread(self.write))
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            # Or the rows could follow the caller's rollback, into its next transaction.
+            await asyncio.gather(writing, return_exceptions=True)
+            raise
+
+    def _on_loop(self, coroutine: Any) -> Any:
+        assert self._loop
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+class _Blocking:
+    """An async cursor, as another thread uses it."""
+
+    def __init__(self, cursor: Any, run: Callable[[Any], Any]) -> None:
+        self._cursor, self._run = cursor, run
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._cursor, name)
+        return (lambda *args: self._run(found(*args))) if callable(found) else found

@@ -1,0 +1,64 @@
+"""A SQLAlchemy connection, as a backend borrows it."""
+
+import asyncio
+from collections.abc import Callable, MutableMapping
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Engine
+from sqlalchemy.util import concurrency
+
+from queuekit.contracts import Envelope
+from queuekit.contracts.sharing import Address
+from queuekit.producer import inline
+from queuekit.settings.connections import Connection
+from queuekit.transactions import drivers
+from queuekit.transactions.delivery import Delivery
+
+T = TypeVar("T")
+
+_known: WeakKeyDictionary[Any, WeakKeyDictionary[Connection, bool]] = WeakKeyDictionary()
+_await = getattr(concurrency, "await_", None) or concurrency.await_only
+
+
+class Lending:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.family = drivers.family(connection.dialect.name)
+        self.paramstyle: str = connection.dialect.paramstyle
+
+    @property
+    def known(self) -> MutableMapping[Connection, bool]:
+        pool = self._connection.engine.pool
+        return _known[pool] if pool in _known else _known.setdefault(pool, WeakKeyDictionary())
+
+    def cursor(self) -> Any:
+        return self._connection.connection.cursor()
+
+    def wait(self, work: Callable[[], T]) -> T:
+        return _await(asyncio.to_thread(work)) if can_await() else work()
+
+
+def can_await() -> bool:
+    """Whether this code runs for an AsyncSession or an AsyncConnection."""
+    try:
+        return bool(concurrency.in_greenlet())
+    except (ImportError, ValueError, AttributeError):  # greenlet is not installed
+        return False
+
+
+def finish(delivery: Delivery) -> None:
+    delivery.send()
+    delivery.run_inline(_run)
+
+
+def _run(jobs: list[Envelope]) -> None:
+    if can_await():
+        _await(inline.await_all(jobs))
+    else:
+        inline.run_all(jobs)
+
+
+def address(engine: Engine) -> Address:
+    url = engine.url
+    return Address(drivers.family(engine.name), url.database or "", url.host or "", url.port)

@@ -1,0 +1,142 @@
+"""Works on a connection that the application lends, inside its transaction."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from queuekit.contracts import Envelope
+from queuekit.contracts.sharing import Address, Lent
+from queuekit_sql.database import Database, Session
+from queuekit_sql.dialects import Dialect, Fault
+from queuekit_sql.pushing import Pushing
+from queuekit_sql.schema import Schema
+from queuekit_sql.statement import Params, Statement
+
+# A restored copy has the same data, and another server run or another name.
+_IDENTITY = {
+    "postgresql": "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), "
+    "CAST(current_database() AS text)",
+    # The end of a UUID is the machine's MAC address, or is drawn when the server starts.
+    "mysql": "SELECT @@hostname, @@port, @@datadir, @@server_id, RIGHT(UUID(), 12), DATABASE() "
+    "/*!50700 , @@server_uuid */",
+}
+_PORTS = {"postgresql": 5432, "mysql": 3306}
+_THIS_HOST = ("", "localhost", "127.0.0.1", "::1")
+_NAMED = re.compile(r"%%|%\((\w+)\)s")
+
+
+@lru_cache(maxsize=512)
+def _by_position(sql: str, paramstyle: str) -> tuple[str, list[str]]:
+    names: list[str] = []
+    percent = paramstyle in ("format", "pyformat")
+
+    def placeholder(match: re.Match[str]) -> str:
+        if not match[1]:
+            return "%%" if percent else "%"
+        names.append(match[1])
+        return "%s" if percent else "?" if paramstyle == "qmark" else f"${len(names)}"
+
+    return _NAMED.sub(placeholder, sql), names
+
+
+class Guest(Session):
+    """Never begins or ends a transaction, and writes parameters as the driver wants them."""
+
+    def __init__(self, connection: Lent, dialect: Dialect) -> None:
+        super().__init__(connection, dialect)
+        self.in_transaction = True
+
+    def _adapt(self, statement: Statement, rows: Sequence[Params]) -> tuple[str, Sequence[Any]]:
+        if self._dialect.name == "sqlite":
+            return statement.sql, rows
+        sql, names = _by_position(statement.sql, self.connection.paramstyle)
+        return sql, [tuple([row[name] for name in names]) for row in rows]
+
+    def count(self, statement: Statement, params: Params) -> int:
+        sql, (values,) = self._adapt(statement, [statement.complete(params)])
+        self._cursor.execute(sql, values)
+        return self._cursor.rowcount  # type: ignore[no-any-return]
+
+    def many(self, statement: Statement, params: Sequence[Params]) -> None:
+        self._cursor.executemany(*self._adapt(statement, params))
+
+    def close(self) -> None:
+        self._cursor.close()
+
+
+class Sharing:
+    def __init__(self, database: Database, schema: Schema, pushing: Pushing) -> None:
+        self._database = database
+        self._dialect = database.dialect
+        self._schema = schema
+        self._pushing = pushing
+
+    def shares(self, connection: Lent) -> bool:
+        if connection.family != self._dialect.name:
+            return False
+        with closing(Guest(connection, self._dialect)) as guest:
+            if connection.family == "sqlite":
+                return self._is_file(guest.raw("PRAGMA database_list")[0][2])
+            # Its own first: a restart in between then breaks the lent connection, and so no
+            # wrong answer is remembered.
+            return connection.wait(self._own_identity) == self._identity(guest)
+
+    def is_at(self, address: Address) -> bool:
+        if address.family != self._dialect.name:
+            return False
+        if address.family == "sqlite":
+            return self._is_file(address.name)
+
+        def place(host: str | None, port: int | None) -> tuple[str, int]:
+            host = (host or "").lower()
+            return "" if host in _THIS_HOST else host, port or _PORTS[address.family]
+
+        url = self._database.engine.url
+        same_place = place(address.host, address.port) == place(url.host, url.port)
+        return same_place and address.name == url.database
+
+    def push(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
+        if not self._schema.checked and self._dialect.name != "sqlite":
+            connection.wait(self._require_schema)
+        with closing(Guest(connection, self._dialect)) as guest:
+            try:
+                self._push(guest, iter(batches))
+            except Exception as error:
+                fault = self._dialect.fault(error)
+                if fault in (Fault.NO_TABLE, Fault.DENIED):
+                    raise self._database.explain(error, fault) from error
+                raise
+
+    def _push(self, guest: Guest, batches: Any) -> None:
+        if not self._schema.checked:
+            first = next(batches, ())
+            self._schema.require_within(guest, lambda: self._pushing.push(guest, first))
+        for batch in batches:
+            self._pushing.push(guest, batch)
+
+    def _require_schema(self) -> None:
+        with self._database.apart() as database:
+            self._schema.require_on(database)
+
+    def _own_identity(self) -> list[str]:
+        with self._database.apart() as database:
+            return database.run(self._identity)
+
+    def _identity(self, session: Session) -> list[str]:
+        (row,) = session.raw(_IDENTITY[self._dialect.name])
+        return [value.decode() if isinstance(value, bytes) else str(value) for value in row]
+
+    def _is_file(self, path: str) -> bool:
+        own, other = map(_plain_path, (self._database.engine.url.database or "", path))
+        try:
+            return os.path.samefile(own, other)
+        except OSError:
+            return False
+
+
+def _plain_path(name: str) -> str:
+    return unquote(name[5:].partition("?")[0]) if name.startswith("file:") else name
