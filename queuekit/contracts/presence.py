@@ -37,6 +37,10 @@ class Presence(Struct, omit_defaults=True):
     """The most seconds between its heartbeats."""
     machine: str = ""
     """Equal for workers that see the same process ids."""
+    root: str = ""
+    """Its project's folder."""
+    unserved: float = 0.0
+    """Seconds for which it has had no runner to give jobs to."""
 
 
 def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:

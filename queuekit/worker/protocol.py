@@ -14,6 +14,9 @@ from queuekit.worker.options import Options
 Ending = Literal["released", "retrying", "failed", "deferred"]
 """How a run ended, if not in success."""
 
+LEASE_LOST = "Its lease was lost"
+"""The one cause of a `Cancel` that is no failure: the job is another worker's now."""
+
 
 class Message(Struct, tag=True, array_like=True):
     pass

@@ -10,7 +10,7 @@ from queuekit.errors import Fail, Release, suggestion
 from queuekit.jobs import options
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import handlers
-from queuekit.worker.protocol import Ending
+from queuekit.worker.protocol import LEASE_LOST, Ending
 
 _OWN_CODE = f"{Path(__file__).parents[2]}/"
 
@@ -24,6 +24,8 @@ def without_handler(job: Reserved) -> Exception:
 def judge(job: Reserved, rules: Rules, error: BaseException, cause: str) -> tuple[Ending, Outcome]:
     """`cause` is why the handler was cancelled, if it was."""
     now, handler = time.time(), handlers.get(job.name)
+    if cause == LEASE_LOST:
+        return "released", retry.after_release(job, 0)
     if isinstance(error, Mismatch):
         outcome = retry.after_unknown(job, now, str(error))
         return "failed" if outcome.action == "fail" else "deferred", outcome

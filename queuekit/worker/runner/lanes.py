@@ -23,6 +23,7 @@ from queuekit.worker.protocol import Idle, Report
 from queuekit.worker.runner import endings
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.loop import loop_thread
+from queuekit.worker.runner.orm import with_live_connections
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -36,6 +37,7 @@ class Lanes:
         self._board = board
         self._channel = channel
         self._rules = rules
+        self._call = with_live_connections(call)
         self._context = copy_context()
         self._async = {name for name, handler in handlers.items() if handler.is_async}
         self._loop: AbstractEventLoop = loop_thread().loop if self._async else None  # type: ignore[assignment]
@@ -68,7 +70,7 @@ class Lanes:
     def cancel(self, id: str, error: str) -> None:
         def cancel_task() -> None:
             for slot, (its_id, task) in self._tasks.items():
-                if its_id == id:
+                if its_id == id and self._board.states[slot] == RUNNING:
                     self._cancelled[slot] = error
                     task.cancel()
 
@@ -91,7 +93,7 @@ class Lanes:
                 try:
                     if (handler := handlers.get(job.name)) is None:
                         raise endings.without_handler(job)
-                    self._context.copy().run(call, handler, job)
+                    self._context.copy().run(self._call, handler, job)
                 except BaseException as error:
                     self._report(slot, job, error)
                 else:
@@ -106,7 +108,7 @@ class Lanes:
     async def _run_as_task(self, slot: int, job: Reserved) -> None:
         if self._begin(slot):
             try:
-                await call(handlers[job.name], job)
+                await self._call(handlers[job.name], job)
             except BaseException as error:
                 self._report(slot, job, error)
             else:

@@ -63,7 +63,9 @@ class Intake:
             await asyncio.sleep(FIRST_PAUSE / 2)
         except QueueError:
             # The store may have leased jobs that this worker will never hear of.
-            await link.persist(lambda: link.backend.reclaim(queue, token, crashed=False))
+            await link.persist(
+                lambda: link.backend.reclaim(queue, token, crashed=False), urgent=True
+            )
             await asyncio.sleep(FIRST_PAUSE / 2)
         else:
             if got.wait is not None:

@@ -16,7 +16,7 @@ from queuekit.worker.supervisor.threads import Threads
 log = logging.getLogger("queuekit")
 T = TypeVar("T")
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.2, 30.0
+FIRST_PAUSE, URGENT_PAUSE, LONGEST_PAUSE = 0.2, 0.5, 30.0
 
 
 def pauses(longest: float = LONGEST_PAUSE) -> Iterator[float]:
@@ -33,8 +33,10 @@ class Link:
         self.backend = connection.backend
         self.threads = threads
         self.down_since: float | None = None
+        self.answered_at = self.failed_at = -math.inf
         self._restored = Bell()
         self._warned_at = -math.inf
+        self._quiet = 5.0
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         """Try once, raising only `QueueError`."""
@@ -49,6 +51,7 @@ class Link:
             wrapped = QueueError(f"{self.backend.address} failed unexpectedly: {error!r}.")
             self.note_failure(wrapped)
             raise wrapped from error
+        self.answered_at = monotonic()
         if self.down_since is not None:
             self._note_recovery(self.down_since)
         return result
@@ -57,7 +60,7 @@ class Link:
         self, function: Callable[..., T], *args: Any, urgent: bool = False, picky: bool = False
     ) -> T:
         """Try until it works. `urgent` is for the sake of a lease; `picky` raises `ConfigError`."""
-        delays = pauses(min(self.connection.lease / 12, 1) if urgent else LONGEST_PAUSE)
+        delays = pauses(min(self.connection.lease / 12, URGENT_PAUSE) if urgent else LONGEST_PAUSE)
         while True:
             try:
                 return await self.call(function, *args)
@@ -72,10 +75,12 @@ class Link:
             await self._restored.wait(max(delay - FIRST_PAUSE / 2, 0))
 
     def note_failure(self, error: QueueError) -> None:
-        now = monotonic()
+        self.failed_at = now = monotonic()
         if self.down_since is None:
             self.down_since = now
-        if now - self._warned_at >= (60 if self._warned_at >= self.down_since else 5):
+        if now - self._warned_at >= (60 if self._warned_at >= self.down_since else self._quiet):
+            # A store that answers reads and refuses writes seems to come and go every second.
+            self._quiet = min(self._quiet * 2, 60) if now - self._warned_at < 120 else 5
             self._warned_at = now
             log.warning("%s The worker keeps trying.", error)
 

@@ -8,19 +8,22 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from time import monotonic
 from typing import Any, NoReturn
 
 from queuekit.contracts import Survey
 from queuekit.contracts.presence import RESTART
+from queuekit.contracts.status import Status
 from queuekit.errors import QueueError
 from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor import banner
+from queuekit.worker.supervisor.beacon import Beacon
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.courier import Courier
-from queuekit.worker.supervisor.heartbeat import Heartbeat
+from queuekit.worker.supervisor.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.intake import Intake
 from queuekit.worker.supervisor.joblog import JobLog
 from queuekit.worker.supervisor.leases import Leases
@@ -67,6 +70,8 @@ class Supervisor:
         self._shutdown = Shutdown(options.grace)
         self._signals: dict[str, bytes] | None = None
         self._working: tuple[Intake, Leases, Heartbeat] | None = None
+        self._root, self._connection = str(project.find_root()), ""
+        self._beacon = Beacon(self._status)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -74,6 +79,7 @@ class Supervisor:
         if seconds := self._options.max_time:
             loop.call_later(seconds, self._shutdown.finish, f"it has worked for {seconds:g} s")
         self._begin(self._pool.run())
+        self._begin(self._beacon.run())
         starting = self._begin(self._start())
         try:
             await self._shutdown.begun.wait()
@@ -89,11 +95,19 @@ class Supervisor:
         self._duties.append(self._group.create_task(duty))
         return self._duties[-1]
 
+    def _status(self) -> Status:
+        return Status(
+            *(worker_id(self._options), os.getpid(), self._root, self._connection, monotonic()),
+            served_at=self._pool.served_at(),
+            answered_at=self._working[2].answered_at if self._working else None,
+        )
+
     async def _start(self) -> None:
         options, changed = self._options, self._changed
         await self._threads.run(_import_likely_backend, options)
         ready = await self._pool.first_ready()
         link = await self._threads.run(self._connect, ready)
+        self._connection = link.connection.name
         leases = Leases(link, ready.rules, self._pool, self._results, changed)
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
         banner.describe_worker(heartbeat.presence, link.backend.address, ready)
@@ -105,6 +119,7 @@ class Supervisor:
         courier = Courier(self._threads)
         intake = Intake(options, link, schedule, leases, changed)
         self._working = intake, leases, heartbeat
+        self._beacon.refresh()
         for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
             self._begin(duty)
         recovery = self._begin(heartbeat.succeed_namesakes())
@@ -114,7 +129,13 @@ class Supervisor:
             await courier.catch_up()
             await lookout.survey()
 
-        self._begin(self._take_jobs(intake, look_again))
+        async def take_jobs() -> None:
+            if options.id:  # a dead namesake's jobs come before newer ones
+                await asyncio.wait([recovery], timeout=2)
+                await lookout.survey()
+            await self._take_jobs(intake, look_again)
+
+        self._begin(take_jobs())
         self._begin(courier.run())
         self._begin(banner.describe_store(link))
         if options.memory:

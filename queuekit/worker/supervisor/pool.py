@@ -34,6 +34,7 @@ class Pool:
         self._pauses = pauses()
         self._spawn_at = 0.0
         self._loaded: Ready | None = None
+        self._served_at = monotonic()
 
     @property
     def load(self) -> int:
@@ -41,6 +42,12 @@ class Pool:
 
     def jobs(self) -> list[Reserved]:
         return [job for runner in self.runners for job in runner.holding.jobs()]
+
+    def served_at(self) -> float:
+        """When it was last seen to have a runner to give jobs to, or to need none."""
+        if not self._size or any(runner.serving for runner in self.runners):
+            self._served_at = monotonic()
+        return self._served_at
 
     async def first_ready(self) -> Ready:
         await self._changed.until(lambda: self._loaded or self._start_failure)
@@ -146,6 +153,8 @@ class Pool:
 
     def _heard(self) -> None:
         self._loaded = self._loaded or next((r.ready for r in self.runners if r.ready), None)
+        if self._start_failure and sum(r.serving for r in self.runners) == self._size > 0:
+            self._start_failure = ""  # so the next one is logged, and its pauses start afresh
         self._changed.ring()
 
     def _note_false_start(self, runner: Runner, ending: str) -> None:

@@ -71,6 +71,7 @@ class Process:
         self._loop.remove_writer(self._socket)
         self._socket.close()
         self._lifeline.close()
+        del self._receive  # a cycle, which would keep the board and its descriptor open
 
     def _write(self) -> None:
         try:

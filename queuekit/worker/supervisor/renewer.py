@@ -1,14 +1,14 @@
 """Renews the worker's leases at a third of their length."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
 
 from queuekit.contracts import BATCH_JOBS, Reserved
 from queuekit.errors import QueueError
 from queuekit.worker.supervisor.bell import Bell
-from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.link import URGENT_PAUSE, Link
 
 _MOST_ATTEMPTS_AT_ONCE = 8
 
@@ -35,22 +35,35 @@ class Renewer:
         return monotonic() - self._renewed_at > self._lease * 0.75
 
     async def run(self) -> None:
+        gap, tried_at = self._lease / 12, 0.0
         while True:
-            if (wait := self._renewed_at + self._lease / 3 - monotonic()) <= 0:
+            now = monotonic()
+            if (wait := self._renewed_at + self._lease / 3 - now) <= 0:
                 # An attempt on a link that has gone silent must not hold up the next.
-                if len(self._attempts) < _MOST_ATTEMPTS_AT_ONCE:
+                overlap = now - tried_at >= gap and len(self._attempts) < _MOST_ATTEMPTS_AT_ONCE
+                if overlap or not self._attempts:
+                    tried_at = now
                     attempt = asyncio.create_task(self._renew())
                     self._attempts.add(attempt)
                     attempt.add_done_callback(self._attempts.discard)
-                wait = self._lease / 12
+                wait = min(gap, URGENT_PAUSE, max(tried_at + gap - now, 0) or gap)
             await asyncio.sleep(wait)
 
     async def _renew(self) -> None:
         began, jobs = monotonic(), self._held()
         with suppress(QueueError):
-            for start in range(0, len(jobs), BATCH_JOBS):
-                batch = jobs[start : start + BATCH_JOBS]
+            for batch in batches_of_distinct(jobs):
                 if stale := await self._link.call(self._link.backend.renew, batch, self._lease):
                     self._lost({(job.id, job.token) for job in batch if job.id in stale})
             self._renewed_at = max(self._renewed_at, began)
             self._changed.ring()
+
+
+def batches_of_distinct(jobs: list[Reserved]) -> Iterator[list[Reserved]]:
+    """A retry can be reserved before its release is confirmed, and the store names stale leases
+    only by id. In one batch, the old lease would make the new one look lost."""
+    while jobs:
+        batch: dict[str, Reserved] = {}
+        repeats = [job for job in jobs[:BATCH_JOBS] if batch.setdefault(job.id, job) is not job]
+        yield list(batch.values())
+        jobs = repeats + jobs[BATCH_JOBS:]

@@ -10,7 +10,16 @@ from typing import NamedTuple
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.options import Options
-from queuekit.worker.protocol import Broken, Cancel, Idle, Ready, Report, Stop, ToSupervisor
+from queuekit.worker.protocol import (
+    LEASE_LOST,
+    Broken,
+    Cancel,
+    Idle,
+    Ready,
+    Report,
+    Stop,
+    ToSupervisor,
+)
 from queuekit.worker.supervisor.holding import Holding
 from queuekit.worker.supervisor.pace import Pace
 from queuekit.worker.supervisor.process import Process
@@ -23,6 +32,8 @@ _WAIT_WITH_ROOM = 1.0
 """Seconds after which jobs that have not started are taken back."""
 _TO_CANCEL, _TO_FINISH, _TO_EXIT = 0.5, 1.0, 10.0
 """Seconds for an async handler to unwind, for the jobs beside a stuck one, and for stop hooks."""
+_TO_STIR = 10.0
+"""Seconds for which a runner may neither start nor skip the jobs that it was sent."""
 
 
 class _Halt(NamedTuple):
@@ -48,7 +59,7 @@ class Runner:
         self._pace = Pace()
         self._finished_at = -math.inf
         self._halts: dict[str, _Halt] = {}
-        self._kill_at = math.inf
+        self._kill_at = self._stalled_since = math.inf
         self._stopped = self._killed = self._abandoned = False
 
     @property
@@ -69,7 +80,7 @@ class Runner:
         return self.holding.load <= self._concurrency + self._pace.window(self._concurrency) / 2
 
     def give(self, jobs: list[Reserved], now: float) -> None:
-        self.has_worked = True
+        self.has_worked, self._stalled_since = True, math.inf
         for run in self.holding.place(jobs, now):
             self.process.send(run)
 
@@ -91,7 +102,7 @@ class Runner:
         for job, _ in self.holding.started():
             if (job.id, job.token) in leases and job.id not in self._halts:
                 log.warning("Stopping %s %s, whose lease was lost.", job.name, job.id)
-                self._halt(job, "Its lease was lost", now)
+                self._halt(job, LEASE_LOST, now)
 
     def collect(self, now: float) -> bool:
         """Pass on what has finished, and tell whether jobs are waiting to start."""
@@ -123,6 +134,11 @@ class Runner:
             self.retire()
             if len(stuck) == len(started) or now >= min(stuck) + _TO_FINISH:
                 self._kill()
+        stalled = self.holding.ghosts and not started
+        self._stalled_since = min(self._stalled_since, now) if stalled else math.inf
+        if now - self._stalled_since > _TO_STIR and not self._killed:
+            log.warning("Replacing runner %d, which starts no job.", self.process.pid)
+            self.abandon()
         if self.retired and not self._stopped and not self.holding.load:
             self._stopped, self._kill_at = True, now + _TO_EXIT if self.ready else now
             self.process.send(Stop())
@@ -140,6 +156,7 @@ class Runner:
         started = self.holding.started() + self.holding.unreported()
         if self.ready and not (self._stopped or self._killed):
             log.warning("Runner %d %s.", self.process.pid, ending)
+        self._halts = {id: halt for id, halt in self._halts.items() if halt.error != LEASE_LOST}
         for job, since in started:
             outcome = self._after_death(job, ending, alone=len(started) == 1)
             if job.id in self._halts or not self._killed:

@@ -17,8 +17,9 @@ class Threads:
 
     def run(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         if not self._idle:
-            self._idle.append(SimpleQueue())
-            threading.Thread(target=self._serve, args=(self._idle[0],), daemon=True).start()
+            calls: SimpleQueue[Any] = SimpleQueue()
+            threading.Thread(target=self._serve, args=(calls,), daemon=True).start()
+            self._idle.append(calls)  # not before: the system may refuse another thread
         future = self._loop.create_future()
         self._idle.pop().put((future, function, args))
         return future
