@@ -9,6 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from queuekit.cli import changing, dispatching, listing, moving, output, schema, stats, steering
+from queuekit.cli.doctor import doctor
+from queuekit.cli.health import health
 from queuekit.cli.work import work
 from queuekit.errors import QueueError
 
@@ -24,6 +26,7 @@ for command in (
     *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
     *(changing.retry, changing.forget, changing.prune, changing.clear),
     *(steering.pause, steering.resume, steering.restart, moving.move, schema.migrate),
+    *(doctor, health),
 ):
     app.command()(command)
 

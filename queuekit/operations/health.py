@@ -1,0 +1,54 @@
+"""Whether this project's workers on this machine are able to work."""
+
+from pathlib import Path
+from time import monotonic
+
+from msgspec import Struct
+
+from queuekit.contracts import Backend
+from queuekit.contracts.presence import read_presences
+from queuekit.contracts.status import Status, is_running, read_statuses
+
+
+class WorkerHealth(Struct):
+    id: str
+    pid: int
+    healthy: bool
+    reason: str
+
+
+def from_files(root: Path) -> list[Status]:
+    return [each for _, each in read_statuses() if each and each.root == str(root)]
+
+
+def from_store(store: Backend, root: Path) -> list[Status]:
+    """For workers whose status files are missing, or are another user's."""
+    found, now = read_presences(store).values(), monotonic()
+    return [
+        Status(
+            *(worker.id, worker.pid, worker.root, ""),
+            written_at=now - age + worker.beat,
+            served_at=now - age + worker.beat - worker.unserved,
+            answered_at=now,
+        )
+        for worker, age in found
+        if worker.root == str(root) and is_running(worker)
+    ]
+
+
+def judge(status: Status, patience: float) -> WorkerHealth:
+    trouble = _trouble(status, monotonic(), patience)
+    reason = f"Worker {status.id} {trouble or 'is healthy'}."
+    return WorkerHealth(status.id, status.pid, not trouble, reason)
+
+
+def _trouble(status: Status, now: float, patience: float) -> str:
+    if (silent := now - status.written_at) > patience:
+        return f"is stuck or frozen: it has given no sign of life for {silent:.0f} s"
+    if (unserved := status.written_at - status.served_at) > patience:
+        return f"has had no runner for {unserved:.0f} s: see its log"
+    if status.answered_at is None:
+        return "has not reached its store yet"
+    if (unanswered := status.written_at - status.answered_at) > patience:
+        return f"has had no answer from its store for {unanswered:.0f} s"
+    return ""
