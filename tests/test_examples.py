@@ -1,7 +1,19 @@
+import json
 import re
+import shutil
+import socket
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlencode
 
-DEMO = Path(__file__).parents[1] / "examples" / "demo"
+import pytest
+
+from tests.servers.ports import HOST, Port
+from tests.support import wait_until
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+DEMO = EXAMPLES / "demo"
 
 
 def test_the_demo_runs_twice_and_leaves_nothing(make_project, tmp_path):
@@ -23,3 +35,67 @@ def counts(table):
     """Ready, delayed, running and failed, by queue."""
     rows = re.findall(r"^\W*(default|mail)((?:\W+\d+){4})", table, re.MULTILINE)
     return {queue: " ".join(re.findall(r"\d+", numbers)) for queue, numbers in rows}
+
+
+@pytest.fixture
+def port():
+    port = Port()
+    yield port.number
+    port.release()
+
+
+def serve_fastapi(project, port):
+    server = project.start("-m", "uvicorn", "main:app", "--host", HOST, "--port", port)
+    return server, "application/json", json.dumps
+
+
+def serve_django(project, port):
+    project.run("manage.py", "migrate")
+    server = project.start("manage.py", "runserver", "--noreload", f"{HOST}:{port}")
+    return server, "application/x-www-form-urlencoded", urlencode
+
+
+SHOPS = {"fastapi_shop": serve_fastapi, "django_shop": serve_django}
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+@pytest.mark.stores("sqlite", "redis")
+@pytest.mark.parametrize("shop", SHOPS)
+def test_only_an_accepted_order_gets_a_receipt(shop, own_store, make_project, port):
+    project, on_redis = make_project(), own_store.kind == "redis"
+    left_by_a_run = shutil.ignore_patterns("*.db*", "__pycache__")
+    shutil.copytree(EXAMPLES / shop, project.path, ignore=left_by_a_run, dirs_exist_ok=True)
+    if on_redis:
+        with (project.path / ".env").open("a") as settings:
+            settings.write(f"QUEUE_CONNECTION=redis\nREDIS_URL={own_store.server.url}\n")
+    server, content_type, encode = SHOPS[shop](project, port)
+    wait_until(lambda: is_listening(port) or not server.running, 60, "the server to listen")
+
+    def order(name, card):
+        body = encode({"email": f"{name}@example.com", "item": "tea", "card": card})
+        with closing(HTTPConnection(HOST, port, timeout=60)) as connection:
+            connection.request("POST", "/orders", body, {"Content-Type": content_type})
+            return connection.getresponse().status
+
+    assert order("bob", "declined") == 402
+    assert order("ada", "good") == 201
+    worker = project.worker("--processes", 1)
+    worker.wait_for_output("Receipt to ada@example.com for order 1: tea", 60)
+    assert order("bob", "declined") == 402
+    own_store.server.stop()  # the READMEs say that Redis may be down; SQLite has nothing to stop
+    assert order("cyd", "good") == 201
+    own_store.server.start()
+    worker.wait_for_output("Receipt to cyd@example.com for order 2: tea", 60)
+    assert worker.stop() == 0
+
+    # SQLite reuses a refused order's id, so its job would show as a second receipt.
+    assert re.findall(r"Receipt to (\w+)", worker.output) == ["ada", "cyd"]
+    stats = json.loads(project.cli("stats", "--json").stdout)
+    assert stats["connection"] == ("redis" if on_redis else "database")
+    assert not any(queue["ready"] or queue["failed"] for queue in stats["queues"].values())
+    assert [file.name for file in project.path.glob("*.db")] == ["shop.db"]
+    assert "Traceback" not in server.output + worker.output
