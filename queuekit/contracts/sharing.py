@@ -28,6 +28,10 @@ class Lent(Protocol):
     @property
     def paramstyle(self) -> str: ...
 
+    @property
+    def driver(self) -> str:
+        """Its name, or nothing."""
+
     def cursor(self) -> Any:
         """A DB-API cursor, whose rows are sequences."""
 

@@ -126,7 +126,7 @@ def _push(connection: Connection, loads: deque[_Load]) -> Exception | None:
             done, load.jobs = load.jobs[:stored], load.jobs[stored:]
             stored -= len(done)
             if load.outbox and done:
-                queue = parcels.OUTBOX + connection.primary.name
+                queue = parcels.OUTBOX + connection.name
                 upkeep.clear(load.outbox, queue, [job.id for job in done])
         if error:
             loads.extendleft(load for load in reversed(group) if load.jobs)

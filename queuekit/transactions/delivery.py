@@ -66,7 +66,8 @@ class Delivery:
                 upkeep.wake(table, {job.queue for job in jobs})
             elif table:
                 deadline = self._written + _hold(connection) * _USABLE_PART
-                courier.send(connection, jobs, table, deadline)
+                # Never to a fallback: that may be the outbox, where it would find its own row.
+                courier.send(connection.primary, jobs, table, deadline)
             elif connection.kind != "sync":
                 courier.send(connection, jobs)
 

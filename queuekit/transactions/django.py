@@ -30,6 +30,7 @@ _known: dict[tuple[Any, ...], WeakKeyDictionary[Connection, bool]] = {}
 
 
 class OfDjango(Transaction):
+    driver = ""
     paramstyle = "format"
     atomic = False
     """Whether the end of an `atomic` block commits it, and then runs the `on_commit` hooks."""
@@ -87,7 +88,8 @@ class OfDjango(Transaction):
             if isinstance(self.held, list) and held in self.held:
                 self.held.remove(held)
                 delivery = Delivery([held])
-                if self.locks_file() and delivery.place(self)[held.connection] is held.connection:
+                own = held.connection.primary
+                if self.locks_file() and delivery.place(self)[held.connection] is own:
                     delivery.write(self)
                 delivery.send()
                 delivery.run_inline()
@@ -249,6 +251,8 @@ def _resolve(given: Any) -> Sequence[Transaction] | None:
         given = connections[given]
     if not isinstance(given, BaseDatabaseWrapper):
         return None
+    if given.connection is None and given.settings_dict["AUTOCOMMIT"]:
+        return []
     return [_of(given)] if given.in_atomic_block or not given.get_autocommit() else []
 
 

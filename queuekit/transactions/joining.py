@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -47,7 +48,8 @@ def choose(transactions: Sequence[Transaction]) -> Transaction | None:
 
 def is_on(store: Connection, transaction: Transaction) -> bool:
     if lenders := transaction.lenders():
-        return any(placement.shares(store, lender) for lender in lenders)
+        with suppress(Exception):  # a transaction that has failed answers no query
+            return any(placement.shares(store, lender) for lender in lenders)
     return any(map(placement.sharing(store).is_at, transaction.addresses()))
 
 

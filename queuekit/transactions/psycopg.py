@@ -18,6 +18,7 @@ _known: WeakKeyDictionary[Any, WeakKeyDictionary[Connection, bool]] = WeakKeyDic
 
 class Direct:
     family = "postgresql"
+    driver = "psycopg"
     paramstyle = "format"
 
     def __init__(self, connection: Any, held: Iterable[Held]) -> None:

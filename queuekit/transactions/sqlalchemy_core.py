@@ -227,8 +227,7 @@ def _close(self: Any, try_deactivate: bool = False) -> None:
         _close(self, try_deactivate)
     finally:
         if state and state.root is self:
-            asked_for = try_deactivate or not (state.held or state.sessions)
-            state.undo(why="" if asked_for else ABANDONED)
+            state.undo(why="" if try_deactivate else ABANDONED)  # it is set by a rollback
             state.end()
 
 

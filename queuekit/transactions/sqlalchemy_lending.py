@@ -25,6 +25,7 @@ class Lending:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self.family = drivers.family(connection.dialect.name)
+        self.driver: str = connection.dialect.driver
         self.paramstyle: str = connection.dialect.paramstyle
 
     @property

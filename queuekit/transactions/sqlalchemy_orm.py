@@ -59,7 +59,8 @@ class OfSession(Transaction):
     def rank(self) -> float:
         savepoint = self.session._nested_transaction
         own = core.began.get(savepoint, 0.5) if savepoint else self.explicit
-        return max([own, *(each.rank() for each in self.connections if not each.over)])
+        parts = (each for each in self.connections if each.owned and not each.over)
+        return max([own, *(each.rank() for each in parts)])
 
     def addresses(self) -> list[Address]:
         engines = [each.connection.engine for each in self.connections]
@@ -131,6 +132,15 @@ def _connected(session: Any, transaction: Any, connection: Any) -> None:
         core.began[own] = core.began.get(transaction, 0)
     else:
         of(transaction).attach(connection, own, commits)
+
+
+@wraps(Session, "begin")
+def _begin(self: Any, nested: bool = False) -> Any:
+    only_for_savepoint = nested and self._transaction is None
+    transaction = _begin(self, nested)
+    if only_for_savepoint:
+        of(transaction).explicit = 0
+    return transaction
 
 
 @wraps(Session, "_before_attach")

@@ -43,6 +43,11 @@ def _by_position(sql: str, paramstyle: str) -> tuple[str, list[str]]:
     return _NAMED.sub(placeholder, sql), names
 
 
+def _as_text(value: object) -> object:
+    """Beside PyMySQL 1.2, aiomysql cannot send bytes. Such text reaches the wire as those bytes."""
+    return value.decode("ascii", "surrogateescape") if isinstance(value, bytes) else value
+
+
 class Guest(Session):
     """Never begins or ends a transaction, and writes parameters as the driver wants them."""
 
@@ -54,6 +59,8 @@ class Guest(Session):
         if self._dialect.name == "sqlite":
             return statement.sql, rows
         sql, names = _by_position(statement.sql, self.connection.paramstyle)
+        if self.connection.driver == "aiomysql":
+            return sql, [tuple([_as_text(row[name]) for name in names]) for row in rows]
         return sql, [tuple([row[name] for name in names]) for row in rows]
 
     def count(self, statement: Statement, params: Params) -> int:
