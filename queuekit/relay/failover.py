@@ -19,7 +19,7 @@ _down: dict[Connection, threading.Thread] = {}
 os.register_at_fork(after_in_child=_down.clear)
 
 
-def push(connection: Connection, jobs: Sequence[Envelope]) -> None:
+def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str]:
     connection.open()
     first, errors = connection.primary, []
     for member in sorted((first, *connection.fallbacks), key=_down.__contains__):

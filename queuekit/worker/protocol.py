@@ -71,7 +71,7 @@ class Idle(Message):
 class Report(Message):
     slot: int
     ending: Ending
-    action: Literal["release", "fail", "keep"]
+    action: Literal["release", "fail", "keep", "replace"]
     history: History | None
     delay: float | None
 

@@ -71,8 +71,9 @@ class Job:
     def stored(self, now: float) -> StoredJob:
         content = self.name, self.payload, self.headers, self.priority
         key = self.key if self.holds or not self.key else flow.FREED + self.key[1:]
-        facts = self.state(now), self.at, self.history, key, self.group
-        return StoredJob(self.id, self.queue, *content, *facts)
+        return StoredJob(
+            self.id, self.queue, *content, self.state(now), self.at, self.history, key, self.group
+        )
 
 
 def fitting(jobs: list[Job]) -> list[Job]:

@@ -99,7 +99,9 @@ def placement(job: Envelope) -> Placement | None:
 
 def settlement(outcome: Outcome) -> Settlement:
     delay = None if outcome.delay is None else micros(outcome.delay)
-    successor = outcome.successor and (placement(outcome.successor) or Placement(Mark(), 0))
+    successor = (
+        (placement(outcome.successor) or Placement(Mark(), 0)) if outcome.successor else None
+    )
     id, token = outcome.job.id, outcome.job.token
     return Settlement(id, token, outcome.action, outcome.history, delay, outcome.failure, successor)
 

@@ -10,6 +10,7 @@ from sqlalchemy.exc import ArgumentError
 
 from queuekit.contracts import (
     BATCH_JOBS,
+    Backend,
     ConnectionSettings,
     Counts,
     Envelope,
@@ -22,6 +23,8 @@ from queuekit.contracts import (
     StoredJob,
     Survey,
     Watcher,
+    Write,
+    flow,
 )
 from queuekit.contracts.sharing import Address, Lent
 from queuekit.errors import ConfigError
@@ -38,7 +41,7 @@ from queuekit_sql.sharing import Sharing
 T = TypeVar("T")
 
 
-class SqlBackend:
+class SqlBackend(Backend):
     def __init__(self, settings: ConnectionSettings) -> None:
         self._database = database = _open(settings)
         self._dialect = dialect = database.dialect
@@ -51,7 +54,7 @@ class SqlBackend:
         self._records = Records(dialect)
         self._schema = Schema(database, self._records, settings.flag("QUEUE_AUTO_MIGRATE", True))
         self._pushing = Pushing(dialect)
-        self._settling = Settling(dialect)
+        self._settling = Settling(dialect, self._pushing)
         self._sharing = Sharing(database, self._schema, self._pushing)
         self._notifier = waking.Notifier(database) if dialect.name == "postgresql" else None
         self.address = database.address
@@ -70,11 +73,11 @@ class SqlBackend:
 
     @cached_property
     def _leasing(self) -> Leasing:
-        return Leasing(self._dialect, skip_locked=self._skip_locked)
+        return Leasing(self._dialect, self._pushing.nudges, skip_locked=self._skip_locked)
 
     @cached_property
     def _inspecting(self) -> Inspecting:
-        return Inspecting(self._dialect)
+        return Inspecting(self._dialect, self._pushing)
 
     def _run(self, work: Callable[..., T], *args: Any) -> T:
         self._schema.require()
@@ -84,9 +87,10 @@ class SqlBackend:
         if self._notifier:
             self._notifier.notify(queues)
 
-    def push(self, jobs: Sequence[Envelope]) -> None:
-        self._run(self._pushing.push, jobs)
+    def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
+        duplicates = self._run(self._pushing.push, jobs)
         self.wake(job.queue for job in jobs)
+        return duplicates
 
     def shares(self, connection: Lent) -> bool:
         return self._sharing.shares(connection)
@@ -105,7 +109,9 @@ class SqlBackend:
 
     def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
         stale = self._run(self._settling.settle, done, outcomes)
-        self.wake(outcome.job.queue for outcome in outcomes if outcome.action == "release")
+        freed = [job for job in done if job.group and flow.limits_of(job.group)]
+        freed += [o.job for o in outcomes if o.action in ("release", "replace") or o.job.group]
+        self.wake(job.queue for job in freed)
         return stale
 
     def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
@@ -133,11 +139,13 @@ class SqlBackend:
         psycopg = self._database.engine.dialect.driver == "psycopg"
         return psycopg and not self._database.run(waking.behind_pooler)
 
-    def write_record(self, kind: str, key: str, value: bytes, seconds: float | None) -> None:
-        self._run(self._records.write, kind, key, value, seconds)
+    def write_records(self, writes: Sequence[Write]) -> bool:
+        written = self._run(self._records.write, writes)
+        self.wake("" for write in writes if written and write.kind == "signal")
+        return written
 
-    def read_records(self, kind: str) -> dict[str, Record]:
-        return self._run(self._records.read, kind)
+    def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
+        return self._run(self._records.read, kind, keys)
 
     def counts(self) -> dict[str, Counts]:
         return self._run(self._inspecting.counts)
@@ -149,7 +157,9 @@ class SqlBackend:
         return self._run(self._inspecting.find, ids)
 
     def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
-        return self._run(self._inspecting.remove, queue, state, ids)
+        removed = self._run(self._inspecting.remove, queue, state, ids)
+        self.wake([queue] if removed else [])  # one of them may have held up its group
+        return removed
 
     def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
         revived = self._run(self._inspecting.revive, queue, ids)

@@ -57,10 +57,6 @@ def first_in_line(
 ) -> Select[Any]:
     """Lock the first `limit` jobs of a queue in a state. The caller adds the columns."""
     job = dialect.tables.jobs.c
-    limit: Any = bindparam("limit")
-    if dialect.name == "postgresql":
-        # Not knowing the limit, the planner reads the index in order whatever its statistics say.
-        limit = select(limit).scalar_subquery()
     order = [job.nice, job.at, job.id] if state == READY else [job.at, job.id]
     query = (
         select()
@@ -68,7 +64,7 @@ def first_in_line(
         .where(job.lane == inline(0), in_state(dialect, state))
         .where(*conditions, *([] if state == READY else [job.nice == inline(0)]))
         .order_by(*order)
-        .limit(limit)
+        .limit(dialect.limit)
         .with_for_update(skip_locked=skip_locked)
     )
     return dialect.on_line(query)
@@ -84,7 +80,7 @@ def at_addresses(query: Select[Any]) -> ColumnElement[bool]:
 
 
 class FromLine:
-    """Change the jobs that `first_in_line` picks, and count them."""
+    """Change the jobs that `first_in_line` picks, and return the `traits` of each."""
 
     def __init__(self, dialect: Dialect, picked: Select[Any], values: Any, state: int) -> None:
         jobs = dialect.tables.jobs
@@ -92,16 +88,16 @@ class FromLine:
         self._fused = dialect.name == "postgresql"
         if self._fused:
             picked = picked.add_columns(ADDRESS).correlate(None)
-            self._pick = dialect.compile(update.where(at_addresses(picked)))
+            self._pick = dialect.compile(
+                update.where(at_addresses(picked)).returning(jobs.c.traits)
+            )
         else:
-            self._pick = dialect.compile(picked.add_columns(jobs.c.id))
+            self._pick = dialect.compile(picked.add_columns(jobs.c.id, jobs.c.traits))
             self._change = ById(dialect, update, in_state(dialect, state))
 
-    def __call__(self, session: Session, params: Params) -> int:
-        if self._fused:
-            return session.count(self._pick, params)
-        session.begin()
-        ids = [id for (id,) in session.rows(self._pick, params)]
-        if ids:
-            self._change.all(session, ids, params)
-        return len(ids)
+    def __call__(self, session: Session, params: Params) -> list[str | None]:
+        """In the caller's transaction."""
+        rows = session.rows(self._pick, params)
+        if rows and not self._fused:
+            self._change.all(session, [id for id, _ in rows], params)
+        return [row[-1] for row in rows]

@@ -1,10 +1,12 @@
-"""Leases the first ready jobs of a queue."""
+"""Leases the first ready jobs of a queue without groups."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, case, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, History, Reserved
+from queuekit_sql import traits
 from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line, in_state
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
@@ -18,15 +20,31 @@ def history(
     return None if attempts is None else History(attempts, crashes, error or "", notes or "")
 
 
-def _lease(dialect: Dialect) -> Any:
-    until = dialect.now + bindparam("lease")
-    return dialect.tables.jobs.update().values(
-        state=inline(RUNNING), nice=inline(0), at=until, token=new("token")
+def lease(dialect: Dialect) -> Any:
+    jobs = dialect.tables.jobs
+    return jobs.update().values(
+        state=inline(RUNNING),
+        lane=inline(0),
+        nice=inline(0),
+        at=dialect.now + bindparam("lease"),
+        token=new("token"),
+        holds=jobs.c.holds.op("&")(inline(traits.UNTIL_FINISHED)),
     )
 
 
-def _details(job: Any) -> list[Any]:
-    return [job.payload, job.headers, job.attempts, job.crashes, job.error, job.notes]
+def details(job: Any) -> list[Any]:
+    past = job.attempts, job.crashes, job.error, job.notes
+    return [job.id, job.name, job.payload, job.headers, job.traits, *past]
+
+
+def reserved(params: Params, row: Sequence[Any]) -> Reserved:
+    """From a row of `details`, or of its first five."""
+    job = Reserved(row[0], params["queue_"], params["token_"], row[1], row[2], row[3] or "")
+    if row[4]:
+        job.key, job.group = traits.split(row[4])
+    if len(row) > 5 and row[5] is not None:
+        job.history = history(*row[5:])
+    return job
 
 
 class InOneStatement:
@@ -40,74 +58,58 @@ class InOneStatement:
         sized = select(locked.address, before.label("before")).subquery("sized").c
         fitting = select(sized.address).where(sized.before < inline(BATCH_BYTES))
         leased = (
-            _lease(dialect)
+            lease(dialect)
             .where(at_addresses(fitting))
-            .returning(job.id, job.name, *_details(job), job.priority, job.ready_at)
+            .returning(*details(job), job.priority, job.ready_at)
             .cte("leased")
         ).c
         self._claim = dialect.compile(
-            select(leased.id, leased.name, *_details(leased)).order_by(
-                leased.priority.desc(), leased.ready_at, leased.id
-            )
+            select(*details(leased)).order_by(leased.priority.desc(), leased.ready_at, leased.id)
         )
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
-        queue, token = params["queue_"], params["token_"]
-        return [
-            Reserved(
-                id, queue, token, name, payload, headers or "", history(runs, lost, error, notes)
-            )
-            for id, name, payload, headers, runs, lost, error, notes in session.rows(
-                self._claim, params
-            )
-        ]
+        return [reserved(params, row) for row in session.rows(self._claim, params)]
 
 
 class InSteps:
-    """Lock and read, then update. Only jobs with bulk, options or a history are read again."""
+    """Lock and read, then update. Only jobs with bulk or a history are read again."""
 
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
-        plain = (job.size == inline(0)) & (job.headers == null()) & (job.attempts == null())
+        simple = (job.size == inline(0)) & (job.attempts == null())
+        small = [case((simple, column)) for column in (job.payload, job.headers)]
         first = first_in_line(dialect, READY, skip_locked=skip_locked)
         self._dialect = dialect
-        self._pick = dialect.compile(
-            first.add_columns(job.id, job.name, case((plain, job.payload)))
-        )
-        chosen = dialect.among(job.id, "ids") & in_state(dialect, READY)
+        self._pick = dialect.compile(first.add_columns(job.id, job.name, *small, job.traits))
+        picked = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))
         self._sizes, self._read = (
-            dialect.compile(dialect.by_id(select(job.id, *columns).where(chosen)))
-            for columns in ([job.size], _details(job))
+            dialect.compile(dialect.by_id(select(*columns).where(picked)))
+            for columns in ([job.id, job.size], details(job))
         )
         # The old state guards against a server that accepts FOR UPDATE and locks nothing.
-        self._lease = ById(dialect, _lease(dialect), in_state(dialect, READY))
+        self._lease = ById(dialect, lease(dialect), in_state(dialect, READY))
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
-        queue, token = params["queue_"], params["token_"]
         session.begin()
-        picked = session.rows(self._pick, params)
-        jobs = [Reserved(id, queue, token, name, payload) for id, name, payload in picked]
-        if any(payload is None for _, _, payload in picked):
-            jobs = self._complete(session, queue, jobs)
-        if jobs and not self._lease.all(session, [job.id for job in jobs], params):
+        rows = session.rows(self._pick, params)
+        if any(row[2] is None for row in rows):
+            rows = self._complete(session, params["queue_"], rows)
+        if rows and not self._lease.all(session, [row[0] for row in rows], params):
             session.rollback()
             return self(session, params)
-        return jobs
+        return [reserved(params, row) for row in rows]
 
-    def _complete(self, session: Session, queue: str, jobs: list[Reserved]) -> list[Reserved]:
+    def _complete(self, session: Session, queue: str, rows: Sequence[Any]) -> list[Any]:
         def others() -> Params:
-            ids = self._dialect.words(job.id for job in jobs if job.payload is None)
-            return {"queue_": queue, "ids": ids}
+            ids = self._dialect.words(row[0] for row in rows if row[2] is None)
+            return {"ids": ids, "queue_": queue}
 
-        sizes: dict[str, int] = dict(session.rows(self._sizes, others()))  # type: ignore[arg-type]
+        sizes = session.mapping(self._sizes, others())
         total = 0
-        for count, job in enumerate(jobs, 1):
-            total += sizes.get(job.id, 0)
+        for count, row in enumerate(rows, 1):
+            total += sizes.get(row[0], 0)
             if total >= BATCH_BYTES:
-                jobs = jobs[:count]
+                rows = rows[:count]
                 break
-        by_id = {job.id: job for job in jobs}
-        for id, payload, headers, *past in session.rows(self._read, others()):
-            job = by_id[id]
-            job.payload, job.headers, job.history = payload, headers or "", history(*past)
-        return jobs
+        whole = {row[0]: row for row in session.rows(self._read, others())}
+        return [whole.get(row[0], row) for row in rows]

@@ -43,6 +43,9 @@ class Session:
         self.count(statement, params)
         return self._cursor.fetchall()  # type: ignore[no-any-return]
 
+    def mapping(self, statement: Statement, params: Params) -> dict[Any, Any]:
+        return dict(self.rows(statement, params))  # type: ignore[arg-type]
+
     def count(self, statement: Statement, params: Params) -> int:
         self.committing = statement.writes and not self.in_transaction
         self._cursor.execute(statement.sql, statement.complete(params))

@@ -7,11 +7,14 @@ from typing import Any
 
 from sqlalchemy import bindparam, case, func, null, or_, select
 
-from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob
+from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob, flow
+from queuekit_sql import traits
 from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import history
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.leasing import into_line
+from queuekit_sql.pushing import Pushing
 from queuekit_sql.statement import inline
 from queuekit_sql.tables import DELAYED, FAILED, READY, RUNNING
 
@@ -24,10 +27,11 @@ _NAMES: dict[int, State] = {
 
 
 class Inspecting:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, pushing: Pushing) -> None:
         table, now, compile = dialect.tables.jobs, dialect.now, dialect.compile
         job = table.c
         self._dialect = dialect
+        self._pushing = pushing
         due, in_queue = job.at <= now, job.queue == bindparam("queue_")
 
         def stored_as(state: int, condition: Any) -> Any:
@@ -41,28 +45,32 @@ class Inspecting:
             "failed": [stored_as(FAILED, True)],
         }
 
-        def reading(run: Any) -> tuple[Any, Any]:
-            where = (job.lane == inline(0), in_queue, run)
+        def reading(run: Any, *, grouped: bool = False) -> tuple[Any, Any]:
+            where = (job.lane > inline(0) if grouped else job.lane == inline(0), in_queue, run)
             order = [job.at, job.id]
             order = [job.nice, *order] if run is runs["ready"][1] else order
+            order = [job.lane, job.queue, job.state, *order] if grouped else order
             page = select(job.id, job.size).where(*where).order_by(*order)
             page = page.limit(bindparam("limit")).offset(bindparam("offset"))
             count = select(func.count()).select_from(table).where(*where)
             return compile(dialect.on_line(page)), compile(dialect.on_line(count))
 
         self._pages = {state: [reading(run) for run in own] for state, own in runs.items()}
+        self._pages["ready"].append(reading(runs["ready"][1], grouped=True))
+        marked = dialect.among(job.id, "ids") & in_queue & (job.traits != null())
+        self._traits = compile(dialect.by_id(select(job.id, job.traits).where(marked)))
         self._remove = {
             state: ById(dialect, table.delete(), in_queue & or_(*own))
             for state, own in runs.items()
         }
-        fresh = dict.fromkeys(("attempts", "crashes", "error", "notes"), null())
+        fresh = dict.fromkeys((job.attempts, job.crashes, job.error, job.notes), null())
         revival = table.update().values(
-            state=inline(READY), nice=-job.priority, at=now, ready_at=now, **fresh
+            {**dict(into_line(job)), **fresh, "at": now, "ready_at": now}
         )
         self._revive = ById(dialect, revival, in_state(dialect, FAILED))
         found = select(
             *(job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.state),
-            *(job.at, now, job.attempts, job.crashes, job.error, job.notes),
+            *(job.at, now, job.traits, job.holds, job.attempts, job.crashes, job.error, job.notes),
         )
         self._find = compile(dialect.by_id(found.where(dialect.among(job.id, "ids"))))
         self._counts = compile(
@@ -107,15 +115,38 @@ class Inspecting:
                 *(id, queue, name, bytes(payload), headers or "", priority),
                 "ready" if at <= now and state != FAILED else _NAMES[state],
                 at / 1e6,
-                history(*past),
+                history(*more[2:]),
+                *_key_and_group(*more[:2]),
             )
-            for id, queue, name, payload, headers, priority, state, at, now, *past in rows
+            for id, queue, name, payload, headers, priority, state, at, now, *more in rows
         ]
 
     def remove(self, session: Session, queue: str, state: State, ids: Sequence[str]) -> set[str]:
-        if not ids or state == "running":
+        if state == "running":
             return set()
-        return set(self._remove[state](session, set(ids), {"queue_": queue}))
+        removed, marks = self._change(session, self._remove[state], queue, ids)
+        keys = ((queue, id, traits.split(each)[0]) for id, each in marks.items())
+        self._pushing.holders.drop(session, keys)
+        return removed
 
     def revive(self, session: Session, queue: str, ids: Sequence[str]) -> set[str]:
-        return set(self._revive(session, set(ids), {"queue_": queue})) if ids else set()
+        return self._change(session, self._revive, queue, ids)[0]
+
+    def _change(
+        self, session: Session, change: ById, queue: str, ids: Sequence[str]
+    ) -> tuple[set[str], dict[str, str]]:
+        """The jobs that were changed, and the traits of those that have any."""
+        if not ids:
+            return set(), {}
+        params = {"queue_": queue, "ids": self._dialect.words(ids)}
+        if marked := session.rows(self._traits, params):
+            session.begin()
+        changed = set(change(session, set(ids), params))
+        marks = {id: each for id, each in marked if id in changed}
+        self._pushing.nudges.returned(session, queue, marks.values())
+        return changed, marks
+
+
+def _key_and_group(marks: str | None, holds: int) -> tuple[str, str]:
+    key, group = traits.split(marks)
+    return flow.FREED + key[1:] if key and not holds else key, group

@@ -1,5 +1,6 @@
 """Reserves jobs, and takes leases back."""
 
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import bindparam, func, null, select
@@ -9,27 +10,40 @@ from queuekit_sql.changes import FromLine, first_in_line
 from queuekit_sql.claiming import InOneStatement, InSteps
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.nudges import Nudges
 from queuekit_sql.records import is_paused
-from queuekit_sql.statement import inline
-from queuekit_sql.tables import DELAYED, READY, RUNNING, micros
+from queuekit_sql.statement import Params, inline
+from queuekit_sql.tables import (
+    DELAYED,
+    FOR_EVER,
+    IN_TURN,
+    LOCK,
+    NUDGE,
+    READY,
+    RESTING,
+    RUNNING,
+    micros,
+)
+from queuekit_sql.turns import Turns
+
+
+def into_line(job: Any) -> list[tuple[Any, Any]]:
+    """The values that make a job ready, apart from its place."""
+    nice, lane = (job.nice, -job.priority), (job.lane, job.home)
+    return [(job.state, inline(READY)), nice, lane, (job.token, null())]
 
 
 def back_in_line(job: Any) -> list[tuple[Any, Any]]:
-    """The values that give a job the place of its `ready_at`."""
-    return [
-        (job.state, inline(READY)),
-        (job.nice, -job.priority),
-        (job.at, job.ready_at),
-        (job.token, null()),
-    ]
+    return [*into_line(job), (job.at, job.ready_at)]
 
 
 class Leasing:
-    def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
+    def __init__(self, dialect: Dialect, nudges: Nudges, *, skip_locked: bool) -> None:
         job, queue = dialect.tables.jobs.c, bindparam("queue_")  # type: ignore[var-annotated]
         crash = [(n, func.coalesce(n, inline(0)) + inline(1)) for n in (job.attempts, job.crashes)]
         due = job.at <= dialect.now
         owned = func.substr(job.token, inline(1), bindparam("length")) == bindparam("prefix")
+        self._dialect, self._nudges = dialect, nudges
 
         def returning(state: int, condition: Any, *more: Any, wait: bool = False) -> FromLine:
             picked = first_in_line(dialect, state, condition, skip_locked=skip_locked and not wait)
@@ -41,33 +55,62 @@ class Leasing:
             False: returning(RUNNING, owned, wait=True),
             True: returning(RUNNING, owned, *crash, wait=True),
         }
-        firsts = (dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY))
-        self._look = dialect.compile(select(dialect.now, is_paused(dialect, queue), *firsts))
+        groups = dialect.tables.groups
+        state = groups.c.state
+        grouped = select(state).where(groups.c.queue == queue, state < inline(LOCK)).order_by(state)
+        grouped = dialect.on_line(grouped.limit(inline(1)), groups)
+        firsts = [dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY)]
+        self._look = dialect.compile(
+            select(dialect.now, is_paused(dialect, queue), *firsts, grouped.scalar_subquery())
+        )
+        self._look_at_groups = dialect.compile(
+            select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, NUDGE)))
+        )
         claiming = InOneStatement if dialect.name == "postgresql" else InSteps
         self._claim = claiming(dialect, skip_locked=skip_locked)
+
+    @cached_property
+    def _take_turns(self) -> Turns:
+        return Turns(self._dialect)
 
     def reserve(
         self, session: Session, queue: str, limit: int, token: str, seconds: float
     ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
-        ((now, paused, delayed, running, ready),) = session.rows(self._look, params)
+        ((now, paused, delayed, running, ready, grouped),) = session.rows(self._look, params)
         if paused:
             return Reservation([], None)
         sweeps = [(running, self._expire), (delayed, self._promote)]
         if sweeps := [(at, sweep) for at, sweep in sweeps if at is not None and at <= now]:
             for _, sweep in sweeps:
-                sweep(session, params)
+                self._sweep(session, sweep, params)
             session.commit()
-            ((now, _, delayed, running, ready),) = session.rows(self._look, params)
+            ((now, _, delayed, running, ready, grouped),) = session.rows(self._look, params)
 
-        jobs = [] if ready is None else self._claim(session, {**params, "limit": limit})
+        params["limit"] = limit
+        group_due = FOR_EVER if grouped is None else self._group_due(session, params)
+        if group_due <= now:
+            jobs = self._take_turns(session, params)
+            return Reservation(jobs, 0)  # the next finds out cheaply whether there are more
+        jobs = [] if ready is None else self._claim(session, params)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
             return Reservation(jobs, 0)
-        waits = [max(at - now, 0) / 1e6 for at in (delayed, running) if at is not None]
+        times = [at for at in (delayed, running, group_due) if at is not None and at < FOR_EVER]
+        waits = [max(at - now, 0) / 1e6 for at in times]
         if ready is not None:  # others may hold ready jobs that they will not take after all
             waits.append(seconds if jobs else 0.01)
         return Reservation(jobs, min(waits, default=None))
 
     def reclaim(self, session: Session, queue: str, prefix: str, crashed: bool) -> int:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}
-        return self._reclaim[crashed](session, params)
+        return self._sweep(session, self._reclaim[crashed], params)
+
+    def _sweep(self, session: Session, sweep: FromLine, params: Params) -> int:
+        session.begin()
+        all_traits = sweep(session, params)
+        self._nudges.returned(session, params["queue_"], all_traits)
+        return len(all_traits)
+
+    def _group_due(self, session: Session, params: Params) -> int:
+        (times,) = session.rows(self._look_at_groups, params)
+        return min((at for at in times if at is not None), default=FOR_EVER)

@@ -1,21 +1,28 @@
 """Inserts jobs, on the backend's connection or on the application's."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ARRAY, BigInteger, Text, cast, func, select
+from sqlalchemy import BigInteger, select
 
 from queuekit.contracts import Envelope
+from queuekit_sql import traits
+from queuekit_sql.bulk import Bulk
+from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.statement import Runs, Statement, new
+from queuekit_sql.holders import Holders
+from queuekit_sql.nudges import Nudges
+from queuekit_sql.statement import Statement, new
 from queuekit_sql.tables import BULKY, DELAYED, FAILED, READY, micros
 
 _REQUIRED = ("id", "payload", "queue", "name", "at", "ready_at")
 _OPTIONAL = {
-    **dict.fromkeys(("state", "nice", "priority", "size"), 0),
-    **dict.fromkeys(("headers", "attempts", "crashes", "error", "notes")),
+    **dict.fromkeys(("state", "nice", "priority", "size", "lane", "home", "holds"), 0),
+    **dict.fromkeys(("traits", "headers", "attempts", "crashes", "error", "notes")),
 }
 _COLUMNS = (*_REQUIRED, *_OPTIONAL)
+_NO_TRAITS = (0, 0, 0, None)
 _NO_HISTORY = (None,) * 4
 
 
@@ -27,73 +34,57 @@ def _row(job: Envelope, now: int) -> tuple[Any, ...]:
     past = job.history
     return (
         *(job.id, job.payload, job.queue, job.name, at, at),
-        *(state, nice, job.priority, size if size > BULKY else 0, job.headers or None),
+        *(state, nice, job.priority, size if size > BULKY else 0),
+        *(_traits(job, state) if job.key or job.group else _NO_TRAITS),
+        job.headers or None,
         *((past.attempts, past.crashes, past.error, past.notes) if past else _NO_HISTORY),
     )
+
+
+def _traits(job: Envelope, state: int) -> tuple[Any, ...]:
+    home = traits.lane_of(job.group)
+    return home if state == READY else 0, home, traits.hold_of(job), traits.join(job.key, job.group)
 
 
 class Pushing:
     """Columns that have their default in every row are left out, so plain jobs cost least."""
 
     def __init__(self, dialect: Dialect) -> None:
+        self.holders = Holders(dialect)
+        self.nudges = Nudges(dialect)
         self._dialect = dialect
         self._clock = dialect.compile(select(dialect.now))
-        self._statements: dict[tuple[Any, ...], Statement] = {}
+        self._bulk = Bulk(dialect, dialect.tables.jobs)
+        self._one = cache(self._build_one)
 
-    def push(self, connection: Runs, jobs: Sequence[Envelope]) -> None:
+    def push(self, session: Session, jobs: Sequence[Envelope]) -> dict[str, str]:
+        duplicates: dict[str, str] = {}
+        if any(job.key or job.group for job in jobs):
+            session.begin()
+            jobs, duplicates = self.holders.admit(session, jobs)
+            self.nudges.pushed(session, jobs)
         if len(jobs) == 1 and jobs[0].at is None:
-            self._push_one(connection, _row(jobs[0], 0))
+            self._push_one(session, _row(jobs[0], 0))
         elif jobs:
-            now = connection.rows(self._clock)[0][0]
-            self._push_many(connection, [_row(job, now) for job in jobs])
+            now = session.rows(self._clock)[0][0]
+            columns = zip(_COLUMNS, zip(*[_row(j, now) for j in jobs], strict=True), strict=True)
+            used = {n: v for n, v in columns if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
+            self._bulk.columns(session, used)
+        return duplicates
 
-    def _push_one(self, connection: Runs, row: tuple[Any, ...]) -> None:
+    def _push_one(self, session: Session, row: tuple[Any, ...]) -> None:
         """In one round trip: the row's times are relative to the database's clock."""
         values = {
             f"{name}_": value
             for name, value in zip(_COLUMNS, row, strict=True)
             if value != _OPTIONAL.get(name, ...)
         }
-        connection.count(self._statement("one", tuple(values)), values)
+        session.count(self._one(tuple(values)), values)
 
-    def _push_many(self, connection: Runs, rows: list[tuple[Any, ...]]) -> None:
-        columns = {
-            f"{name}_": values
-            for name, values in zip(_COLUMNS, zip(*rows, strict=True), strict=True)
-            if name not in _OPTIONAL or values.count(_OPTIONAL[name]) < len(rows)
-        }
-        names = tuple(columns)
-        if self._dialect.name != "postgresql":
-            params = [
-                dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)
-            ]
-            connection.many(self._statement("rows", names), params)
-            return
-        varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(rows))
-        arrays = {n: list(values) if n in varying else values[0] for n, values in columns.items()}
-        connection.count(self._statement("arrays", names, varying), arrays)
-
-    def _statement(self, *shape: Any) -> Statement:
-        if shape not in self._statements:
-            self._statements[shape] = self._dialect.compile(self._build(*shape))
-        return self._statements[shape]
-
-    def _build(self, form: str, parameters: Sequence[str], varying: Sequence[str] = ()) -> Any:
+    def _build_one(self, parameters: Sequence[str]) -> Statement:
         table = self._dialect.tables.jobs
-        insert = self._dialect.insert(table)
         columns = [table.c[parameter.removesuffix("_")] for parameter in parameters]
         values: dict[str, Any] = {column.name: new(column.name, column.type) for column in columns}
-        if form == "one":
-            for name in ("at", "ready_at"):
-                values[name] = self._dialect.now + new(name, BigInteger)
-        if form != "arrays":
-            return insert.values(values)
-        for column in columns:
-            type_: Any = Text() if column.type.python_type is str else column.type
-            if f"{column.name}_" in varying:
-                values[column.name] = func.unnest(
-                    cast(new(column.name, ARRAY(type_)), ARRAY(type_))
-                )
-            else:
-                values[column.name] = cast(new(column.name, type_), type_)
-        return insert.from_select(list(values), select(*values.values()))
+        for name in ("at", "ready_at"):
+            values[name] = self._dialect.now + new(name, BigInteger)
+        return self._dialect.compile(self._dialect.insert(table).values(values))

@@ -1,7 +1,11 @@
 """Small values by kind and key. Pauses and the format are records too."""
 
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
+from msgspec import UNSET
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
@@ -15,14 +19,16 @@ from sqlalchemy import (
 )
 from sqlalchemy import literal_column as sql
 
-from queuekit.contracts import Record, Survey
+from queuekit.contracts import Record, Survey, Write
+from queuekit_sql.bulk import Bulk
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.statement import new
-from queuekit_sql.tables import key_text, micros
+from queuekit_sql.statement import inline, new
+from queuekit_sql.tables import FOR_EVER, key_text, micros
 
 PAUSE, FORMAT_KIND = "@pause", "@format"
-FOR_EVER = 10**18
+_COLUMNS = ("kind", "name", "written_at", "expires_at", "value")
+_PRUNE_EVERY, _MOST_PRUNED = 10.0, 5000
 
 
 def is_paused(dialect: Dialect, queue: Any) -> ColumnElement[bool]:
@@ -36,44 +42,69 @@ class Records:
     def __init__(self, dialect: Dialect) -> None:
         table, now = dialect.tables.records, dialect.now
         record = table.c
+        self._dialect = dialect
         of_kind, alive = record.kind == new("kind"), record.expires_at > now
-        values = {
-            "written_at": now,
-            "expires_at": now + bindparam("lifetime"),
-            "value": new("value"),
-        }
-        insert = dialect.insert(table, overwrite=list(values))
-        self._write = dialect.compile(insert.values(kind=new("kind"), name=new("name"), **values))
-        self._prune = dialect.compile(table.delete().where(of_kind, ~alive))
-        self._read = dialect.compile(
-            select(record.name, record.value, now - record.written_at).where(of_kind, alive)
+        named = of_kind & dialect.among_texts(record.name, "names")
+        later = now + bindparam("lifetime")
+        one = dialect.insert(table, _COLUMNS[2:]).values(
+            kind=new("kind"), name=new("name"), written_at=now, expires_at=later, value=new("value")
         )
-        self._written: set[tuple[str, str]] = set()
+        self._write_one = dialect.compile(one)
+        self._write = Bulk(dialect, table, _COLUMNS[2:])
+        # An insert that finds the row must lock it, which on PostgreSQL takes an update.
+        self._lock = Bulk(dialect, table, ["kind"] if dialect.name == "postgresql" else ())
+        self._clock = dialect.compile(select(now))
+        self._delete = dialect.compile(dialect.by_id(table.delete().where(named), table))
+        self._delete_expired = dialect.compile(
+            dialect.by_id(table.delete().where(named, ~alive), table)
+        )
+        expired = select(record.kind, record.name).where(~alive).order_by(record.expires_at)
+        self._expired = dialect.compile(expired.limit(inline(_MOST_PRUNED)))
+        self._prune_at = 0.0
+        read = select(record.name, record.value, now - record.written_at).where(alive)
+        self._read_all = dialect.compile(read.where(of_kind))
+        self._read_some = dialect.compile(dialect.by_id(read.where(named), table))
 
         controls = select(record.kind, record.name, cast(null(), BigInteger), record.value).where(
             record.kind.in_([sql(f"'{PAUSE}'"), sql("'signal'")]), alive
         )
-        head = union_all(*dialect.heads()).subquery("heads").c
+        heads = (*dialect.heads(dialect.tables.jobs), *dialect.heads(dialect.tables.groups))
+        head = union_all(*heads).subquery("heads").c
         queues = select(sql("''"), head.name, func.min(head.at) - now, null()).group_by(head.name)  # type: ignore[var-annotated]
-        self._survey = dialect.compile(union_all(controls, queues))
-
-    def write(
-        self, session: Session, kind: str, key: str, value: bytes, seconds: float | None
-    ) -> None:
-        lifetime = FOR_EVER if seconds is None else micros(seconds)
-        session.count(
-            self._write, {"kind_": kind, "name_": key, "value_": value, "lifetime": lifetime}
+        self._survey = dialect.compile(
+            union_all(controls, queues.where(head.at < inline(FOR_EVER)))
         )
-        # A heartbeat rewrites one key for ever, and need not look for expired ones each time.
-        if not lifetime or (kind, key) not in self._written:
-            session.count(self._prune, {"kind_": kind})
-            self._written = {(kind, key)}
 
-    def read(self, session: Session, kind: str) -> dict[str, Record]:
-        return {
-            key_text(key): Record(bytes(value), age / 1e6)
-            for key, value, age in session.rows(self._read, {"kind_": kind})
-        }
+    def write(self, session: Session, writes: Sequence[Write]) -> bool:
+        if not session.in_transaction and time.monotonic() >= self._prune_at:
+            self._prune(session)
+        writes = sorted(writes, key=lambda write: (write.kind, write.key))
+        checked = [write for write in writes if write.expect is not UNSET]
+        if len(writes) > 1 or checked:
+            session.begin()
+        if checked and not self._as_expected(session, checked):
+            session.rollback()
+            return False
+        kept = [write for write in writes if write.seconds != 0]
+        if len(kept) == 1:
+            names = {"kind_": kept[0].kind, "name_": kept[0].key, "value_": kept[0].value}
+            session.count(self._write_one, {**names, "lifetime": _lifetime(kept[0])})
+        elif kept:
+            now = session.rows(self._clock)[0][0]
+            rows = [(w.kind, w.key, now, now + _lifetime(w), w.value) for w in kept]
+            self._write.rows(session, _COLUMNS, rows)
+        for params in self._by_kind((w.kind, w.key) for w in writes if w.seconds == 0):
+            session.count(self._delete, params)
+        return True
+
+    def read(
+        self, session: Session, kind: str, keys: Sequence[str] | None = None
+    ) -> dict[str, Record]:
+        if keys is not None and not keys:
+            return {}
+        statement = self._read_all if keys is None else self._read_some
+        rows = session.rows(statement, {"kind_": kind, "names": self._dialect.texts(keys or ())})
+        return {key_text(key): Record(bytes(value), age / 1e6) for key, value, age in rows}
 
     def survey(self, session: Session) -> Survey:
         survey = Survey({}, set(), {})
@@ -87,3 +118,29 @@ class Records:
         for queue in survey.paused:
             survey.waits.pop(queue, None)
         return survey
+
+    def _as_expected(self, session: Session, writes: list[Write]) -> bool:
+        """A missing record cannot be locked, so it is first inserted as an expired one."""
+        self._lock.rows(session, _COLUMNS, [(write.kind, write.key, 0, 0, b"") for write in writes])
+        values = {
+            (params["kind_"], key_text(key)): bytes(value)
+            for params in self._by_kind((write.kind, write.key) for write in writes)
+            for key, value, _ in session.rows(self._read_some, params)
+        }
+        return all(values.get((write.kind, write.key)) == write.expect for write in writes)
+
+    def _prune(self, session: Session) -> None:
+        expired = session.rows(self._expired)
+        for params in self._by_kind(map(key_text, row) for row in expired):
+            session.count(self._delete_expired, params)
+        self._prune_at = time.monotonic() + (0 if len(expired) == _MOST_PRUNED else _PRUNE_EVERY)
+
+    def _by_kind(self, records: Any) -> list[dict[str, Any]]:
+        keys = defaultdict(list)
+        for kind, key in records:
+            keys[kind].append(key)
+        return [{"kind_": kind, "names": self._dialect.texts(own)} for kind, own in keys.items()]
+
+
+def _lifetime(write: Write) -> int:
+    return FOR_EVER if write.seconds is None else micros(write.seconds)

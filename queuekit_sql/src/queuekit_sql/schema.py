@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from sqlalchemy import Table
 
-from queuekit.contracts import Finding
+from queuekit.contracts import Finding, Write
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_sql.database import Database, MissingTables, Session
 from queuekit_sql.dialects import Fault
-from queuekit_sql.records import FOR_EVER, FORMAT_KIND, Records
-from queuekit_sql.tables import FORMAT
+from queuekit_sql.records import FORMAT_KIND, Records
+from queuekit_sql.tables import FOR_EVER, FORMAT
 
 
 class Schema:
@@ -36,7 +36,7 @@ class Schema:
         Schema(database, self._records, self._automatic).require()
         self.checked = True
 
-    def require_within(self, session: Session, write: Callable[[], None]) -> None:
+    def require_within(self, session: Session, write: Callable[[], object]) -> None:
         """On SQLite, in the application's transaction. The write comes first, because a
         transaction that reads first fails at once if another has written since."""
         dialect, written = self._database.dialect, False
@@ -101,4 +101,5 @@ class Schema:
         self._stamp(session)
 
     def _stamp(self, session: Session) -> None:
-        self._records.write(session, FORMAT_KIND, "version", b"%d" % FORMAT, None)
+        session.begin()
+        self._records.write(session, [Write(FORMAT_KIND, "version", b"%d" % FORMAT, None)])

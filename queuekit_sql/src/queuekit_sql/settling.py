@@ -5,22 +5,36 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import bindparam, null
+from msgspec.structs import replace
+from sqlalchemy import bindparam, null, select
 
-from queuekit.contracts import History, Outcome, Reserved
+from queuekit.contracts import History, Outcome, Reserved, flow
 from queuekit_sql.changes import ById
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.leasing import back_in_line
+from queuekit_sql.leasing import back_in_line, into_line
+from queuekit_sql.pushing import Pushing
 from queuekit_sql.statement import Params, inline, new
-from queuekit_sql.tables import DELAYED, FAILED, READY, micros
+from queuekit_sql.tables import DELAYED, FAILED, micros
 
 _HISTORY = ("attempts", "crashes", "error", "notes")
 
 
+def _action(outcome: Outcome) -> str:
+    if outcome.action != "release" or outcome.delay is None:
+        return "done" if outcome.action == "replace" else outcome.action
+    if flow.is_ordered(outcome.job.group):
+        return "delay in place" if micros(outcome.delay) else "release"
+    return "delay" if micros(outcome.delay) else "requeue"
+
+
 class Settling:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, pushing: Pushing) -> None:
+        job = dialect.tables.jobs.c
         self._dialect = dialect
+        self._pushing = pushing
+        places = select(job.id, job.queue, job.ready_at).where(dialect.among(job.id, "ids"))
+        self._places = dialect.compile(dialect.by_id(places))
         self._change = cache(self._build)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -29,20 +43,47 @@ class Settling:
     def settle(
         self, session: Session, done: Sequence[Reserved], outcomes: Sequence[Outcome]
     ) -> set[str]:
+        marked = [job for job in done if job.key or job.group]
+        ended = [outcome for outcome in outcomes if outcome.action != "keep"]
+        ended = [each for each in ended if each.job.key or each.job.group or each.successor]
         alike: dict[tuple[str, History | None, float | None], list[Reserved]] = defaultdict(list)
         for outcome in outcomes:
-            alike[outcome.action, outcome.history, outcome.delay].append(outcome.job)
-        if len(alike) + bool(done) > 1:
+            alike[_action(outcome), outcome.history, outcome.delay].append(outcome.job)
+        if marked or ended or len(alike) + bool(done) > 1:
             session.begin()
+        places = self._read_places(session, [each.job.id for each in ended if each.successor])
         stale = self._apply(session, done, "done", {})
         for (action, history, delay), jobs in alike.items():
             params: dict[str, Any] = {"delay": micros(delay or 0)}
-            if action == "release" and delay is not None:
-                action = "delay" if params["delay"] > 0 else "requeue"
             if history:
                 params |= {f"{name}_": getattr(history, name) for name in _HISTORY}
             stale |= self._apply(session, jobs, action, params)
+        if marked or ended:
+            self._let_go(session, marked, ended, stale, places)
         return stale
+
+    def _let_go(
+        self,
+        session: Session,
+        done: list[Reserved],
+        outcomes: list[Outcome],
+        stale: set[str],
+        places: dict[tuple[str, str], float],
+    ) -> None:
+        """Of the jobs' keys and slots."""
+        done = [job for job in done if job.id not in stale]
+        outcomes = [outcome for outcome in outcomes if outcome.job.id not in stale]
+        over = [*done, *(outcome.job for outcome in outcomes if outcome.action != "release")]
+        self._pushing.holders.drop(session, ((job.queue, job.id, job.key) for job in over))
+        self._pushing.nudges.settled(session, done, outcomes)
+        successors = filter(None, (outcome.successor for outcome in outcomes))
+        self._pushing.push(
+            session, [j if j.delay else replace(j, at=places[j.id, j.queue]) for j in successors]
+        )
+
+    def _read_places(self, session: Session, ids: list[str]) -> dict[tuple[str, str], float]:
+        rows = session.rows(self._places, {"ids": self._dialect.words(ids)}) if ids else []
+        return {(id, queue): at / 1e6 for id, queue, at in rows}
 
     def _apply(
         self, session: Session, jobs: Sequence[Reserved], action: str, params: Params
@@ -71,14 +112,17 @@ class Settling:
             held = dialect.among(job.id + ":" + job.token, "held")
         if action == "done":
             return ById(dialect, table.delete(), held)
-        again = [(job.at, later), (job.ready_at, later), (job.token, null())]
+        again = [(job.at, later), (job.ready_at, later)]
+        delayed = [(job.state, inline(DELAYED)), (job.token, null())]
+        failed = [(job.state, inline(FAILED)), (job.token, null()), (job.holds, inline(0))]
         values: list[tuple[Any, Any]] = {
             "renew": [(job.at, later)],
             "keep": [(job.token, job.token)],
             "release": back_in_line(job),
-            "requeue": [(job.state, inline(READY)), (job.nice, -job.priority), *again],
-            "delay": [(job.state, inline(DELAYED)), *again],
-            "fail": [(job.state, inline(FAILED)), (job.at, dialect.now), (job.token, null())],
+            "requeue": [*into_line(job), *again],
+            "delay": [*delayed, *again],
+            "delay in place": [*delayed, (job.at, later)],
+            "fail": [*failed, (job.at, dialect.now)],
         }[action]  # type: ignore[assignment]
         if with_history:
             values += [(job[name], new(name)) for name in _HISTORY]

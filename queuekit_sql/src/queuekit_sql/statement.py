@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, bindparam, literal_column
 from sqlalchemy.engine import Dialect
@@ -44,17 +44,6 @@ class Statement:
         if self._reads_clock:  # SQLite's own clock has only milliseconds
             return {**self._constants, **params, "now": time.time_ns() // 1000}
         return {**self._constants, **params}
-
-
-class Runs(Protocol):
-    """A connection: the backend's own, or the application's."""
-
-    def rows(self, statement: Statement, params: Params = ...) -> Rows: ...
-
-    def count(self, statement: Statement, params: Params) -> int:
-        """Run a write, and return the number of rows that it matched."""
-
-    def many(self, statement: Statement, params: Sequence[Params]) -> None: ...
 
 
 def inline(value: int) -> ColumnElement[int]:

@@ -20,6 +20,9 @@ from sqlalchemy.types import TypeEngine
 
 FORMAT = 1
 READY, DELAYED, RUNNING, FAILED = range(4)
+IN_TURN, RESTING, NUDGE, LOCK = range(4)
+"""The states of a row of `groups`. A survey reads them as it does a job's."""
+FOR_EVER = 10**18
 
 BULKY = 4096
 """Up to this many bytes, a job's `size` is 0."""
@@ -51,7 +54,6 @@ class Tables:
     def __init__(self, prefix: str, *, own_schema: bool) -> None:
         self.metadata = MetaData(schema=prefix if own_schema else None)
         stem = "" if own_schema else f"{prefix}_"
-        self.line = f"{stem}jobs_line"
         zero = text("0")
         self.jobs = Table(
             f"{stem}jobs",
@@ -60,23 +62,49 @@ class Tables:
             Column("queue", _word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False, server_default=zero),
             # One index serves every state, because these three change their meaning with it.
-            # `lane` is 0 unless the job waits in a group. `nice` is minus the priority while
-            # the job is ready, else 0. `at` is when it is due, its lease ends, or it failed.
+            # While the job is ready, `lane` is its `home` and `nice` is minus its priority; else
+            # both are 0. `at` is when it is due, its lease ends, or it failed.
             Column("lane", BigInteger, nullable=False, server_default=zero),
             Column("nice", SmallInteger, nullable=False, server_default=zero),
             Column("at", BigInteger, nullable=False),
             Column("ready_at", BigInteger, nullable=False),
             Column("priority", SmallInteger, nullable=False, server_default=zero),
             Column("size", Integer, nullable=False, server_default=zero),
+            Column("home", BigInteger, nullable=False, server_default=zero),
+            Column("holds", SmallInteger, nullable=False, server_default=zero),
             Column("token", _word(40)),
             Column("attempts", Integer),
             Column("crashes", Integer),
             Column("name", String(255), nullable=False),
+            Column("traits", String(400)),
             Column("headers", _TEXT),
             Column("error", Text),
             Column("notes", _TEXT),
             Column("payload", _BYTES, nullable=False),
-            Index(self.line, "lane", "queue", "state", "nice", "at", "id"),
+            Index(f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id"),
+            **_MYSQL_OPTIONS,
+        )
+        self.holders = Table(
+            f"{stem}holders",
+            self.metadata,
+            Column("name", _word(32), primary_key=True),
+            Column("queue", _word(180), primary_key=True),
+            Column("id", _word(64), nullable=False),
+            **_MYSQL_OPTIONS,
+        )
+        self.groups = Table(
+            f"{stem}groups",
+            self.metadata,
+            Column("id", _word(40), primary_key=True),
+            Column("queue", _word(180), primary_key=True),
+            Column("state", SmallInteger, nullable=False),
+            Column("nice", SmallInteger, nullable=False),
+            # A ticket while the group takes turns, and else when to look at it again.
+            Column("at", BigInteger, nullable=False),
+            Column("lane", BigInteger, nullable=False),
+            Column("spec", String(360), nullable=False),
+            Column("usage", Text),
+            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id"),
             **_MYSQL_OPTIONS,
         )
         self.records = Table(
@@ -87,7 +115,7 @@ class Tables:
             Column("written_at", BigInteger, nullable=False),
             Column("expires_at", BigInteger, nullable=False),
             Column("value", _BYTES, nullable=False),
-            Index(f"{stem}records_expiry", "kind", "expires_at"),
+            Index(f"{stem}records_expiry", "expires_at"),
             **_MYSQL_OPTIONS,
         )
 

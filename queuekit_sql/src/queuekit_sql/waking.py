@@ -64,7 +64,7 @@ class Notifier:
                 queues, self._queues, self._timer = self._queues, set(), None
                 self._sent = time.monotonic()
             if queues:
-                names = " ".join(queues) if len(queues) <= 40 else ""
+                names = " ".join(queues) if len(queues) <= 40 and "" not in queues else ""
                 params = {"channel": self._database.dialect.prefix, "queues": names}
                 with suppress(QueueError):  # the jobs are stored, and workers also poll
                     self._database.run(Session.count, self._statement, params)
@@ -160,19 +160,21 @@ class Poller:
     def __init__(self, survey: Callable[[], Survey]) -> None:
         self._survey = survey
         self._pause = 0.02
-        self._waits = survey().waits
+        self._seen = survey()
 
-    def wait(self, timeout: float) -> set[str]:
+    def wait(self, timeout: float) -> set[str] | None:
         deadline = time.monotonic() + timeout
         while True:
             time.sleep(min(self._pause, timeout))
-            before, self._waits = self._waits, self._survey().waits
-            changed = self._waits.keys() != before.keys()
+            before, signals, self._seen = self._seen.waits, self._seen.signals, self._survey()
+            if self._seen.signals != signals:
+                return None
+            changed = self._seen.waits.keys() != before.keys()
             self._pause = 0.02 if changed else min(self._pause * 1.5, 0.125)
             # A wait shrinks as time passes. One that shrinks faster has a new job behind it.
             sooner = {
                 queue
-                for queue, wait in self._waits.items()
+                for queue, wait in self._seen.waits.items()
                 if wait == 0 or wait < before.get(queue, float("inf")) - 0.5
             }
             if sooner or time.monotonic() >= deadline:

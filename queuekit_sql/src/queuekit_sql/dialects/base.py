@@ -1,20 +1,34 @@
 """What differs between the databases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from sqlalchemy import URL, ColumnElement, Engine, Select, Table, func, literal_column, null, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Engine,
+    Select,
+    Table,
+    bindparam,
+    func,
+    literal_column,
+    null,
+    select,
+)
 from sqlalchemy import engine as sa_engine
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from queuekit.contracts import Finding
-from queuekit_sql.statement import Statement, inline
+from queuekit_sql.statement import Rows, Statement, inline
 from queuekit_sql.tables import DELAYED, READY, RUNNING, Tables
 
 if TYPE_CHECKING:
     from queuekit_sql.database import Session
+
+
+Firsts = Callable[["Session", str, Iterable[int], int], Rows]
 
 
 class Fault(Enum):
@@ -35,6 +49,7 @@ class Dialect(ABC):
     name: ClassVar[str]
     compiler: ClassVar[sa_engine.Dialect]
     now: ClassVar[ColumnElement[int]]
+    limit: ClassVar[Any] = bindparam("limit")
     begin: ClassVar[str] = "BEGIN"
     own_schema: ClassVar[bool] = False
     returns_rows: ClassVar[bool] = False
@@ -78,44 +93,73 @@ class Dialect(ABC):
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         """An INSERT that, for a row whose key exists, writes only the columns in `overwrite`."""
 
-    def on_line(self, query: Select[Any]) -> Select[Any]:
-        """Make a query on the jobs use their one secondary index."""
+    def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
+        """As `among`, for a parameter that `texts` has made, whose items may have spaces."""
+        return self.among(column, parameter)
+
+    def texts(self, texts: Iterable[str]) -> object:
+        return self.words(texts)
+
+    def on_line(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
+        """Make a query on the jobs, or the groups, use their one secondary index."""
         return query
 
-    def by_id(self, statement: Any) -> Any:
-        """Make a statement on the jobs use their primary key."""
+    def by_id(self, statement: Any, table: Table | None = None) -> Any:
+        """Make a statement on the jobs, or another table, use the primary key."""
         return statement
 
-    def first_at(self, queue: Any, state: int) -> ColumnElement[int]:
-        """The `at` of a queue's first job in a state, or NULL."""
-        job = self.tables.jobs.c
+    def first_at(self, queue: Any, state: int, table: Table | None = None) -> ColumnElement[int]:
+        """The `at` of a queue's first job, or group, in a state, or NULL."""
+        table = self.tables.jobs if table is None else table
+        row = table.c
         query = (
-            select(job.at)
-            .where(job.lane == inline(0), job.queue == queue, job.state == inline(state))
-            .order_by(job.nice, job.at)
+            select(row.at)
+            .where(*self._in_no_lane(table), row.queue == queue, row.state == inline(state))
+            .order_by(row.nice, row.at)
             .limit(inline(1))
         )
-        return self.on_line(query).scalar_subquery()
+        return self.on_line(query, table).scalar_subquery()
 
-    def heads(self) -> list[Select[Any]]:
-        """Queries for rows of (queue, the `at` of a first job or NULL), which skip through the
-        index rather than read it."""
-        job = self.tables.jobs.c
-        plain = job.lane == inline(0)
+    def heads(self, table: Table) -> list[Select[Any]]:
+        """Queries for rows of (queue, the `at` of a first job or group, or NULL), which skip
+        through the index rather than read it."""
 
         def after(name: Any) -> Any:
-            query = select(job.queue).where(plain, job.queue > name).order_by(job.queue)
-            return query.limit(inline(1)).scalar_subquery()
+            query = select(table.c.queue).where(*self._in_no_lane(table), table.c.queue > name)
+            return query.order_by(table.c.queue).limit(inline(1)).scalar_subquery()
 
-        queues = select(after(literal_column("''")).label("name")).cte("queues", recursive=True)
-        queues = queues.union_all(select(after(queues.c.name)).where(queues.c.name != null()))
+        queues = select(after(literal_column("''")).label("name"))
+        walk = queues.cte(f"queues_of_{'jobs' if table is self.tables.jobs else 'groups'}", True)
+        walk = walk.union_all(select(after(walk.c.name)).where(walk.c.name != null()))
         ready, delayed, running = (
-            self.first_at(queues.c.name, s) for s in (READY, DELAYED, RUNNING)
+            self.first_at(walk.c.name, state, table) for state in (READY, DELAYED, RUNNING)
         )
         return [
-            select(queues.c.name, func.coalesce(ready, delayed).label("at")),
-            select(queues.c.name, running.label("at")),
+            select(walk.c.name, func.coalesce(ready, delayed).label("at")),
+            select(walk.c.name, running.label("at")),
         ]
+
+    def _in_no_lane(self, table: Table) -> list[ColumnElement[bool]]:
+        return [table.c.lane == inline(0)] if table is self.tables.jobs else []
+
+    @abstractmethod
+    def firsts(self) -> Firsts:
+        """Reads `first_of_lane` for many lanes at once."""
+
+    def first_of_lane(self, job: Any, lane: Any) -> Select[Any]:
+        """Rows of (lane, nice, at, id, size) for the first `limit` jobs that wait in a lane."""
+        return (
+            select(job.lane, job.nice, job.at, job.id, job.size)
+            .where(job.lane == lane, job.queue == bindparam("queue_"), job.state == inline(READY))
+            .order_by(job.nice, job.at, job.id)
+            .limit(self.limit)
+        )
+
+    def _by_lanes(self, query: Select[Any]) -> Firsts:
+        statement = self.compile(query)
+        return lambda session, queue, lanes, limit: session.rows(
+            statement, {"queue_": queue, "limit": limit, "lanes": self.words(map(str, lanes))}
+        )
 
     def schema(self) -> list[str]:
         """The statements that create the tables."""

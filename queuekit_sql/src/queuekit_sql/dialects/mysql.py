@@ -21,8 +21,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.mysql import base, insert
 
 from queuekit.contracts import Finding
-from queuekit_sql.dialects.base import POOL, Dialect, Fault
-from queuekit_sql.statement import inline
+from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.statement import Rows, inline
 from queuekit_sql.tables import FAILED
 
 if TYPE_CHECKING:
@@ -109,27 +109,40 @@ class MySQL(Dialect):
         values = {name: literal_column(f"VALUES(`{name}`)") for name in overwrite}  # type: ignore[var-annotated]
         return insert(table).on_duplicate_key_update(values or {key.name: key})
 
-    def on_line(self, query: Select[Any]) -> Select[Any]:
-        return query.with_hint(self.tables.jobs, f"FORCE INDEX (`{self.tables.line}`)")
+    def on_line(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
+        table = self.tables.jobs if table is None else table
+        return query.with_hint(table, f"FORCE INDEX (`{table.name}_line`)")
 
-    def by_id(self, statement: Any) -> Any:
+    def by_id(self, statement: Any, table: Table | None = None) -> Any:
         # On a small table MySQL prefers a scan, which waits for every row that others hold.
+        table = self.tables.jobs if table is None else table
         if statement.is_select:
-            return statement.with_hint(self.tables.jobs, "FORCE INDEX (PRIMARY)")
+            return statement.with_hint(table, "FORCE INDEX (PRIMARY)")
         statement = statement.with_hint("FORCE INDEX (PRIMARY)")
         if statement.is_delete:  # only the multiple-table form takes a hint
-            return statement.prefix_with(f"`{self.tables.jobs.name}`")
+            return statement.prefix_with(f"`{table.name}`")
         return statement
 
-    def heads(self) -> list[Select[Any]]:
-        job = self.tables.jobs.c
+    def heads(self, table: Table) -> list[Select[Any]]:
+        row, lane = table.c, self._in_no_lane(table)
         firsts = (
-            select(job.queue, job.state, func.min(job.at).label("at"))
-            .where(job.lane == inline(0))
-            .group_by(job.lane, job.queue, job.state, job.nice)
+            select(row.queue, row.state, func.min(row.at).label("at"))
+            .where(*lane)
+            .group_by(*[row.lane] * len(lane), row.queue, row.state, row.nice)
         )
-        first = self.on_line(firsts).subquery("firsts").c
+        first = self.on_line(firsts, table).subquery().c
         return [select(first.queue.label("name"), first.at).where(first.state != inline(FAILED))]
+
+    def firsts(self) -> Firsts:
+        """Before MySQL 8, a subquery cannot depend on another table's row."""
+        one = self.on_line(self.first_of_lane(self.tables.jobs.c, bindparam("lane_")))
+        sql = f"({self.compile(one).sql})"
+
+        def read(session: "Session", queue: str, lanes: Iterable[int], limit: int) -> Rows:
+            known = {"queue_": session.connection.escape(queue), "limit": limit}
+            return session.raw(" UNION ALL ".join(sql % (known | {"lane_": n}) for n in lanes))
+
+        return read
 
     def create_schema(self, session: "Session") -> None:
         for statement in self.schema():

@@ -15,11 +15,13 @@ from sqlalchemy import (
     event,
     func,
     literal_column,
+    select,
+    true,
 )
 from sqlalchemy.dialects.postgresql import base, insert
 
 from queuekit.contracts import Finding
-from queuekit_sql.dialects.base import POOL, Dialect, Fault
+from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
 
 if TYPE_CHECKING:
     from queuekit_sql.database import Session
@@ -45,6 +47,8 @@ class Postgres(Dialect):
         "BEGIN ISOLATION LEVEL READ COMMITTED; "
         "SET LOCAL idle_in_transaction_session_timeout = '20s'"
     )
+    # Not knowing the limit, the planner reads the index in order whatever its statistics say.
+    limit = select(bindparam("limit")).scalar_subquery()
     own_schema = True
     returns_rows = True
 
@@ -96,6 +100,19 @@ class Postgres(Dialect):
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
 
+    def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
+        texts = func.string_to_array(bindparam(parameter), func.chr(literal_column("10")))
+        return column == any_(texts)  # type: ignore[no-any-return]
+
+    def texts(self, texts: Iterable[str]) -> object:
+        return "\n".join(texts)
+
+    def firsts(self) -> Firsts:
+        words = func.string_to_array(bindparam("lanes"), literal_column("' '"))
+        lanes = select(func.unnest(words).cast(BigInteger).label("lane")).subquery("lanes")
+        first = self.first_of_lane(self.tables.jobs.c, lanes.c.lane).lateral("firsts")
+        return self._by_lanes(select(first).select_from(lanes.join(first, true())))
+
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         statement = insert(table)
         if not overwrite:
@@ -114,17 +131,21 @@ class Postgres(Dialect):
         return [
             f"CREATE SCHEMA IF NOT EXISTS {quote.quote_schema(self.prefix)}",
             *super().schema(),
-            f"ALTER TABLE {quote.format_table(self.tables.jobs)} SET ({vacuum})",
+            *(
+                f"ALTER TABLE {quote.format_table(table)} SET ({vacuum})"
+                for table in self.tables.metadata.sorted_tables
+            ),
         ]
 
     def create_schema(self, session: "Session") -> None:
         session.begin()
         session.raw(f"SELECT pg_advisory_xact_lock(hashtext('queuekit {self.prefix}'))")
-        ((schema, indexes),) = session.raw(
+        ((schema, found),) = session.raw(
             "SELECT count(DISTINCT s.oid), count(t.oid) FROM pg_namespace s LEFT JOIN pg_class t "
-            "ON t.relnamespace = s.oid AND relname IN ('jobs_line', 'records_expiry') "
+            "ON t.relnamespace = s.oid AND relname IN ('jobs_line', 'groups_line', 'holders', "
+            "'records_expiry') "
             f"WHERE nspname = '{self.prefix}'"
         )
         # Even IF NOT EXISTS needs the right to create a schema, and takes locks on a table.
-        for statement in [] if indexes == 2 else self.schema()[schema:]:
+        for statement in [] if found == 4 else self.schema()[schema:]:
             session.raw(statement)

@@ -14,11 +14,12 @@ from sqlalchemy import (
     bindparam,
     create_engine,
     func,
+    literal_column,
     select,
 )
 from sqlalchemy.dialects.sqlite import base, insert
 
-from queuekit_sql.dialects.base import POOL, Dialect, Fault
+from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
 
 if TYPE_CHECKING:
     from queuekit_sql.database import Session
@@ -58,6 +59,15 @@ class SQLite(Dialect):
 
     def words(self, words: Iterable[str]) -> object:
         return encode(list(words)).decode()
+
+    def firsts(self) -> Firsts:
+        jobs, inner = self.tables.jobs.alias("found"), self.tables.jobs.alias("line")
+        lanes = func.json_each(bindparam("lanes")).table_valued("value")
+        first = self.first_of_lane(inner.c, lanes.c.value.cast(BigInteger)).correlate(lanes)
+        addresses: Any = first.with_only_columns(literal_column("line.rowid")).select_from(inner)
+        found = lanes.join(jobs, literal_column("found.rowid").in_(addresses))
+        columns = self.first_of_lane(jobs.c, 0).selected_columns
+        return self._by_lanes(select(*columns).select_from(found))
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         return insert(table).prefix_with("OR REPLACE" if overwrite else "OR IGNORE")

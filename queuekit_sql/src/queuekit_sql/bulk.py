@@ -1,0 +1,49 @@
+"""Inserts many rows in one statement, as each database does that fastest."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import ARRAY, Table, Text, cast, func, select
+
+from queuekit_sql.database import Session
+from queuekit_sql.dialects import Dialect
+from queuekit_sql.statement import Statement, new
+
+
+class Bulk:
+    """For a row whose key exists, it writes only the columns in `overwrite`."""
+
+    def __init__(self, dialect: Dialect, table: Table, overwrite: Sequence[str] = ()) -> None:
+        self._dialect = dialect
+        self._table = table
+        self._overwrite = overwrite
+        self._statement = cache(self._build)
+
+    def rows(self, session: Session, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            self.columns(session, dict(zip(names, zip(*rows, strict=True), strict=True)))
+
+    def columns(self, session: Session, columns: Mapping[str, Sequence[Any]]) -> None:
+        names, keys = tuple(columns), [f"{name}_" for name in columns]
+        if self._dialect.name != "postgresql":
+            rows = zip(*columns.values(), strict=True)
+            params = [dict(zip(keys, row, strict=True)) for row in rows]
+            return session.many(self._statement(names, None), params)
+        varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(values))
+        arrays = {f"{n}_": list(v) if n in varying else v[0] for n, v in columns.items()}
+        session.count(self._statement(names, varying), arrays)
+        return None
+
+    def _build(self, names: Sequence[str], arrays: Sequence[str] | None) -> Statement:
+        insert = self._dialect.insert(self._table, self._overwrite)
+        columns = [self._table.c[name] for name in names]
+        if arrays is None:
+            return self._dialect.compile(insert.values({c: new(c.name, c.type) for c in columns}))
+        values: list[Any] = []
+        for column in columns:
+            type_: Any = Text() if column.type.python_type is str else column.type
+            type_ = ARRAY(type_) if column.name in arrays else type_
+            value = cast(new(column.name, type_), type_)
+            values.append(func.unnest(value) if column.name in arrays else value)
+        return self._dialect.compile(insert.from_select(names, select(*values)))
