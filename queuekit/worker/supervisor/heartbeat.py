@@ -70,7 +70,8 @@ class Heartbeat:
                 if self._pool.load:
                     break
             self._writing_since = monotonic()
-            await self._link.persist(self._write, self._now(), urgent=bool(self._pool.load))
+            urgent = self._named and bool(self._pool.load)  # or a namesake may take its jobs
+            await self._link.persist(self._write, self._now(), urgent=urgent)
             self._writing_since = math.inf
 
     async def leave(self) -> None:

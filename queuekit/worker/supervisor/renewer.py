@@ -8,9 +8,10 @@ from time import monotonic
 from queuekit.contracts import BATCH_JOBS, Reserved
 from queuekit.errors import QueueError
 from queuekit.worker.supervisor.bell import Bell
-from queuekit.worker.supervisor.link import URGENT_PAUSE, Link
+from queuekit.worker.supervisor.link import Link
 
 _MOST_ATTEMPTS_AT_ONCE = 8
+_LONGEST_PAUSE = 1.0
 
 
 class Renewer:
@@ -46,7 +47,7 @@ class Renewer:
                     attempt = asyncio.create_task(self._renew())
                     self._attempts.add(attempt)
                     attempt.add_done_callback(self._attempts.discard)
-                wait = min(gap, URGENT_PAUSE, max(tried_at + gap - now, 0) or gap)
+                wait = min(gap, _LONGEST_PAUSE, max(tried_at + gap - now, 0) or gap)
             await asyncio.sleep(wait)
 
     async def _renew(self) -> None:

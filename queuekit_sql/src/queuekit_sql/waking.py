@@ -129,6 +129,7 @@ class ChangeCounter(_OnOwnConnection):
         self.turn: AbstractContextManager[Any] = threading.RLock()
         forking.sqlite_holders.add(self)
         self._version = self._guarded(self._read)
+        self._changed_at = time.monotonic()
 
     def _read(self) -> Any:
         with self.turn:
@@ -146,9 +147,11 @@ class ChangeCounter(_OnOwnConnection):
     def wait(self, timeout: float) -> set[str] | None:
         deadline = time.monotonic() + timeout
         while True:
-            time.sleep(min(0.01, timeout))
+            # Without even a worker's heartbeat for so long, the file must be locked.
+            time.sleep(min(0.01 if time.monotonic() - self._changed_at < 6 else 0.2, timeout))
             before, self._version = self._version, self._guarded(self._read)
             if self._version != before:
+                self._changed_at = time.monotonic()
                 return None
             if time.monotonic() >= deadline:
                 return set()

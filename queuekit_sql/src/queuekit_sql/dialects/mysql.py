@@ -66,6 +66,10 @@ class MySQL(Dialect):
             **POOL,
         )
 
+        if engine.dialect.driver == "pymysql":
+            connect = _with_one_tls_context(engine.dialect.loaded_dbapi.connect)
+            event.listen(engine, "do_connect", lambda _, __, args, named: connect(*args, **named))
+
         @event.listens_for(engine, "connect")
         def set_up(connection: Any, record: Any) -> None:
             with connection.cursor() as cursor:
@@ -138,3 +142,18 @@ class MySQL(Dialect):
             except Exception as error:
                 if self.fault(error) is not Fault.EXISTS:
                     raise
+
+
+def _with_one_tls_context(connection_class: Any) -> Any:
+    """Given no TLS options, PyMySQL loads the system's authorities at each attempt to connect."""
+
+    class Connection(connection_class):  # type: ignore[misc]
+        _plain_context = None
+
+        def _create_ssl_ctx(self, options: Any) -> Any:
+            if options:
+                return super()._create_ssl_ctx(options)
+            Connection._plain_context = self._plain_context or super()._create_ssl_ctx(options)
+            return self._plain_context
+
+    return Connection
