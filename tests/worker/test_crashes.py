@@ -78,3 +78,21 @@ def test_no_handler_outlives_its_supervisor(app):
     assert len(processes) == 3
     worker.signal(signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, processes)))
+
+
+def test_a_producer_killed_mid_dispatch_leaves_only_runnable_jobs(app):
+    producer = app.project.spawn(
+        """
+        import itertools, jobs, queuekit
+        queuekit.dispatch_many(jobs.quick.bind(n) for n in range(100))
+        for n in itertools.count(100, 10):
+            queuekit.dispatch_many(jobs.quick.bind(n + each) for each in range(10))
+        """
+    )
+    wait_until(lambda: app.counts()[0] > 100)
+    producer.kill()
+    app.drain()
+    ran = sorted(record["n"] for record in app.records())
+    assert ran == list(range(len(ran)))
+    assert len(ran) > 100
+    assert app.counts()[1:] == (0, 0, 0)
