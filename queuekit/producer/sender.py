@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("queuekit")
 
 _IDLE_SECONDS = 30
+_FORK_PATIENCE = 2
 
 
 class _Request(NamedTuple):
@@ -53,6 +55,8 @@ class _Sender:
     def __init__(self, connection: Connection) -> None:
         self.requests: SimpleQueue[_Request | _Errand | None] = SimpleQueue()
         self._connection = connection
+        self.busy = threading.Lock()
+        _guard_forks()
         self.thread = threading.Thread(target=self._serve, name="queuekit-sender", daemon=True)
         self.thread.start()
 
@@ -73,9 +77,10 @@ class _Sender:
                 if isinstance(each, _Errand):
                     heapq.heappush(errands, each)
             last = None in waiting
-            while errands and (last or errands[0].due <= time.monotonic()):
-                heapq.heappop(errands).run(last)
-            self._push([each for each in waiting if isinstance(each, _Request)])
+            with self.busy:
+                while errands and (last or errands[0].due <= time.monotonic()):
+                    heapq.heappop(errands).run(last)
+                self._push([each for each in waiting if isinstance(each, _Request)])
             if last:
                 return
 
@@ -180,6 +185,25 @@ def _exit_of_child() -> None:
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         _exit()
+
+
+@cache
+def _guard_forks() -> None:
+    """A child would wait for ever for a lock that a sender held, such as that of an import.
+
+    Registered late, so that it runs before the hooks with which a backend stops its own work.
+    """
+    forking = threading.local()
+
+    def pause() -> None:
+        busy = [sender.busy for sender in list(_senders.values())]
+        forking.held = [lock for lock in busy if lock.acquire(timeout=_FORK_PATIENCE)]
+
+    def resume() -> None:
+        for lock in vars(forking).pop("held", ()):
+            lock.release()
+
+    os.register_at_fork(before=pause, after_in_parent=resume)
 
 
 def _after_fork() -> None:

@@ -244,7 +244,7 @@ def _savepoint(self: Any, connection: Any) -> None:
 @wraps(NestedTransaction, "_do_commit")
 def _release(self: Any) -> None:
     state = existing(self.connection)
-    if not (state and state.outermost is self and self.is_active):
+    if not (state and state.outermost is self and state.wrote and self.is_active):
         _release(self)
         return
     delivery = state.commit(_release, self, began[self] if began[self] < math.inf else 0)

@@ -160,12 +160,14 @@ def _modify(self: Any, /, *args: Any, **kwargs: Any) -> None:
 
 @wraps(SessionTransaction, "commit")
 def _commit(self: Any, /, *args: Any, **kwargs: Any) -> None:
-    if not self._is_transaction_boundary or (state := of(self)).committing:
-        _commit(self, *args, **kwargs)
-        return
-    if state.held and not state.connections and self.is_active and self.session._is_clean():
+    state = of(self)
+    unconnected = state.held and not state.connections and self is state.root
+    if unconnected and self.is_active and self.session._is_clean():  # no flush will connect it
         with suppress(UnboundExecutionError):
             self.session.connection()
+    if state.committing or not self._is_transaction_boundary:
+        _commit(self, *args, **kwargs)
+        return
     state.committing = True
     try:
         _commit(self, *args, **kwargs)
