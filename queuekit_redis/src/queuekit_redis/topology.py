@@ -1,16 +1,21 @@
 """Which server holds a key: the one server, a sentinel's primary, or a shard of a cluster."""
 
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from redis import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.cluster import ClusterNode
 from redis.connection import SSLConnection
+from redis.exceptions import RedisError
 from redis.sentinel import SentinelConnectionPool
 
 from queuekit.errors import ConfigError
 from queuekit_redis.settings import Address, RedisSettings, export
+
+_ASK_SENTINELS_EVERY = 0.25
 
 
 class Single:
@@ -20,6 +25,7 @@ class Single:
         self._pool = client.connection_pool
         self._client = client  # closes its pool when it is collected
         self._owned = owned
+        self._ask_again_at = 0.0
         options = self._pool.connection_kwargs
         self.database = int(options.get("db", 0))
         if isinstance(self._pool, SentinelConnectionPool):
@@ -29,7 +35,21 @@ class Single:
             self.address = f"redis://{place}/{self.database}"
 
     def pool(self, key: bytes) -> ConnectionPool:
+        if isinstance(self._pool, SentinelConnectionPool) and self._ask_again_at < time.monotonic():
+            self._follow_primary(self._pool)
         return self._pool
+
+    def _follow_primary(self, pool: Any) -> None:
+        """A primary that has been replaced takes writes until it is told, and then drops them."""
+        if pool.master_address is None:
+            return  # connecting will ask
+        began = time.monotonic()
+        self._ask_again_at = began + _ASK_SENTINELS_EVERY
+        with suppress(RedisError, OSError):  # the primary may outlive its sentinels
+            pool.get_master_address()  # closes the connections to another
+        # Sentinels that time out may take only a tenth of the caller's time.
+        ended = time.monotonic()
+        self._ask_again_at = ended + max(_ASK_SENTINELS_EVERY, 9 * (ended - began))
 
     def pools(self) -> list[ConnectionPool]:
         return [self._pool]

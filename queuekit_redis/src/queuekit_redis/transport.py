@@ -79,10 +79,15 @@ class Transport:
             except FAULTS as error:
                 raise self.unreachable(error) from error
         for pool, packed in commands.items():
-            self._exchange(pool, packed, replies, replicas)
+            self._exchange(pool, packed, calls, replies, replicas)
 
     def _exchange(
-        self, pool: ConnectionPool, packed: dict[int, bytes], replies: list[Any], replicas: int
+        self,
+        pool: ConnectionPool,
+        packed: dict[int, bytes],
+        calls: Sequence[Call],
+        replies: list[Any],
+        replicas: int,
     ) -> None:
         try:
             if pool not in self._admitted:
@@ -102,8 +107,8 @@ class Transport:
                     replies[i] = connection.read_response(disable_decoding=True)
                 except (errors.ResponseError, errors.BusyLoadingError) as error:
                     replies[i] = error
-            if replicas and any(replies[i] == 1 for i in packed):
-                self._await_replicas(connection, replicas)
+            if replicas and (stored := [i for i in packed if replies[i] == 1]):
+                self._await_replicas(connection, calls[stored[0]][1], replicas)
         except BaseException as error:
             connection.disconnect()  # a late reply must not answer the next call
             if not isinstance(error, FAULTS):
@@ -113,9 +118,14 @@ class Transport:
         finally:
             pool.release(connection)
 
-    def _await_replicas(self, connection: Any, replicas: int) -> None:
-        connection.send_command("WAIT", replicas, max(round(self._patience * 500), 1))
+    def _await_replicas(self, connection: Any, queue: str, replicas: int) -> None:
+        # WAIT waits for this connection's last write, and a resend may have had nothing to write.
+        write = "HSET", keys.base(self._prefix, queue) + "meta", "replicated", 1
+        wait = "WAIT", replicas, max(round(self._patience * 500), 1)
+        connection.send_packed_command(connection.pack_commands([write, wait]))
+        connection.read_response()
         if (reached := connection.read_response()) < replicas:
+            self._reset()  # it may have no replicas because one has taken its place
             raise OutcomeUnknown(
                 f"{self.topology.address} has the jobs, but only {reached} of {replicas} replicas "
                 "confirmed them in time, so a failover could lose them. Check the replicas."
