@@ -1,0 +1,1 @@
+from tests.backends.conftest import backend, connect  # noqa: F401

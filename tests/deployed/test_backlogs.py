@@ -1,0 +1,98 @@
+"""What a call costs the store does not grow with the jobs that it has no need of."""
+
+from functools import partial
+from itertools import count
+
+import psycopg
+import pytest
+
+from queuekit.contracts import BATCH_JOBS
+from queuekit.contracts.batching import batches
+from queuekit.operations import changing
+from queuekit.testing.conformance.steps import HOUR, QUEUE, job, take
+from tests.deployed.effort import effort
+from tests.support import wait_until
+
+pytestmark = pytest.mark.stores("default", "mysql57", "mysql84")
+
+_numbers = count()
+
+
+def push(backend, how_many, queue=QUEUE, **fields):
+    for batch in batches([job(f"j{next(_numbers):08}", queue, **fields) for _ in range(how_many)]):
+        backend.push(batch)
+
+
+def cycle(backend):
+    """Promotes, reserves and settles ten jobs, and looks for more."""
+    push(backend, 10, delay=0.001)
+    left = 10
+    while left:
+        held = wait_until(lambda: take(backend, 10))
+        backend.settle(held)
+        left -= len(held)
+    assert take(backend) == []
+    backend.survey()
+
+
+def test_future_jobs_cost_a_reserve_and_a_promotion_nothing(store, backend):
+    push(backend, 1000, delay=HOUR)
+    cycle(backend)
+    few = effort(store, backend, partial(cycle, backend))
+    push(backend, 19_000, delay=HOUR)
+    assert 0 < effort(store, backend, partial(cycle, backend)) < 3 * few
+
+
+@pytest.mark.parametrize("state", ["due", "expired"])
+def test_one_reserve_brings_back_only_a_batch(store, backend, state):
+    def first_reserve(queue, jobs):
+        if state == "due":
+            push(backend, jobs, queue, delay=0.001)
+        else:
+            push(backend, jobs, queue)
+            for held in list(iter(partial(take, backend, queue=queue), [])):
+                backend.renew(held, 0.001)
+        wait_until(lambda: backend.counts()[queue].ready == jobs)
+        return effort(store, backend, lambda: take(backend, 1, queue=queue)[0])
+
+    few = first_reserve("few", 2000)
+    assert 0 < first_reserve("many", 8000) < 2 * few
+
+
+def test_reclaim_retry_and_clear_change_a_batch_at_a_time(store, backend, monkeypatch):
+    jobs, changed = 2500, []
+    push(backend, jobs)
+    push(backend, jobs, failed=True, at=1.0)
+    for number in range(3):
+        backend.reserve(QUEUE, BATCH_JOBS, f"dead{number}", HOUR)
+
+    # Each `_run` is one script or one transaction.
+    def observed(*args, run=backend._run):
+        result = run(*args)
+        if isinstance(result, int | set | list):
+            changed.append(result if isinstance(result, int) else len(result))
+        return result
+
+    monkeypatch.setattr(backend, "_run", observed)
+    assert backend.reclaim(QUEUE, "dead", crashed=True) == jobs
+    assert changing.retry_all(backend) == jobs
+    assert changing.clear(backend, QUEUE) == 2 * jobs
+    assert max(changed) == BATCH_JOBS
+    assert backend.counts() == {}
+
+
+@pytest.mark.stores("postgres", "postgres18")
+def test_reserves_recover_when_an_old_snapshot_is_released(store, backend):
+    def cost():
+        return effort(store, backend, partial(cycle, backend))
+
+    cycle(backend)
+    fresh = cost()
+    with psycopg.connect(store.server.url) as report:
+        report.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        report.execute("SELECT 1")
+        for _ in range(5):
+            push(backend, BATCH_JOBS)
+            assert backend.settle(take(backend)) == set()
+        assert cost() > fresh + 5000
+    wait_until(lambda: cost() < 3 * fresh)  # with no vacuum: scans mark what they find dead
