@@ -13,7 +13,7 @@ from tests.support import Store, stores
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ABOUT_OTHER_PROGRAMS = ("benchmarks.md", "contributing.md")
+ABOUT_OTHER_PROGRAMS = ("benchmarks.md", "chaos.md", "contributing.md")
 FENCE = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"--?[a-z][\w-]*")
 
