@@ -246,7 +246,7 @@ def test_the_same_database_is_known_however_it_is_spelled(shop, monkeypatch):
         (shop.folder / "link.db").symlink_to(url.database)
         url = url.set(database="link.db")
     else:
-        url = url.set(host="localhost")
+        url = url.set(host="127.1")  # for mysqlclient, localhost would mean the default socket
     engine = create_engine(url)
     monkeypatch.delattr("queuekit.transactions.courier.send")
     order(shop, 1, engine)
