@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import make_url
 
+from queuekit.contracts import Outcome
 from queuekit.testing.conformance.steps import job, numbered, take
-from tests.backends.sql import table
+from tests.backends.sql import engine_of, table
+from tests.backends.test_sql_locks import lock, wait_for_waiters
 from tests.support import wait_until
 
 
@@ -74,3 +76,21 @@ def test_a_worker_starts_and_works_during_pg_dump(store, app):
         assert len(app.records(event="end")) == 3
         assert store.server.execute(dumping)
         assert dump.communicate()[0].count(b"jobs.quick") == 3
+
+
+@pytest.mark.stores("postgres", "postgres18")
+def test_a_workers_renewal_and_settle_do_not_deadlock(store, connect, monkeypatch):
+    """PostgreSQL takes a second to notice a deadlock, and renewals pile up behind it."""
+    backend, errors = connect(store.env, DATABASE_TIMEOUT="120"), []
+    backend.push([job(id) for id in "abc"])
+    a, b, c = take(backend)
+    classify = backend._dialect.fault
+    monkeypatch.setattr(backend._dialect, "fault", lambda e: errors.append(e) or classify(e))
+    with ThreadPoolExecutor() as pool, engine_of(store.server.url) as engine:
+        with engine.begin() as gate:
+            lock(gate, store, "b")
+            renewed = pool.submit(backend.renew, [a, b, c], 3600)  # has a, and will need c
+            wait_for_waiters(store, 1)
+            settled = pool.submit(backend.settle, [c], [Outcome(a, "release")])
+            wait_for_waiters(store, 2)
+        assert (renewed.result(), settled.result(), errors) == (set(), set(), [])

@@ -16,6 +16,8 @@ from queuekit_sql.statement import Params, inline, new
 from queuekit_sql.tables import DELAYED, FAILED, READY, micros
 
 _HISTORY = ("attempts", "crashes", "error", "notes")
+_HOLDER = 16
+"""A worker's tokens share this many characters at their start."""
 
 
 class Settling:
@@ -56,6 +58,7 @@ class Settling:
             leases = ([job for job in jobs if job.token == token] for token in tokens)
             return set().union(*(self._apply(session, own, action, params) for own in leases))
         change = self._change(action, "attempts_" in params, len(tokens) == 1)
+        params = {**params, "holder": jobs[0].token[:_HOLDER]}
         if len(tokens) == 1:
             params = {**params, "held": jobs[0].token}
         else:
@@ -69,6 +72,7 @@ class Settling:
         held = job.token == bindparam("held")
         if not one_token:
             held = dialect.among(job.id + ":" + job.token, "held")
+        held = dialect.in_turn(held)
         if action == "done":
             return ById(dialect, table.delete(), held)
         again = [(job.at, later), (job.ready_at, later), (job.token, null())]

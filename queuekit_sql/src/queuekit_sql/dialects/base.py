@@ -86,6 +86,10 @@ class Dialect(ABC):
         """Make a statement on the jobs use their primary key."""
         return statement
 
+    def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        """Make the writes that have the same `holder` parameter wait for each other."""
+        return condition
+
     def first_at(self, queue: Any, state: int) -> ColumnElement[int]:
         """The `at` of a queue's first job in a state, or NULL."""
         job = self.tables.jobs.c

@@ -15,6 +15,7 @@ from sqlalchemy import (
     event,
     func,
     literal_column,
+    select,
 )
 from sqlalchemy.dialects.postgresql import base, insert
 
@@ -95,6 +96,12 @@ class Postgres(Dialect):
 
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
+
+    def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        # A worker's renewal and its settle lock the same rows, in whatever order the plans have.
+        # Each deadlock would last a second, and the renewals behind it would make the next.
+        key = func.hashtext(literal_column("'queuekit'")), func.hashtext(bindparam("holder"))
+        return select(func.pg_advisory_xact_lock(*key)).scalar_subquery().is_not(None) & condition
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         statement = insert(table)
