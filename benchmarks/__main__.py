@@ -14,35 +14,38 @@ from tests.servers import ServerMissing
 
 def main() -> None:
     options = _parse_options()
+    chosen = [measure for measure in MEASURES if measure.name in options.measures]
     results = [
         Result(measure, store, contender)
         for measure in MEASURES
         for store in STORES
         for contender in CONTENDERS
-        if measure.name in options.measures
-        and store in options.stores
+        if store in options.stores
         and contender.name in options.only
         and store in contender.jobs
-        and measure.applies(contender, store)
+        and any(
+            measure in (each, each.baseline) and each.applies(contender, store) for each in chosen
+        )
     ]
     if not results:
         sys.exit("None of those queues has those measures on those stores.")
     for result in results:
         environments.install(result.contender)
 
-    servers = []
+    servers = {}
     for store, title in STORES.items():
         if on_store := [result for result in results if result.store == store]:
             with new_server(store) as server:
-                servers.append(f"{title} {version(server)}")
+                servers[store] = f"{title} {version(server)}"
                 for result in on_store * options.repeats:
                     _run_trial(result, server, Sizes(options.jobs, options.scale))
 
-    print(f"\n{tables.figures([result for result in results if not result.failed])}")
+    passed = [result for result in results if not result.failed]
+    print("", *tables.sections(chosen, passed).values(), sep="\n\n")
     if failed := [result for result in results if result.failed]:
         sys.exit("\nFailed: " + "; ".join(map(_label, failed)))
     if options.write:
-        docs.write(results, servers)
+        docs.write(chosen, results, servers)
 
 
 def _run_trial(result: Result, server: Server, sizes: Sizes) -> None:
@@ -55,9 +58,14 @@ def _run_trial(result: Result, server: Server, sizes: Sizes) -> None:
     except TrialFailed as failure:
         result.failed = True
         print(f"{_label(result)}: FAILED: {failure}", file=sys.stderr)
+        return
+    if isinstance(figure, dict):
+        result.cases.append(figure)
+        shown = "; ".join(f"{case} {format_figure(row[0])}" for case, row in figure.items())
     else:
         result.figures.append(figure)
-        print(f"{_label(result)}: {format_figure(figure)} {result.measure.unit}", file=sys.stderr)
+        shown = format_figure(figure)
+    print(f"{_label(result)}: {shown} {result.measure.unit}", file=sys.stderr)
 
 
 def _label(result: Result) -> str:
@@ -78,7 +86,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="trials of each (default: 3)")
     parser.add_argument("--jobs", type=int, help="jobs to drain (default: each queue's own number)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each measure's length")
-    parser.add_argument("--write", action="store_true", help="put the results in docs/")
+    parser.add_argument("--write", action="store_true", help="replace these measures in docs/")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0 or (options.jobs is not None and options.jobs < 2):
         parser.error("--repeats must be at least 1, --jobs at least 2, and --scale above 0")

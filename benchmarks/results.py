@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from benchmarks.contenders import QUEUEKIT, Contender
-from benchmarks.measure import Measure
+from benchmarks.measure import Cases, Measure
 
 
 @dataclass
@@ -15,11 +15,18 @@ class Result:
     store: str
     contender: Contender
     figures: list[float] = field(default_factory=list)
+    cases: list[Cases] = field(default_factory=list)
     failed: bool = False
 
     @property
     def median(self) -> float:
         return statistics.median(self.figures)
+
+    def median_cases(self) -> Cases:
+        return {
+            name: tuple(map(statistics.median, zip(*(c[name] for c in self.cases), strict=True)))
+            for name in self.cases[0]
+        }
 
     def ratio(self, results: "list[Result]") -> float | None:
         """queuekit's lead over this peer, or this variant's share of its baseline measure."""
@@ -36,4 +43,6 @@ class Result:
 
 def format_figure(figure: float) -> str:
     """Three significant digits, which is already more than two runs agree on."""
-    return f"{float(f'{figure:.3g}'):,.0f}" if figure >= 99.95 else f"{figure:#.3g}"
+    if figure == round(figure) and abs(figure) < 10_000:  # a count
+        return f"{figure:,.0f}"
+    return f"{float(f'{figure:.3g}'):,.0f}" if abs(figure) >= 99.95 else f"{figure:#.3g}"

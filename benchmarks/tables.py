@@ -1,29 +1,39 @@
 """Results as Markdown, aligned so that the same text reads well in a terminal."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
-from benchmarks import environments
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import Measure
 from benchmarks.results import Result, format_figure
 from benchmarks.stores import STORES
 
 
-def figures(results: list[Result]) -> str:
-    return "\n\n".join(
-        _measure_table(measure, list(rows), results)
-        for measure, rows in groupby(results, lambda result: result.measure)
-    )
+def sections(measures: list[Measure], results: list[Result]) -> dict[Measure, str]:
+    """A heading and a table for each of these measures that has results."""
+    return {
+        measure: f"### {measure.title}\n\n"
+        + (
+            _cases_table(measure, rows)
+            if measure.columns
+            else _measure_table(measure, rows, results)
+        )
+        for measure in measures
+        if (rows := [result for result in results if result.measure is measure])
+    }
 
 
-def settings(results: list[Result]) -> str:
-    rows = [
-        [contender.title, environments.version(contender), contender.setting]
-        for contender in CONTENDERS
-        if any(result.contender is contender for result in results)
+def settings() -> str:
+    rows = [[contender.title, contender.setting] for contender in CONTENDERS]
+    return _table(["Queue", "Setting"], rows, text_columns=2)
+
+
+def _cases_table(measure: Measure, rows: list[Result]) -> str:
+    cells = [
+        [STORES[row.store], case, *map(format_figure, figures)]
+        for row in rows
+        for case, figures in row.median_cases().items()
     ]
-    return _table(["Queue", "Version", "Setting"], rows, text_columns=3)
+    return _table(["Store", "Case", *measure.columns], cells, text_columns=2)
 
 
 def _measure_table(measure: Measure, rows: list[Result], results: list[Result]) -> str:
@@ -38,7 +48,7 @@ def _measure_table(measure: Measure, rows: list[Result], results: list[Result]) 
         ]
         for row in rows
     ]
-    return f"### {measure.title}\n\n{_table(header, cells, text_columns=2)}"
+    return _table(header, cells, text_columns=2)
 
 
 def _format_ratio(ratio: float | None, measure: Measure) -> str:

@@ -5,11 +5,13 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +20,8 @@ from benchmarks.contenders import Contender
 
 PATIENCE_SECONDS = 120
 SETTLE_SECONDS = 10
+
+Ask = Callable[..., Any]
 
 
 class TrialFailed(Exception):
@@ -45,6 +49,7 @@ class Trial:
         self.env = inherited | environments.search_paths(contender) | env
         """For the producer and the worker. A measure may add to it before it starts either."""
         self.worker: subprocess.Popen[str] | None = None
+        self._driver = environments.driver_command(contender)
         self._producer: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -59,13 +64,21 @@ class Trial:
     def ask(self, request: str, *arguments: float) -> Any:
         """Have the producer do something; the requests are the methods of `Driver`."""
         if self._producer is None:
-            self._producer = self._spawn(["produce"], self.env, subprocess.PIPE)
-        assert self._producer.stdin and self._producer.stdout
+            self._producer = self._spawn([*self._driver, "produce"], self.env, subprocess.PIPE)
+        return self._ask(self._producer, request, *arguments)
+
+    def start_shop(self, env: dict[str, str]) -> Ask:
+        """Start an application of its own; the requests are the functions of `shop`."""
+        command = [sys.executable, "-m", "benchmarks.shop"]
+        shop = partial(self._ask, self._spawn(command, self.env | env, subprocess.PIPE))
+        shop("cpu_seconds")  # It has made its table before the next one starts.
+        return shop
+
+    def _ask(self, producer: subprocess.Popen[str], request: str, *arguments: object) -> Any:
+        assert producer.stdin and producer.stdout
         with contextlib.suppress(BrokenPipeError):
-            os.write(
-                self._producer.stdin.fileno(), f"{json.dumps([request, *arguments])}\n".encode()
-            )
-        answer = self._producer.stdout.readline()
+            os.write(producer.stdin.fileno(), f"{json.dumps([request, *arguments])}\n".encode())
+        answer = producer.stdout.readline()
         if not answer:
             raise self._failure(f"the producer exited during {request!r}")
         return json.loads(answer)
@@ -74,7 +87,7 @@ class Trial:
         """Start a worker that expects the jobs numbered from 0 to `jobs - 1`."""
         flags = self.contender.flags if flags is None else flags
         env = self.env | {"BENCH_JOBS": str(jobs)}
-        self.worker = self._spawn(["work", *flags], env, self._log.fileno())
+        self.worker = self._spawn([*self._driver, "work", *flags], env, self._log.fileno())
 
     def starts(self) -> Sequence[float]:
         """When each job started, given only once all have run and been acknowledged."""
@@ -89,8 +102,8 @@ class Trial:
     def wait_until_empty(self) -> None:
         self._wait(lambda: not self.ask("unfinished"), "jobs stayed unfinished", SETTLE_SECONDS)
 
-    def expect_stored(self, jobs: int) -> None:
-        if (stored := self.ask("unfinished")) != jobs:
+    def expect_stored(self, jobs: int, ask: Ask | None = None) -> None:
+        if (stored := (ask or self.ask)("unfinished")) != jobs:
             raise self._failure(f"{jobs} jobs were dispatched, but the store holds {stored}")
 
     def _wait(self, condition: Callable[[], bool], problem: str, seconds: float) -> None:
@@ -102,9 +115,9 @@ class Trial:
                 raise self._failure(f"{problem} (waited {seconds} s)")
             time.sleep(0.05)
 
-    def _spawn(self, role: list[str], env: dict[str, str], stdout: int) -> subprocess.Popen[str]:
+    def _spawn(self, command: list[str], env: dict[str, str], stdout: int) -> subprocess.Popen[str]:
         process = subprocess.Popen(
-            [*environments.driver_command(self.contender), *role],
+            command,
             cwd=self._folder,
             env=env,
             stdin=subprocess.PIPE,

@@ -5,6 +5,22 @@ from benchmarks.measures.drain import DRAIN
 from benchmarks.measures.drain_async import DRAIN_ASYNC
 from benchmarks.measures.drain_logging import DRAIN_LOGGING
 from benchmarks.measures.drain_plain_lock import DRAIN_PLAIN_LOCK
+from benchmarks.measures.hooks import HOOKS
+from benchmarks.measures.notify import NOTIFY
+from benchmarks.measures.transaction import LARGE_TRANSACTION, TRANSACTION
 from benchmarks.measures.wake import WAKE
 
-MEASURES = (DRAIN, DRAIN_ASYNC, DRAIN_LOGGING, DRAIN_PLAIN_LOCK, DISPATCH, BULK, ADISPATCH, WAKE)
+MEASURES = (
+    DRAIN,
+    DRAIN_ASYNC,
+    DRAIN_LOGGING,
+    DRAIN_PLAIN_LOCK,
+    DISPATCH,
+    BULK,
+    ADISPATCH,
+    WAKE,
+    TRANSACTION,
+    LARGE_TRANSACTION,
+    HOOKS,
+    NOTIFY,
+)
