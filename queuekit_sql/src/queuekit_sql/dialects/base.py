@@ -108,6 +108,10 @@ class Dialect(ABC):
         """Make a statement on the jobs, or another table, use the primary key."""
         return statement
 
+    def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        """Make the writes that have the same `holder` parameter wait for each other."""
+        return condition
+
     def first_at(self, queue: Any, state: int, table: Table | None = None) -> ColumnElement[int]:
         """The `at` of a queue's first job, or group, in a state, or NULL."""
         table = self.tables.jobs if table is None else table

@@ -113,6 +113,12 @@ class Postgres(Dialect):
         first = self.first_of_lane(self.tables.jobs.c, lanes.c.lane).lateral("firsts")
         return self._by_lanes(select(first).select_from(lanes.join(first, true())))
 
+    def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+        # A worker's renewal and its settle lock the same rows, in whatever order the plans have.
+        # Each deadlock would last a second, and the renewals behind it would make the next.
+        key = func.hashtext(literal_column("'queuekit'")), func.hashtext(bindparam("holder"))
+        return select(func.pg_advisory_xact_lock(*key)).scalar_subquery().is_not(None) & condition
+
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         statement = insert(table)
         if not overwrite:
