@@ -10,13 +10,19 @@ import pytest
 pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")))
 
 from queuekit.testing.conformance.clearing import Clearing
+from queuekit.testing.conformance.flow_machine import FlowAgainstTheModel
+from queuekit.testing.conformance.flow_races import FlowRaces
+from queuekit.testing.conformance.groups import Groups
 from queuekit.testing.conformance.inspection import Inspection
+from queuekit.testing.conformance.keys import Keys
 from queuekit.testing.conformance.leases import Leases
+from queuekit.testing.conformance.limits import GroupLimits
 from queuekit.testing.conformance.machine import AgainstTheModel
 from queuekit.testing.conformance.ordering import Ordering
 from queuekit.testing.conformance.pushing import Pushing
 from queuekit.testing.conformance.races import Races
 from queuekit.testing.conformance.records import Records
+from queuekit.testing.conformance.replacing import Replacing
 from queuekit.testing.conformance.tokens import Tokens
 from queuekit.testing.conformance.upkeep import Upkeep
 from queuekit.testing.conformance.waiting import Waiting
@@ -36,8 +42,14 @@ class BackendConformance(
     Clearing,
     Records,
     Upkeep,
+    Keys,
+    Groups,
+    GroupLimits,
+    Replacing,
     Races,
+    FlowRaces,
     AgainstTheModel,
+    FlowAgainstTheModel,
 ):
     """Every test takes the fixture `backend`: a backend on a store that is new and empty.
 

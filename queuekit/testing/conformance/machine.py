@@ -32,13 +32,13 @@ from queuekit.testing.conformance.steps import (
 )
 from queuekit.testing.memory import MemoryBackend
 
-_LETTERS = "abcdefgh"
+LETTERS = "abcdefgh"
 
-_sides = st.sampled_from([0, 0, 0, 0, 1])
-_letters = st.lists(st.sampled_from(_LETTERS), min_size=3, unique=True).map(sorted)
-_spans = st.sampled_from([0.0, HOUR])
-_histories = st.sampled_from([None, HISTORY, History(1, 0, AWKWARD, "")])
-_placements: list[dict[str, Any]] = [
+SIDES = st.sampled_from([0, 0, 0, 0, 1])
+_letters = st.lists(st.sampled_from(LETTERS), min_size=3, unique=True).map(sorted)
+SPANS = st.sampled_from([0.0, HOUR])
+HISTORIES = st.sampled_from([None, HISTORY, History(1, 0, AWKWARD, "")])
+PLACEMENTS: list[dict[str, Any]] = [
     {},
     {"at": PAST},
     {"at": PAST + 1},
@@ -48,18 +48,18 @@ _placements: list[dict[str, Any]] = [
 ]
 _pushes = st.lists(
     st.tuples(
-        st.sampled_from(_LETTERS),
-        _sides,
+        st.sampled_from(LETTERS),
+        SIDES,
         st.sampled_from([0, 0, 1, -1]),
-        _histories,
-        st.sampled_from(_placements),
+        HISTORIES,
+        st.sampled_from(PLACEMENTS),
     ),
     min_size=4,
     max_size=8,
 )
 
 
-def _hours(seconds: float | None) -> int | None:
+def hours(seconds: float | None) -> int | None:
     """The two clocks differ a little, so spans are compared to the nearest hour."""
     return None if seconds is None else round(seconds / HOUR)
 
@@ -69,7 +69,7 @@ def _comparable(found: StoredJob) -> StoredJob:
     return replace(found, at=round(ahead / HOUR)) if abs(ahead) < 24 * HOUR else found
 
 
-class _Machine(RuleBasedStateMachine):
+class Machine(RuleBasedStateMachine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__()
         self.backend = backend
@@ -83,13 +83,16 @@ class _Machine(RuleBasedStateMachine):
     def agree(self, operation: Callable[[Backend], object]) -> None:
         assert operation(self.backend) == operation(self.model)
 
+    def compare_waits(self, actual: float | None, expected: float | None) -> None:
+        assert hours(actual) == hours(expected)
+
     def ids(self, letters: Iterable[str]) -> list[str]:
         return [queue + letter for letter in letters for queue in self.queues]
 
     def pick_lease(self, data: st.DataObject) -> list[Reserved]:
         return data.draw(st.sampled_from(self.leases[::-1][:4]))
 
-    @initialize(pushes=_pushes, seconds=_spans)
+    @initialize(pushes=_pushes, seconds=SPANS)
     def start_with_work(self, pushes: list[Any], seconds: float) -> None:
         self.push(pushes)
         self.reserve(0, 2, 0, seconds)
@@ -102,19 +105,19 @@ class _Machine(RuleBasedStateMachine):
         ]
         self.agree(lambda store: store.push(jobs))
 
-    @rule(side=_sides, limit=st.integers(1, 4), owner=st.integers(0, 1), seconds=_spans)
+    @rule(side=SIDES, limit=st.integers(1, 4), owner=st.integers(0, 1), seconds=SPANS)
     def reserve(self, side: int, limit: int, owner: int, seconds: float) -> None:
         call = self.queues[side], limit, f"{self.name}{owner}n{next(self.serial)}", seconds
         actual, expected = self.backend.reserve(*call), self.model.reserve(*call)
         assert actual.jobs == expected.jobs
         # After a reserve that found jobs, a backend need not look further to say "try again".
         if not (actual.jobs and actual.wait == 0):
-            assert _hours(actual.wait) == _hours(expected.wait)
+            assert hours(actual.wait) == hours(expected.wait)
         if actual.jobs:
             self.leases.append(actual.jobs)
 
     @precondition(lambda self: self.leases)
-    @rule(data=st.data(), seconds=_spans)
+    @rule(data=st.data(), seconds=SPANS)
     def renew(self, data: st.DataObject, seconds: float) -> None:
         held = self.pick_lease(data)
         self.agree(lambda store: store.renew(held, seconds))
@@ -123,8 +126,8 @@ class _Machine(RuleBasedStateMachine):
     @rule(
         data=st.data(),
         action=st.sampled_from(["release", "fail", "keep"]),
-        history=_histories,
-        delay=st.none() | _spans,
+        history=HISTORIES,
+        delay=st.none() | SPANS,
     )
     def settle(
         self, data: st.DataObject, action: Any, history: History | None, delay: float | None
@@ -135,7 +138,7 @@ class _Machine(RuleBasedStateMachine):
         done = others[: data.draw(st.integers(0, len(others)))]
         self.agree(lambda store: store.settle(done, [outcome]))
 
-    @rule(side=_sides, history=_histories, delay=st.none() | st.just(0.0))
+    @rule(side=SIDES, history=HISTORIES, delay=st.none() | st.just(0.0))
     def retry(self, side: int, history: History | None, delay: float | None) -> None:
         """Chance alone seldom releases a job that then has rivals for its place."""
         self.reserve(side, 1, 0, HOUR)
@@ -149,60 +152,61 @@ class _Machine(RuleBasedStateMachine):
         held = self.pick_lease(data)
         self.agree(lambda store: store.settle(held))
 
-    @rule(side=_sides, owner=st.integers(0, 1), crashed=st.booleans())
+    @rule(side=SIDES, owner=st.integers(0, 1), crashed=st.booleans())
     def reclaim(self, side: int, owner: int, crashed: bool) -> None:
         prefix = f"{self.name}{owner}"
         self.agree(lambda store: store.reclaim(self.queues[side], prefix, crashed=crashed))
 
-    @rule(side=_sides, seconds=st.sampled_from([0, 0, 0, HOUR, None]))
+    @rule(side=SIDES, seconds=st.sampled_from([0, 0, 0, HOUR, None]))
     def pause(self, side: int, seconds: float | None) -> None:
         self.agree(lambda store: store.pause(self.queues[side], seconds))
 
-    @rule(side=_sides, state=st.sampled_from(STATES), chosen=_letters)
+    @rule(side=SIDES, state=st.sampled_from(STATES), chosen=_letters)
     def remove(self, side: int, state: State, chosen: list[str]) -> None:
         self.agree(lambda store: store.remove(self.queues[side], state, self.ids(chosen)))
 
-    @rule(side=_sides, chosen=_letters)
+    @rule(side=SIDES, chosen=_letters)
     def revive(self, side: int, chosen: list[str]) -> None:
         self.agree(lambda store: store.revive(self.queues[side], self.ids(chosen)))
 
-    @rule(key=st.sampled_from("kK"), value=st.binary(max_size=4), seconds=st.none() | _spans)
+    @rule(key=st.sampled_from("kK"), value=st.binary(max_size=4), seconds=st.none() | SPANS)
     def record(self, key: str, value: bytes, seconds: float | None) -> None:
         self.agree(lambda store: store.write_record(self.name, key, value, seconds))
         self.agree(lambda store: {k: r.value for k, r in store.read_records(self.name).items()})
 
-    @rule(side=_sides)
+    @rule(side=SIDES)
     def inspect(self, side: int) -> None:
         queue = self.queues[side]
         self.agree(lambda store: tally(store).get(queue))
-        self.agree(lambda store: _hours(store.survey().waits.get(queue)))
+        self.compare_waits(
+            *(store.survey().waits.get(queue) for store in (self.backend, self.model))
+        )
         self.agree(lambda store: queue in store.survey().paused)
         self.agree(lambda store: [listed(store, state, queue) for state in ("delayed", "failed")])
         self.agree(lambda store: [sorted(listed(store, s, queue)) for s in ("ready", "running")])
 
     @invariant()
     def the_same_jobs_are_stored(self) -> None:
-        self.agree(lambda store: [_comparable(j) for j in snapshot(store, self.ids(_LETTERS))])
+        self.agree(lambda store: [_comparable(j) for j in snapshot(store, self.ids(LETTERS))])
+
+
+def explore(machine: type[Machine], backend: Backend, examples: int) -> None:
+    runs = count()
+    run_state_machine_as_test(
+        lambda: machine(backend, next(runs)),
+        settings=settings(
+            max_examples=examples,
+            stateful_step_count=20,
+            phases=[Phase.generate],  # shrinking takes minutes on a real store
+            derandomize=True,
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
 
 
 class AgainstTheModel:
     def test_random_operations_match_the_model(self, backend: Backend) -> None:
-        runs = count()
-
-        class Run(_Machine):
-            def __init__(self) -> None:
-                super().__init__(backend, next(runs))
-
-        run_state_machine_as_test(
-            Run,
-            settings=settings(
-                max_examples=25,
-                stateful_step_count=20,
-                phases=[Phase.generate],  # shrinking takes minutes on a real store
-                derandomize=True,
-                database=None,
-                deadline=None,
-                report_multiple_bugs=False,
-                suppress_health_check=list(HealthCheck),
-            ),
-        )
+        explore(Machine, backend, 25)

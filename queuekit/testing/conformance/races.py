@@ -3,11 +3,10 @@
 import multiprocessing
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import pytest
 
@@ -25,22 +24,9 @@ from queuekit.testing.conformance.steps import (
     push_all,
     take,
     tally,
+    together,
     token,
 )
-
-T = TypeVar("T")
-
-
-def _together(calls: Sequence[Callable[[], T]]) -> list[T]:
-    """Start the calls at the same moment, each in a thread. An error in any is raised here."""
-    barrier = threading.Barrier(len(calls))
-
-    def run(call: Callable[[], T]) -> T:
-        barrier.wait(PATIENCE)
-        return call()
-
-    with ThreadPoolExecutor(len(calls)) as pool:
-        return list(pool.map(run, calls))
 
 
 def _drain(backend: Backend, limit: int) -> list[Reserved]:
@@ -65,19 +51,19 @@ def _round_trips(backend: Backend, queue: str) -> None:
 
 class Races:
     def test_threads_share_the_first_use_of_a_store(self, backend: Backend) -> None:
-        _together([partial(backend.push, [job(id)]) for id in numbered(8)])
+        together([partial(backend.push, [job(id)]) for id in numbered(8)])
         assert sorted(ids(take(backend))) == numbered(8)
 
     def test_racing_pushes_store_an_id_once(self, backend: Backend) -> None:
         jobs = [job(id) for id in numbered(50)]
-        _together([partial(backend.push, jobs[::step]) for step in (1, -1) * 4])
+        together([partial(backend.push, jobs[::step]) for step in (1, -1) * 4])
         assert sorted(ids(take(backend))) == numbered(50)
 
     def test_one_of_eight_threads_gets_an_expired_lease(self, backend: Backend) -> None:
         held = [hold(backend, "a")]
         for expiries in range(1, 6):
             assert backend.renew(held, 0) == set()
-            held = list(chain(*_together([partial(_drain, backend, 1)] * 8)))
+            held = list(chain(*together([partial(_drain, backend, 1)] * 8)))
             assert [(each.id, each.history) for each in held] == [
                 ("a", History(expiries, expiries))
             ]
@@ -87,7 +73,7 @@ class Races:
         due = time.time() + SKEW
         push_all(backend, [job(id, at=due) for id in batch])
         eventually(lambda: not backend.counts()[QUEUE].delayed)
-        held = list(chain(*_together([partial(_drain, backend, 100)] * 16)))
+        held = list(chain(*together([partial(_drain, backend, 100)] * 16)))
         assert sorted(ids(held)) == batch
         assert {each.history for each in held} == {None}
         assert tally(backend) == {QUEUE: (0, 0, 5000, 0)}
@@ -105,7 +91,7 @@ class Races:
                 renew if write == "renew" else settle,
                 partial(_drain, backend, 5),
             ]
-            lost, taken = _together(calls)
+            lost, taken = together(calls)
             taken += take(backend)  # a reserve may pass over a row that the holder has locked
             assert sorted(ids(taken)) == sorted(lost)
 
@@ -117,18 +103,18 @@ class Races:
                 partial(backend.remove, QUEUE, "ready", batch),
                 partial(_drain, backend, 3),
             ]
-            removed, taken = _together(calls)
+            removed, taken = together(calls)
             assert sorted([*removed, *ids(taken)]) == batch
 
     def test_one_of_many_settles_and_revivals_takes_effect(self, backend: Backend) -> None:
         fail = partial(backend.settle, [], [Outcome(hold(backend, "a"), "fail")])
-        assert sorted(map(len, _together([fail] * 8))) == [0] + [1] * 7
+        assert sorted(map(len, together([fail] * 8))) == [0] + [1] * 7
         revive = partial(backend.revive, QUEUE, ["a"])
-        assert sorted(map(len, _together([revive] * 8))) == [0] * 7 + [1]
+        assert sorted(map(len, together([revive] * 8))) == [0] * 7 + [1]
 
     def test_racing_writes_of_a_record_leave_one_value(self, backend: Backend) -> None:
         values = [id.encode() for id in numbered(8)]
-        _together([partial(backend.write_record, "worker", "a", value, HOUR) for value in values])
+        together([partial(backend.write_record, "worker", "a", value, HOUR) for value in values])
         assert backend.read_records("worker")["a"].value in values
 
     def test_producers_and_consumers_share_a_nearly_empty_queue(self, backend: Backend) -> None:
@@ -159,7 +145,7 @@ class Races:
                 raise
 
         producers: list[Callable[[], None]] = [partial(produce, batch[n::4]) for n in range(4)]
-        _together([partial(guarded, call) for call in producers + [consume] * 4])
+        together([partial(guarded, call) for call in producers + [consume] * 4])
         assert sorted(finished) == batch
         assert backend.counts() == {}
 

@@ -1,9 +1,10 @@
 """Small values beside the jobs."""
 
 import time
+from contextlib import closing
 
-from queuekit.contracts import Backend
-from queuekit.testing.conformance.steps import HOUR, SKEW, eventually
+from queuekit.contracts import Backend, Write
+from queuekit.testing.conformance.steps import HOUR, SKEW, eventually, hears
 
 
 def _values(backend: Backend, kind: str = "worker") -> dict[str, bytes]:
@@ -58,3 +59,44 @@ class Records:
         eventually(lambda: "brief" not in _values(backend, "signal"))
         assert backend.survey().signals == {"restart": b"\xff1"}
         assert backend.counts() == {}
+
+    def test_a_signal_wakes_watchers(self, backend: Backend) -> None:
+        with closing(backend.watch()) as watcher:
+            backend.write_record("signal", "restart", b"1", None)
+            assert hears(watcher, "no such queue")
+
+    def test_some_records_can_be_read_alone(self, backend: Backend) -> None:
+        names = ["a", "A", "a ", "b c", "%", "{b} '\"\\*"]
+        writes = [Write("worker", name, name.encode(), HOUR) for name in names]
+        assert backend.write_records([*writes, Write("other", "x", b"", None)]) is True
+        for keys in [], ["a"], ["a ", "x", "a "], names[2:]:
+            found = {key: each.value for key, each in backend.read_records("worker", keys).items()}
+            assert found == {key: key.encode() for key in keys if key in names}
+
+    def test_writes_happen_only_if_all_is_as_expected(self, backend: Backend) -> None:
+        before = {"a": b"1", "empty": b"", "doomed": b"x"}
+        backend.write_records([Write("worker", key, value, None) for key, value in before.items()])
+
+        def write(key: str, expect: bytes | None) -> bool:
+            return backend.write_records(
+                [
+                    Write("other", "new", b"new", HOUR, None),
+                    Write("worker", "doomed", b"", 0, b"x"),
+                    Write("worker", "free", b"free", None),
+                    Write("worker", key, b"2", None, expect),
+                ]
+            )
+
+        wrong = ("a", None), ("a", b""), ("a", b"1 "), ("empty", None), ("missing", b"")
+        assert [write(*each) for each in wrong] == [False] * len(wrong)
+        assert (_values(backend), _values(backend, "other")) == (before, {})
+        assert write("empty", b"") is True
+        assert _values(backend) == {"a": b"1", "empty": b"2", "free": b"free"}
+        assert _values(backend, "other") == {"new": b"new"}
+
+    def test_an_expired_record_is_missing(self, backend: Backend) -> None:
+        backend.write_record("worker", "a", b"1", 0.01)
+        eventually(lambda: not backend.read_records("worker", ["a"]))
+        assert backend.write_records([Write("worker", "a", b"2", None, b"1")]) is False
+        assert backend.write_records([Write("worker", "a", b"3", None, None)]) is True
+        assert _values(backend) == {"a": b"3"}

@@ -4,9 +4,11 @@ So that no test depends on speed, times lie far in the past or future, and a lea
 an hour or no time at all.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
@@ -15,10 +17,13 @@ from queuekit.contracts import (
     Backend,
     Envelope,
     History,
+    Reservation,
     Reserved,
     State,
     StoredJob,
+    Watcher,
 )
+from queuekit.contracts.flow import Limits, group_text
 
 T = TypeVar("T")
 
@@ -37,6 +42,10 @@ AWKWARD = "naïve 日本語 🦀 'a' \"b\" `c` 100% %s %(x)s :y ? \\ \\n \\u0041
 
 def job(id: str, queue: str = QUEUE, **fields: Any) -> Envelope:
     return Envelope(id, queue, **{"name": "shop.ship", "payload": id.encode(), **fields})
+
+
+def limited(name: str = "g", **limits: Any) -> str:
+    return group_text(name, Limits(**limits))
 
 
 def numbered(count: int) -> list[str]:
@@ -61,6 +70,26 @@ def take(
     backend: Backend, limit: int = BATCH_JOBS, seconds: float = HOUR, queue: str = QUEUE
 ) -> list[Reserved]:
     return backend.reserve(queue, limit, token(), seconds).jobs
+
+
+def exhaust(
+    backend: Backend, limit: int = BATCH_JOBS, queue: str = QUEUE, prefix: str = "t"
+) -> Reservation:
+    """Reserve until the store says to wait. It may say "try again" in vain, but not for long."""
+    held: list[Reserved] = []
+    in_vain = 0
+    while True:
+        found = backend.reserve(queue, limit, token(prefix)[:40], HOUR)
+        assert len(found.jobs) <= limit
+        held += found.jobs
+        if found.wait is None or (found.wait > 0 and not found.jobs):
+            return Reservation(held, found.wait)
+        in_vain = 0 if found.jobs else in_vain + 1
+        assert in_vain <= 3, "A worker would spin."
+
+
+def take_all(backend: Backend) -> list[Reserved]:
+    return exhaust(backend).jobs
 
 
 def hold(backend: Backend, id: str, seconds: float = HOUR, **fields: Any) -> Reserved:
@@ -135,3 +164,31 @@ def eventually(probe: Callable[[], T]) -> T:
         assert time.monotonic() < deadline, f"Still not so after {PATIENCE:g} seconds."
         time.sleep(0.01)
     return result
+
+
+def together(calls: Sequence[Callable[[], T]]) -> list[T]:
+    """Start the calls at the same moment, each in a thread. An error in any is raised here."""
+    barrier = threading.Barrier(len(calls))
+
+    def run(call: Callable[[], T]) -> T:
+        barrier.wait(PATIENCE)
+        return call()
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(run, calls))
+
+
+def hears(watcher: Watcher, queue: str) -> bool:
+    deadline = time.monotonic() + PATIENCE
+    while (left := deadline - time.monotonic()) > 0:
+        changed = watcher.wait(min(left, 5))
+        if changed is None or queue in changed:
+            return True
+    return False
+
+
+@contextmanager
+def reported(backend: Backend, queue: str = QUEUE) -> Iterator[None]:
+    with closing(backend.watch()) as watcher:
+        yield
+        assert hears(watcher, queue)

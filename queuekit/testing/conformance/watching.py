@@ -1,30 +1,24 @@
 """A watcher may report too much, but on a quiet, healthy store it hears of what a worker needs."""
 
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
-from queuekit.contracts import Backend, Outcome, Watcher
-from queuekit.testing.conformance.steps import FUTURE, HOUR, PAST, PATIENCE, QUEUE, hold, job, take
-
-
-def _hears(watcher: Watcher, queue: str) -> bool:
-    deadline = time.monotonic() + PATIENCE
-    while (left := deadline - time.monotonic()) > 0:
-        changed = watcher.wait(min(left, 5))
-        if changed is None or queue in changed:
-            return True
-    return False
-
-
-@contextmanager
-def _reported(backend: Backend, queue: str = QUEUE) -> Iterator[None]:
-    with closing(backend.watch()) as watcher:
-        yield
-        assert _hears(watcher, queue)
+from queuekit.contracts import Backend, Outcome
+from queuekit.testing.conformance.steps import (
+    FUTURE,
+    HOUR,
+    PAST,
+    PATIENCE,
+    QUEUE,
+    hears,
+    hold,
+    job,
+    reported,
+    take,
+)
 
 
 class Watching:
@@ -37,12 +31,12 @@ class Watching:
 
     @pytest.mark.parametrize("queue", [QUEUE, "@outbox:redis", "A,b'\\%"])
     def test_a_push_is_reported(self, backend: Backend, queue: str) -> None:
-        with _reported(backend, queue):
+        with reported(backend, queue):
             backend.push([job("a", queue)])
 
     def test_a_push_into_a_drained_queue_is_reported(self, backend: Backend) -> None:
         hold(backend, "a")
-        with _reported(backend):
+        with reported(backend):
             backend.push([job("b")])
 
     @pytest.mark.parametrize("delay", [0, HOUR])
@@ -50,43 +44,43 @@ class Watching:
         self, backend: Backend, delay: float
     ) -> None:
         backend.push([job("a", at=FUTURE)])
-        with _reported(backend):
+        with reported(backend):
             backend.push([job("b", delay=delay)])
 
     def test_every_watcher_hears_of_every_queue(self, backend: Backend) -> None:
-        with _reported(backend, "one"), _reported(backend, "two"):
+        with reported(backend, "one"), reported(backend, "two"):
             backend.push([job("a", "one"), job("b", "two")])
 
     @pytest.mark.parametrize("delay", [None, 0, 600])
     def test_a_release_is_reported(self, backend: Backend, delay: float | None) -> None:
         held = hold(backend, "a")
-        with _reported(backend):
+        with reported(backend):
             backend.settle([], [Outcome(held, "release", delay=delay)])
 
     def test_a_reclaim_is_reported(self, backend: Backend) -> None:
         held = hold(backend, "a")
-        with _reported(backend):
+        with reported(backend):
             backend.reclaim(QUEUE, held.token, crashed=True)
 
     def test_a_revival_is_reported(self, backend: Backend) -> None:
         backend.push([job("a", at=PAST, failed=True)])
-        with _reported(backend):
+        with reported(backend):
             backend.revive(QUEUE, ["a"])
 
     def test_resuming_is_reported(self, backend: Backend) -> None:
         backend.push([job("a")])
         backend.pause(QUEUE, None)
-        with _reported(backend):
+        with reported(backend):
             backend.pause(QUEUE, 0)
 
     def test_a_waiting_watcher_blocks_no_other_thread(self, backend: Backend) -> None:
         with closing(backend.watch()) as watcher, ThreadPoolExecutor(1) as pool:
-            heard = pool.submit(_hears, watcher, QUEUE)
+            heard = pool.submit(hears, watcher, QUEUE)
             assert take(backend) == []
             backend.push([job("a")])
             assert heard.result()
 
     def test_closing_a_watcher_leaves_the_others(self, backend: Backend) -> None:
-        with _reported(backend):
+        with reported(backend):
             backend.watch().close()
             backend.push([job("a")])

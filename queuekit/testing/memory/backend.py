@@ -86,6 +86,7 @@ class MemoryBackend(Backend):
             for job in self._select(queue, "ready", now):
                 if job.token is not None:
                     job.take_back(crashed=True)
+                job.due = 0
             chosen = self._groups.choose(self._in(queue), limit, now)
             leased = [job.lease(token, now + seconds) for job in chosen]
             return Reservation(leased, self._waits(now).get(queue))
@@ -263,7 +264,7 @@ class MemoryBackend(Backend):
     def _apply(self, job: Job, outcome: Outcome, now: float) -> None:
         if outcome.history is not None:
             job.history = outcome.history
-        if outcome.failure:
+        if outcome.failure and outcome.action != "keep":
             self._groups.failed(job, now)
         if outcome.successor:
             self._delete(job.queue, job.id)
@@ -272,7 +273,7 @@ class MemoryBackend(Backend):
         elif outcome.action == "fail":
             job.token, job.failed, job.holds, job.place = None, True, False, now
         elif outcome.action == "release":
-            job.release(None if outcome.delay is None else now + outcome.delay)
+            job.release(outcome.delay, now)
         if outcome.action == "release" or job.group:
             self._wake(job.queue)
 

@@ -60,9 +60,8 @@ class Groups:
     def _allowance(self, group: tuple[str, str], own: list[Job], now: float) -> tuple[float, float]:
         if not (limits := self._limits[group]):
             return math.inf, math.inf
-        usage = self._usage[group]
-        retrying = any(job.id == usage.holder and job.state(now) == "delayed" for job in own)
-        return usage.allowance(limits, sum(job.token is not None for job in own) + retrying, now)
+        busy = sum(job.token is not None or job.due > now for job in own)
+        return self._usage[group].allowance(limits, busy, now)
 
 
 def _group(job: Job) -> tuple[str, str]:

@@ -56,17 +56,17 @@ class Job:
             self.history = replace(past, attempts=past.attempts + 1, crashes=past.crashes + 1)
 
     def lease(self, token: str, deadline: float) -> Reserved:
-        self.token, self.deadline, self.due = token, deadline, 0
+        self.token, self.deadline = token, deadline
         self.holds = self.holds and self.key[0] == flow.FINISHED
         content = self.name, self.payload, self.headers, self.history, self.key, self.group
         return Reserved(self.id, self.queue, token, *content)
 
-    def release(self, due: float | None) -> None:
+    def release(self, delay: float | None, now: float) -> None:
         self.token = None
-        if due is not None and flow.is_ordered(self.group):
-            self.due = due
-        elif due is not None:
-            self.place = due
+        if flow.is_ordered(self.group):
+            self.due = now + delay if delay else 0
+        elif delay is not None:
+            self.place = now + delay
 
     def stored(self, now: float) -> StoredJob:
         content = self.name, self.payload, self.headers, self.priority

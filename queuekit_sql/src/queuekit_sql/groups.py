@@ -17,8 +17,9 @@ from queuekit_sql.statement import Params, Statement, inline
 from queuekit_sql.tables import FOR_EVER, IN_TURN, LOCK, NUDGE, RESTING, micros
 from queuekit_sql.traits import lane_of
 
-_COLUMNS = ("id", "queue", "state", "nice", "at", "lane", "spec", "usage")
+_COLUMNS = ("id", "queue", "state", "nice", "at", "lane", "spec", "usage", "head")
 _MOST_NUDGES, _NUDGE_READS = 5000, 4
+_UNUSED = Usage()
 _decode_usage = msgspec.json.Decoder(Usage).decode
 
 
@@ -56,13 +57,14 @@ class Groups:
             return dialect.compile(dialect.on_line(query.limit(dialect.limit), table))
 
         self._in_turn, self._nudges = first(IN_TURN), first(NUDGE)
+        self._failures = first(NUDGE, row.lane > inline(0))
         self._due = first(RESTING, row.nice == inline(0), row.at <= dialect.now)
 
     def lock(self, session: Session, queue: str) -> tuple[Group, int]:
         """The jobs without a group, as a group, and the last ticket that was given out."""
         session.begin()
         while not (rows := session.rows(self._lock, self._ids(queue, ["-"]))):
-            self._create.rows(session, _COLUMNS, [("-", queue, LOCK, 0, 0, 0, "", None)])
+            self._create.rows(session, _COLUMNS, [("-", queue, LOCK, 0, 0, 0, "", None, 0)])
         return Group(0, nice=UNKNOWN, ticket=rows[0][3]), rows[0][4]
 
     def in_turn(self, session: Session, queue: str, limit: int) -> list[Group]:
@@ -75,28 +77,34 @@ class Groups:
         due = session.rows(self._due, {"queue_": queue, "limit": BATCH_JOBS})
         groups = {group.lane: group for group in map(_group, due)}
         nudges = sorted(self._take_nudges(session, queue))
-        lanes = {lane_of(spec) for *_, spec, _ in nudges} - groups.keys()
+        lanes = {lane_of(spec) for *_, spec, _, _ in nudges} - groups.keys()
         if lanes:
             rows = session.rows(self._by_id, self._ids(queue, [f"{lane:x}" for lane in lanes]))
             groups |= {group.lane: group for group in map(_group, rows)}
-        for _, _, nice, _, failures, spec, _ in nudges:
+        for _, _, nice, _, failures, spec, _, _ in nudges:
             lane = lane_of(spec)
             group = groups.get(lane) or groups.setdefault(lane, Group(lane, spec))
             group.nice = min(group.nice, nice)
             if failures == PUSHED:
                 group.spec = spec
+                group.usage.holder = group.usage.holder if flow.is_ordered(spec) else ""
             elif limits := flow.limits_of(group.spec):
                 group.usage.failed(limits, failures, now)
         return groups
+
+    def failing(self, session: Session, queue: str) -> set[int]:
+        """The lanes with failures that have been reported since `with_news`."""
+        rows = session.rows(self._failures, {"queue_": queue, "limit": _MOST_NUDGES})
+        return {lane_of(spec) for *_, spec, _, _ in rows}
 
     def save(
         self, session: Session, queue: str, groups: list[Group], plain: Group, ticket: int
     ) -> None:
         """A group with no ticket, no jobs and nothing to remember is forgotten."""
-        rows: list[tuple[Any, ...]] = [("-", queue, LOCK, 0, plain.ticket, ticket, "", None)]
+        rows: list[tuple[Any, ...]] = [("-", queue, LOCK, 0, plain.ticket, ticket, "", None, 0)]
         forgotten = []
         for group in groups:
-            id, usage = f"{group.lane:x}", msgspec.json.encode(group.usage).decode()
+            id = f"{group.lane:x}"
             if group.ticket is not None:
                 place = IN_TURN, group.nice, group.ticket
             elif group.nice != NOTHING or group.until < math.inf or group.usage.holder:
@@ -104,9 +112,8 @@ class Groups:
             else:
                 forgotten += [id] * group.stored
                 continue
-            rows.append(
-                (id, queue, *place, group.lane, group.spec, None if usage == "{}" else usage)
-            )
+            usage = None if group.usage == _UNUSED else msgspec.json.encode(group.usage).decode()
+            rows.append((id, queue, *place, group.lane, group.spec, usage, group.nice))
         self._write.rows(session, _COLUMNS, rows)
         if forgotten:
             session.count(self._delete, self._ids(queue, forgotten))
@@ -127,8 +134,6 @@ class Groups:
 
 
 def _group(row: Any) -> Group:
-    _, state, nice, at, lane, spec, usage = row
+    _, state, _, at, lane, spec, usage, head = row
     usage = _decode_usage(usage) if usage else Usage()
-    if state == IN_TURN:
-        return Group(lane, spec, nice, at, usage, stored=True)
-    return Group(lane, spec, UNKNOWN, None, usage, stored=True)
+    return Group(lane, spec, head, at if state == IN_TURN else None, usage, stored=True)

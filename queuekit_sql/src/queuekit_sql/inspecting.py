@@ -124,27 +124,30 @@ class Inspecting:
     def remove(self, session: Session, queue: str, state: State, ids: Sequence[str]) -> set[str]:
         if state == "running":
             return set()
-        removed, marks = self._change(session, self._remove[state], queue, ids)
-        keys = ((queue, id, traits.split(each)[0]) for id, each in marks.items())
-        self._pushing.holders.drop(session, keys)
+        marks = self._marks(session, queue, ids)
+        keys = [(queue, id, traits.split(each)[0]) for id, each in marks.items()]
+        self._pushing.holders.lock(session, keys)
+        removed = self._change(session, self._remove[state], queue, ids, marks)
+        self._pushing.holders.drop(session, (key for key in keys if key[1] in removed))
         return removed
 
     def revive(self, session: Session, queue: str, ids: Sequence[str]) -> set[str]:
-        return self._change(session, self._revive, queue, ids)[0]
+        return self._change(session, self._revive, queue, ids, self._marks(session, queue, ids))
+
+    def _marks(self, session: Session, queue: str, ids: Sequence[str]) -> dict[str, str]:
+        """The traits of those that have any, for which a change takes a transaction."""
+        params = {"queue_": queue, "ids": self._dialect.words(ids)}
+        marks = session.mapping(self._traits, params) if ids else {}
+        if marks:
+            session.begin()
+        return marks
 
     def _change(
-        self, session: Session, change: ById, queue: str, ids: Sequence[str]
-    ) -> tuple[set[str], dict[str, str]]:
-        """The jobs that were changed, and the traits of those that have any."""
-        if not ids:
-            return set(), {}
-        params = {"queue_": queue, "ids": self._dialect.words(ids)}
-        if marked := session.rows(self._traits, params):
-            session.begin()
-        changed = set(change(session, set(ids), params))
-        marks = {id: each for id, each in marked if id in changed}
-        self._pushing.nudges.returned(session, queue, marks.values())
-        return changed, marks
+        self, session: Session, change: ById, queue: str, ids: Sequence[str], marks: dict[str, str]
+    ) -> set[str]:
+        changed = set(change(session, set(ids), {"queue_": queue}) if ids else ())
+        self._pushing.nudges.returned(session, queue, map(marks.get, changed))
+        return changed
 
 
 def _key_and_group(marks: str | None, holds: int) -> tuple[str, str]:

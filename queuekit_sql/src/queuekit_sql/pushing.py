@@ -60,7 +60,6 @@ class Pushing:
     def push(self, session: Session, jobs: Sequence[Envelope]) -> dict[str, str]:
         duplicates: dict[str, str] = {}
         if any(job.key or job.group for job in jobs):
-            session.begin()
             jobs, duplicates = self.holders.admit(session, jobs)
             self.nudges.pushed(session, jobs)
         if len(jobs) == 1 and jobs[0].at is None:

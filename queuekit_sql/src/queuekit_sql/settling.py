@@ -18,6 +18,8 @@ from queuekit_sql.statement import Params, inline, new
 from queuekit_sql.tables import DELAYED, FAILED, micros
 
 _HISTORY = ("attempts", "crashes", "error", "notes")
+_Leases = set[tuple[str, str]]
+"""Ids with their tokens: one call may carry a job under both a stale and a good one."""
 _HOLDER = 16
 """A worker's tokens share this many characters at their start."""
 
@@ -40,7 +42,7 @@ class Settling:
         self._change = cache(self._build)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
-        return self._apply(session, jobs, "renew", {"delay": micros(seconds)})
+        return {id for id, _ in self._apply(session, jobs, "renew", {"delay": micros(seconds)})}
 
     def settle(
         self, session: Session, done: Sequence[Reserved], outcomes: Sequence[Outcome]
@@ -53,6 +55,8 @@ class Settling:
             alike[_action(outcome), outcome.history, outcome.delay].append(outcome.job)
         if marked or ended or len(alike) + bool(done) > 1:
             session.begin()
+        over = [*marked, *(outcome.job for outcome in ended if outcome.action != "release")]
+        self._pushing.holders.lock(session, ((job.queue, job.id, job.key) for job in over))
         places = self._read_places(session, [each.job.id for each in ended if each.successor])
         stale = self._apply(session, done, "done", {})
         for (action, history, delay), jobs in alike.items():
@@ -62,19 +66,19 @@ class Settling:
             stale |= self._apply(session, jobs, action, params)
         if marked or ended:
             self._let_go(session, marked, ended, stale, places)
-        return stale
+        return {id for id, _ in stale}
 
     def _let_go(
         self,
         session: Session,
         done: list[Reserved],
         outcomes: list[Outcome],
-        stale: set[str],
+        stale: _Leases,
         places: dict[tuple[str, str], float],
     ) -> None:
         """Of the jobs' keys and slots."""
-        done = [job for job in done if job.id not in stale]
-        outcomes = [outcome for outcome in outcomes if outcome.job.id not in stale]
+        done = [job for job in done if (job.id, job.token) not in stale]
+        outcomes = [each for each in outcomes if (each.job.id, each.job.token) not in stale]
         over = [*done, *(outcome.job for outcome in outcomes if outcome.action != "release")]
         self._pushing.holders.drop(session, ((job.queue, job.id, job.key) for job in over))
         self._pushing.nudges.settled(session, done, outcomes)
@@ -89,7 +93,8 @@ class Settling:
 
     def _apply(
         self, session: Session, jobs: Sequence[Reserved], action: str, params: Params
-    ) -> set[str]:
+    ) -> _Leases:
+        """Returns the stale ones."""
         if not jobs:
             return set()
         ids, tokens = {job.id for job in jobs}, {job.token for job in jobs}
@@ -105,7 +110,10 @@ class Settling:
         else:
             params = {**params, "held": self._dialect.words(f"{j.id}:{j.token}" for j in jobs)}
         changed = change(session, sorted(ids), params)
-        return set() if len(changed) == len(ids) else ids.difference(changed)
+        if len(changed) == len(ids):
+            return set()
+        ids.difference_update(changed)
+        return {(job.id, job.token) for job in jobs if job.id in ids}
 
     def _build(self, action: str, with_history: bool, one_token: bool) -> ById:
         dialect, table = self._dialect, self._dialect.tables.jobs

@@ -102,6 +102,7 @@ class Tables:
             # A ticket while the group takes turns, and else when to look at it again.
             Column("at", BigInteger, nullable=False),
             Column("lane", BigInteger, nullable=False),
+            Column("head", SmallInteger),  # its `nice` while it rests, when the index needs a 0
             Column("spec", String(360), nullable=False),
             Column("usage", Text),
             Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id"),

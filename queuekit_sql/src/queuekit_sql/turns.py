@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, func, select
 
-from queuekit.contracts import BATCH_BYTES, Reserved, flow
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reserved, flow
 from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import details, lease, reserved
 from queuekit_sql.database import Session
@@ -19,6 +19,8 @@ from queuekit_sql.groups import Group, Groups
 from queuekit_sql.nudges import NOTHING, UNKNOWN
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import DELAYED, READY, RUNNING
+
+_FULL = 1 << 62
 
 
 class Turns:
@@ -36,7 +38,9 @@ class Turns:
         )
         self.running = dialect.compile(dialect.on_line(running.group_by(job.home)))
         chosen = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))
-        self.states = dialect.compile(dialect.by_id(select(job.id, job.state).where(chosen)))
+        retrying = (job.state == inline(DELAYED)) & (job.at != job.ready_at)
+        holding = select(job.id, job.home).where(chosen, retrying | (job.state == inline(RUNNING)))
+        self.holding = dialect.compile(dialect.by_id(holding))
         self.read = dialect.compile(dialect.by_id(select(*details(job)).where(chosen)))
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
@@ -77,7 +81,7 @@ class _Reserve:
     def _round(self, horizon: tuple[Any, ...]) -> bool:
         waiting, left = self._waiting, self._limit - len(self._ids)
         level = waiting[0][0] if waiting else NOTHING
-        most = flow.GROUPS_A_ROUND if level == UNKNOWN else min(left, flow.GROUPS_A_ROUND)
+        most = BATCH_JOBS if level == UNKNOWN else min(left, flow.GROUPS_A_ROUND)
         groups: list[Group] = []
         while waiting and waiting[0][0] == level and len(groups) < most:
             if level != UNKNOWN and waiting[0][:2] > horizon:
@@ -137,13 +141,17 @@ class _Reserve:
     def _busy(self) -> Counter[int]:
         """The slots in use, by lane. An ordered job keeps its slot while it waits for a retry."""
         busy = Counter(self._session.mapping(self._sql.running, self._params))
-        ordered = {group.usage.holder: group for group in self._groups if group.usage.holder}
-        states = dict(self._by_id(self._sql.states, ordered))
-        for id, group in ordered.items():
-            if states.get(id) in (RUNNING, DELAYED):
+        ordered = [group for group in self._groups if group.usage.holder]
+        homes = dict(self._by_id(self._sql.holding, [group.usage.holder for group in ordered]))
+        for group in ordered:
+            if homes.get(group.usage.holder) == group.lane:
                 busy[group.lane] += 1
             else:
                 group.usage.holder = ""
+        limits = (flow.limits_of(group.spec) for group in self._groups)
+        if any(each and each.errors for each in limits):
+            # A failure since the news was read has freed its slot, but is not counted yet.
+            busy.update(dict.fromkeys(self._sql.groups.failing(self._session, self._queue), _FULL))
         return busy
 
     def _next_ticket(self) -> int:

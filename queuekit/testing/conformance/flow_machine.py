@@ -1,0 +1,139 @@
+"""Random operations on jobs with keys and groups.
+
+The order among groups is a backend's own, so a reserve is repeated until nothing is left, and only
+then compared with the model's.
+"""
+
+import math
+import time
+from itertools import count
+from typing import Any
+
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, precondition, rule
+from msgspec.structs import replace
+
+from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
+from queuekit.testing.conformance.machine import (
+    HISTORIES,
+    LETTERS,
+    PLACEMENTS,
+    SIDES,
+    SPANS,
+    Machine,
+    explore,
+    hours,
+)
+from queuekit.testing.conformance.steps import HOUR, exhaust, job, limited
+from queuekit.testing.memory import MemoryBackend
+from queuekit.testing.memory.job import Job
+
+_WINDOW = 3 * HOUR
+_GROUPS = [
+    "",
+    "free",
+    limited("slots", concurrency=2),
+    limited("ordered", concurrency=1, ordered=1),
+    limited("rate", rate=3, rate_seconds=_WINDOW),
+    limited("errors", errors=2, errors_seconds=_WINDOW),
+    limited(
+        "all",
+        concurrency=1,
+        rate=4,
+        rate_seconds=_WINDOW,
+        errors=2,
+        errors_seconds=_WINDOW,
+        ordered=1,
+    ),
+]
+_fields = st.fixed_dictionaries(
+    {
+        "key": st.sampled_from(["", "", "", "", "s1", "d1", "f1", "s2", "d2", "f2", "x1"]),
+        "group": st.integers(0, 2),
+        "priority": st.sampled_from([0, 0, 0, 1, -1]),
+        "payload": st.binary(max_size=2),
+    }
+)
+_pushes = st.dictionaries(
+    st.tuples(st.sampled_from(LETTERS), SIDES),
+    st.tuples(_fields, st.sampled_from([{}, {}, {}, *PLACEMENTS])),
+    min_size=4,
+    max_size=8,
+)
+
+
+class _Model(MemoryBackend):
+    """Has one token where the backend has several, which continue it after a "z"."""
+
+    def _held(self, lease: Reserved) -> Job | None:
+        return super()._held(replace(lease, token=lease.token.partition("z")[0]))
+
+
+def _by_group(jobs: list[Reserved]) -> list[Reserved]:
+    return sorted((replace(each, token="") for each in jobs), key=lambda each: each.group)
+
+
+class _FlowMachine(Machine):
+    def __init__(self, backend: Backend, run: int) -> None:
+        super().__init__(backend, run)
+        self.model = _Model(count(time.time(), 0.001).__next__)
+        # Few groups in a run, so that its few jobs reach their limits.
+        self.groups = [_GROUPS[(run + step) % len(_GROUPS)] for step in (0, 0, 1 + run // 7)]
+
+    def compare_waits(self, actual: float | None, expected: float | None) -> None:
+        """A survey may be early while a backend has news that only a reserve takes in."""
+        assert (math.inf if actual is None else round(actual / HOUR)) <= (
+            math.inf if expected is None else round(expected / HOUR)
+        )
+
+    def with_group(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"group": self.groups[fields["group"]]}
+
+    @initialize(pushes=_pushes, seconds=SPANS)
+    def start_with_work(self, pushes: Any, seconds: float) -> None:
+        self.push(pushes)
+        self.reserve(0, 2, 0, seconds)
+
+    @rule(pushes=_pushes)
+    def push(self, pushes: Any) -> None:
+        jobs = [
+            job(self.queues[side] + letter, self.queues[side], **self.with_group(fields), **place)
+            for (letter, side), (fields, place) in sorted(pushes.items())
+        ]
+        self.agree(lambda store: store.push(jobs))
+
+    @rule(side=SIDES, limit=st.sampled_from([1, 3, 9]), owner=st.integers(0, 1), seconds=SPANS)
+    def reserve(self, side: int, limit: int, owner: int, seconds: float) -> None:
+        queue, token = self.queues[side], f"{self.name}{owner}n{next(self.serial)}"
+        actual = exhaust(self.backend, limit, queue, token + "z")
+        expected = self.model.reserve(queue, BATCH_JOBS, token, HOUR)
+        assert _by_group(actual.jobs) == _by_group(expected.jobs)
+        ranks = {each.id: each.priority for each in self.model.find(self.ids(LETTERS))}
+        assert [ranks[j.id] for j in actual.jobs] == [ranks[j.id] for j in expected.jobs]
+        # A backend may also ask to be called when it can forget a group's window.
+        forgets = hours(actual.wait) == hours(_WINDOW) and (expected.wait or math.inf) > _WINDOW
+        assert forgets or hours(actual.wait) == hours(expected.wait)
+        if actual.jobs:
+            self.leases.append(actual.jobs)
+            self.agree(lambda store: store.renew(actual.jobs, seconds))
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), history=HISTORIES, delay=st.sampled_from([None, 0, 2 * HOUR, "fail"]))
+    def go_wrong(self, data: st.DataObject, history: Any, delay: Any) -> None:
+        held = data.draw(st.sampled_from(self.leases[-1]))
+        outcome = Outcome(held, "release", history, delay, failure=True)
+        outcome = replace(outcome, action="fail", delay=None) if delay == "fail" else outcome
+        self.agree(lambda store: store.settle([], [outcome]))
+        self.reserve(0, 9, 0, HOUR)
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), fields=_fields, delay=SPANS)
+    def succeed(self, data: st.DataObject, fields: dict[str, Any], delay: float) -> None:
+        held = data.draw(st.sampled_from(self.pick_lease(data)))
+        successor = job(held.id, held.queue, delay=delay, **self.with_group(fields))
+        self.agree(lambda store: store.settle([], [Outcome(held, "replace", successor=successor)]))
+
+
+class FlowAgainstTheModel:
+    def test_random_keys_and_groups_match_the_model(self, backend: Backend) -> None:
+        explore(_FlowMachine, backend, 14)

@@ -1,0 +1,176 @@
+"""What a group's limits allow, and when a group that they hold back goes on."""
+
+import time
+
+import pytest
+
+from queuekit.contracts import Backend, Outcome, Reserved
+from queuekit.testing.conformance.keys import ENDINGS
+from queuekit.testing.conformance.steps import (
+    HISTORY,
+    HOUR,
+    PATIENCE,
+    QUEUE,
+    about,
+    eventually,
+    exhaust,
+    ids,
+    job,
+    limited,
+    numbered,
+    reported,
+    stored,
+    take,
+    take_all,
+    tally,
+)
+
+ORDERED = limited(concurrency=1, ordered=1)
+
+
+def _start(backend: Backend, group: str, names: str, queue: str = QUEUE) -> list[Reserved]:
+    backend.push([job(id, queue, group=group) for id in names])
+    return exhaust(backend, queue=queue).jobs
+
+
+def _waits(backend: Backend, seconds: float) -> bool:
+    """Whether nothing can be reserved, and both a reserve and a survey say for how long."""
+    found = exhaust(backend)
+    waits = found.wait, backend.survey().waits.get(QUEUE)
+    return not found.jobs and all(about(wait, seconds) for wait in waits)
+
+
+def _failures(jobs: list[Reserved]) -> list[Outcome]:
+    return [Outcome(each, "fail", failure=True) for each in jobs]
+
+
+class GroupLimits:
+    def test_a_full_group_holds_back_only_its_own_jobs(self, backend: Backend) -> None:
+        group = limited(concurrency=2)
+        a, b = _start(backend, group, "abcd")
+        backend.push([job("urgent", group=group, priority=9), job("x"), job("y", group="h")])
+        assert sorted(ids(take_all(backend))) == ["x", "y"]
+        assert _waits(backend, HOUR)
+        assert tally(backend) == {QUEUE: (3, 0, 4, 0)}
+        backend.settle([a], [Outcome(b, "keep", HISTORY)])
+        assert backend.survey().waits == {QUEUE: 0}
+        assert [(each.id, each.history) for each in take_all(backend)] == [("urgent", None)]
+
+    @pytest.mark.parametrize("ordered", [0, 1])
+    def test_every_ending_frees_one_slot(self, backend: Backend, ordered: int) -> None:
+        for name, end in ENDINGS.items():
+            (held,) = _start(backend, limited(concurrency=1, ordered=ordered), "abc", name)
+            with reported(backend, name):
+                end(backend, held)
+            assert ids(exhaust(backend, queue=name).jobs) == ["b"], name
+
+    def test_a_job_that_waits_for_a_retry_fills_no_slot(self, backend: Backend) -> None:
+        (a,) = _start(backend, limited(concurrency=1), "abc")
+        with reported(backend):
+            backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        assert ids(take_all(backend)) == ["b"]
+
+    def test_a_late_holder_frees_no_slot(self, backend: Backend) -> None:
+        (stale,) = _start(backend, limited(concurrency=1), "abc")
+        backend.renew([stale], 0)
+        (held,) = take_all(backend)
+        assert held.id == "a"
+        assert backend.settle([stale]) == backend.settle([], _failures([stale])) == {"a"}
+        assert _waits(backend, HOUR)
+        backend.settle([stale, held])
+        assert ids(take_all(backend)) == ["b"]
+
+    def test_the_limits_of_the_latest_push_apply(self, backend: Backend) -> None:
+        (a,) = _start(backend, limited(concurrency=1), "abcde")
+        with reported(backend):
+            backend.push([job("f", group=limited(concurrency=3))])
+        b, c = take_all(backend)
+        assert _start(backend, limited(concurrency=2), "g") == []
+        backend.settle([a])
+        assert take_all(backend) == []
+        backend.settle([b, c])
+        assert ids(take_all(backend)) == ["d", "e"]
+
+    def test_a_rate_counts_every_reserve_and_outlives_the_jobs(self, backend: Backend) -> None:
+        group = limited(rate=3, rate_seconds=2 * HOUR)
+        backend.settle([], [Outcome(each, "release") for each in _start(backend, group, "a")])
+        backend.settle(take_all(backend))
+        assert take_all(backend) == []
+        (b,) = _start(backend, group, "bc")
+        backend.settle([b])
+        assert _waits(backend, 2 * HOUR)
+        assert _start(backend, group, "d") == []
+
+    def test_a_rate_is_a_sliding_window(self, backend: Backend) -> None:
+        rate, seconds = 3, 0.15
+        group = limited(rate=rate, rate_seconds=seconds)
+        starts: list[tuple[float, float]] = []  # each happened between these times
+        deadline = time.monotonic() + PATIENCE
+        for batch in numbered(9)[:1], numbered(9)[1:]:
+            backend.push([job(id, group=group) for id in batch])
+            goal = len(starts) + len(batch)
+            while len(starts) < goal:
+                assert time.monotonic() < deadline
+                before, held = time.monotonic(), take(backend)
+                starts += [(before, time.monotonic())] * len(held)
+                assert {each.history for each in held} <= {None}
+                time.sleep(min(backend.survey().waits[QUEUE], seconds))
+            time.sleep(0 if len(starts) > 1 else seconds / 2)
+        spans = [late[1] - early[0] for early, late in zip(starts, starts[rate:], strict=False)]
+        assert [span for span in spans if span < seconds * 0.99] == []
+
+    def test_an_ordered_group_waits_for_a_retry(self, backend: Backend) -> None:
+        (a,) = _start(backend, ORDERED, "abc")
+        for delay in None, 0, 0.02:
+            backend.settle([], [Outcome(a, "release", HISTORY, delay)])
+            (a,) = eventually(lambda: take(backend))
+            assert (a.id, a.history) == ("a", HISTORY)
+        backend.renew([a], 0)
+        (a,) = take_all(backend)
+        backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        assert stored(backend, "a").state == "delayed"
+        assert _start(backend, ORDERED, "d") == []
+        assert _waits(backend, 2 * HOUR)
+        with reported(backend):
+            backend.remove(QUEUE, "delayed", ["a"])
+        assert ids(take_all(backend)) == ["b"]
+
+    def test_a_retry_holds_back_an_ordered_job_that_comes_later(self, backend: Backend) -> None:
+        (a,) = _start(backend, ORDERED, "a")
+        backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        assert _waits(backend, 2 * HOUR)
+        assert _start(backend, ORDERED, "b") == []
+
+    def test_a_revived_job_goes_to_the_back_of_an_ordered_group(self, backend: Backend) -> None:
+        (a,) = _start(backend, ORDERED, "abc")
+        backend.settle([], [Outcome(a, "release", delay=0)])
+        backend.settle([], _failures(take_all(backend)))
+        backend.revive(QUEUE, ["a"])
+        for id in "bca":
+            held = take_all(backend)
+            assert ids(held) == [id]
+            backend.settle(held)
+
+    def test_a_group_rests_after_its_errors(self, backend: Backend) -> None:
+        group = limited(errors=3, errors_seconds=2 * HOUR)
+        a, b, c, d = _start(backend, group, "abcd")
+        backend.settle(
+            [a], [Outcome(b, "fail"), Outcome(c, "release", delay=9 * HOUR, failure=True)]
+        )
+        (e,) = _start(backend, group, "efg")  # d and e may yet fail too
+        backend.settle([], _failures([d]))
+        assert backend.settle([], _failures([a])) == {"a"}
+        backend.settle([e])
+        (f,) = take_all(backend)
+        backend.settle([], _failures([f]))
+        assert _waits(backend, 2 * HOUR)
+        backend.remove(QUEUE, "ready", ["g"])
+        assert take_all(backend) == _start(backend, group, "h") == []
+
+    def test_a_rest_ends_with_its_window(self, backend: Backend) -> None:
+        (a,) = _start(backend, limited(concurrency=1, errors=1, errors_seconds=0.1), "ab")
+        start = time.monotonic()
+        backend.settle([], _failures([a]))
+        (b,) = eventually(lambda: [] if backend.survey().waits[QUEUE] else take(backend))
+        assert (b.id, b.history) == ("b", None)
+        assert time.monotonic() - start >= 0.099
