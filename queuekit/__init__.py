@@ -6,6 +6,7 @@ from queuekit.errors import (
     ConnectionFailed,
     Fail,
     InvalidJob,
+    JobFailed,
     OutcomeUnknown,
     QueueError,
     Release,
@@ -13,14 +14,19 @@ from queuekit.errors import (
 from queuekit.jobs.hooks import Event, middleware, on
 from queuekit.jobs.running import RunningJob, current_job
 from queuekit.producer.call import Call, adispatch_many, dispatch_many
-from queuekit.producer.handle import Handle
+from queuekit.producer.current_batch import current_batch
+from queuekit.producer.handle import Handle, find
 from queuekit.producer.job import Job, dispatch_by_name, job
+from queuekit.producer.workflow_handles import BatchHandle, ChainHandle, find_batch
+from queuekit.producer.workflows import Workflow, batch, chain
 from queuekit.settings.connections import configure
 from queuekit.transactions import hooking as _hooking
 
 __all__ = [
     "BackendFull",
+    "BatchHandle",
     "Call",
+    "ChainHandle",
     "ConfigError",
     "ConnectionFailed",
     "Event",
@@ -28,15 +34,22 @@ __all__ = [
     "Handle",
     "InvalidJob",
     "Job",
+    "JobFailed",
     "OutcomeUnknown",
     "QueueError",
     "Release",
     "RunningJob",
+    "Workflow",
     "adispatch_many",
+    "batch",
+    "chain",
     "configure",
+    "current_batch",
     "current_job",
     "dispatch_by_name",
     "dispatch_many",
+    "find",
+    "find_batch",
     "job",
     "middleware",
     "on",

@@ -49,6 +49,10 @@ class BackendFull(QueueError):
     """The store has no room for more jobs."""
 
 
+class JobFailed(QueueError):
+    """The job whose result was asked for has failed, or was cancelled."""
+
+
 class Release(Exception):
     """Raise in a handler to put its job back, without counting a failure."""
 

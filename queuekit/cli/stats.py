@@ -18,7 +18,7 @@ from queuekit.operations.overview import QueueSummary, overview
 def stats(connection: ConnectionOption = None, json: JsonOption = False) -> None:
     """Count each queue's jobs, and list the live workers."""
     chosen = connect(connection)
-    address, relayed = chosen.backend.address, outbox()
+    address, relayed = chosen.backend.address, outbox(connection)
     try:
         seen = overview(chosen.backend)
     except QueueError:

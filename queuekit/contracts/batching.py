@@ -1,15 +1,28 @@
-"""Splits jobs into pushes of the size that a backend accepts."""
+"""Splits work into calls of the size that a backend accepts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from queuekit.contracts.backend import BATCH_BYTES, BATCH_JOBS
 from queuekit.contracts.job import Envelope
 
+T = TypeVar("T")
 
-def batches(jobs: Sequence[Envelope]) -> Iterator[Sequence[Envelope]]:
-    start = size = 0
-    for end, job in enumerate(jobs, 1):
-        size += len(job.payload) + len(job.headers)
-        if size >= BATCH_BYTES or end - start == BATCH_JOBS or end == len(jobs):
-            yield jobs[start:end]
-            start, size = end, 0
+
+def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH_JOBS] for start in range(0, len(items), BATCH_JOBS))
+
+
+def batches(jobs: Sequence[Envelope]) -> Iterable[Sequence[Envelope]]:
+    if len(jobs) == 1:
+        return (jobs,)
+    return sized(jobs, [len(job.payload) + len(job.headers) for job in jobs])
+
+
+def sized(items: Sequence[T], sizes: Iterable[int]) -> Iterator[Sequence[T]]:
+    start = total = 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if total >= BATCH_BYTES or end - start == BATCH_JOBS or end == len(items):
+            yield items[start:end]
+            start, total = end, 0

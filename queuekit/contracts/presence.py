@@ -9,6 +9,8 @@ WORKER = "worker"
 """The kind of the records that hold a `Presence`, keyed by the prefix of that worker's tokens."""
 SIGNAL, RESTART = "signal", "restart"
 """The kind and key of the record whose every new value makes workers replace their runners."""
+CANCEL = "cancel:"
+"""With the id of a job or a batch, the key of the signal that it must not start."""
 
 
 class Activity(Struct, array_like=True):

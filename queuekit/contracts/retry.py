@@ -50,6 +50,7 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     deferred_since: int = 0
     last_chance: int = 0
     """The number of crashes at which it began to run alone. One more is its own doing."""
+    progress: tuple[float, float | None] | None = None
 
 
 _decode_notes = msgspec.json.Decoder(Notes).decode
@@ -89,8 +90,8 @@ def after_failure(
     waited = now - since if notes.failures else 0
     out_of_time = rules.retry_for is not None and waited + delay > rules.retry_for
     if fatal or out_of_attempts or out_of_time:
-        return Outcome(job, "fail", history)
-    return Outcome(job, "release", history, delay)
+        return Outcome(job, "fail", history, failure=True)
+    return Outcome(job, "release", history, delay, failure=True)
 
 
 def after_release(job: Reserved, delay: float) -> Outcome:
@@ -141,6 +142,11 @@ def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
     return Outcome(job, "keep", _amended(job, last_chance=job.history.crashes))
 
 
+def with_progress(job: Reserved, rules: Rules, done: float, total: float | None) -> Outcome:
+    last_chance = job.history.crashes if job.history and _on_last_chance(job, rules) else 0
+    return Outcome(job, "keep", _amended(job, progress=(done, total), last_chance=last_chance))
+
+
 def _on_last_chance(job: Reserved, rules: Rules) -> bool:
     return job.history is not None and job.history.crashes >= max(rules.max_crashes - 1, 1)
 
@@ -149,7 +155,9 @@ def _amended(
     job: Reserved, attempts: int = 0, crashes: int = 0, error: str = "", **changes: Any
 ) -> History:
     past = job.history or History()
-    passing = {"last_chance": 0} | ({"deferrals": 0, "deferred_since": 0} if attempts else {})
+    passing = {"last_chance": 0, "progress": None} | (
+        {"deferrals": 0, "deferred_since": 0} if attempts else {}
+    )
     notes = replace(read_notes(past), **passing | changes)
     error = " ".join(_storable(error[:2000]).split())[:500] or past.error
     encoded = msgspec.json.encode(notes).decode()

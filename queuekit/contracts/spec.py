@@ -8,11 +8,36 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 
+class Member(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """A place in a batch."""
+
+    batch: str
+    index: int
+    part: str = ""
+    """Empty among the members that the batch began with."""
+
+
 class Headers(Struct, omit_defaults=True, frozen=True):
     """The options of one dispatch that a worker needs. They win over the job's own."""
 
     max_attempts: int | UnsetType | None = UNSET
     timeout: float | UnsetType | None = UNSET
+    keep: float = 0
+    """Seconds for which its outcome stays readable."""
+    once: bool = False
+    """It may be pushed again after it has run, and must not run again then."""
+    member: Member | None = None
+    within: tuple[str, ...] = ()
+    """The batches around that of `member`."""
+    about: str = ""
+    """The batch whose callback it is."""
+    rest: str = ""
+    """The steps that follow its success, packed."""
+
+    @property
+    def followed(self) -> bool:
+        """Whether something must be recorded or dispatched when the job ends."""
+        return bool(self.keep or self.once or self.member or self.rest)
 
     def encode(self) -> str:
         return "" if self == _NO_HEADERS else msgspec.json.encode(self).decode()
@@ -61,6 +86,9 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     backoff: tuple[float, ...] = ()
     retry_for: float | None = None
     on_failure: Sequel | None = None
+    keep_result: float = 0
+    cron: str = ""
+    timezone: str = "UTC"
 
 
 _EPOCH = time.time_ns() - time.monotonic_ns()

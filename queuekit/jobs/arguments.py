@@ -80,6 +80,19 @@ class Arguments:
         bound = inspect.BoundArguments(self._signature, asdict(decoded))
         return bound.args, bound.kwargs
 
+    def named(self, payload: bytes) -> dict[str, Any]:
+        """The values that the handler will get, with its defaults."""
+        try:
+            return asdict(self._decode(payload))
+        except Exception as error:
+            raise _unreadable(payload, error) from None
+
+    def return_type(self, function: Callable[..., Any]) -> Any:
+        annotation = inspect.signature(function).return_annotation
+        return self._annotation(
+            function, Parameter("_", Parameter.POSITIONAL_ONLY, annotation=annotation)
+        )
+
     def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._signature is None:
             return dict(kwargs)

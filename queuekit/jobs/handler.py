@@ -7,25 +7,50 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from queuekit.contracts.spec import JobSpec
+from queuekit.contracts import Reserved, flow
+from queuekit.contracts.spec import JobSpec, read_headers
 from queuekit.errors import InvalidJob
 from queuekit.jobs.arguments import Arguments
+from queuekit.jobs.returned import Returned
+from queuekit.jobs.traits import Traits
 from queuekit.settings import project
 
 
 class Handler:
     def __init__(
-        self, function: Callable[..., Any], spec: JobSpec, fail_on: tuple[type[BaseException], ...]
+        self,
+        function: Callable[..., Any],
+        spec: JobSpec,
+        fail_on: tuple[type[BaseException], ...],
+        traits: Traits | None,
     ) -> None:
         self.function = function
         self.spec = spec
         self.is_async = spec.is_async
         self.fail_on = fail_on
+        self.traits = traits
 
     @cached_property
     def arguments(self) -> Arguments:
         """Built on first use, when the annotations' names exist."""
         return Arguments(self.spec.target.name, self.function)
+
+    @cached_property
+    def returned(self) -> Returned:
+        return Returned(self.arguments.return_type(self.function))
+
+    def traits_lacking(self, job: Reserved) -> tuple[str, str] | None:
+        """Its key and group, if it was dispatched without the code that knows them."""
+        traits = self.traits
+        if not traits or ((job.key or not traits.has_key) and (job.group or not traits.has_group)):
+            return None
+        key, group = traits.of(self.arguments.named(job.payload))
+        headers = read_headers(job.headers)
+        if job.key:
+            key = flow.FREED + job.key[1:] if job.key[0] != flow.FINISHED else job.key
+        elif job.history or headers.member or headers.rest:  # it must not be dropped as a twin
+            key = key and flow.FREED + key[1:]
+        return key, group
 
 
 handlers: dict[str, Handler] = {}

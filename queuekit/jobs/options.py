@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
-from typing import Any, TypedDict
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, Literal, TypedDict
 
 from queuekit.errors import InvalidJob, suggestion
+from queuekit.jobs import cron
 
 Duration = float | timedelta
 _CENTURY = 100 * 365 * 86400
@@ -25,13 +26,27 @@ class JobOptions(_SharedOptions, total=False):
     retry_for: Duration
     fail_on: type[BaseException] | Sequence[type[BaseException]]
     on_failure: Any
+    unique: bool | str
+    unique_until: Literal["started", "finished"]
+    debounce: Duration
+    group: str
+    concurrency: int
+    rate: str
+    ordered: bool
+    throttle_errors: str
+    cron: str
+    timezone: str | tzinfo
+    keep_result: Duration
 
 
-class DispatchOptions(_SharedOptions, total=False):
-    delay: Duration
-    at: datetime
+class WorkflowOptions(TypedDict, total=False):
     transaction: Any
     after_commit: bool
+
+
+class DispatchOptions(_SharedOptions, WorkflowOptions, total=False):
+    delay: Duration
+    at: datetime
 
 
 def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
@@ -54,6 +69,8 @@ def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
 
 
 def _hint(option: str, allowed: Any) -> str:
+    if allowed is WorkflowOptions and option in DispatchOptions.__optional_keys__:
+        return " Give it to each call, as in send.options(...).bind()."
     if option in JobOptions.__optional_keys__:
         return " Give it to @job."
     if option in DispatchOptions.__optional_keys__:
@@ -144,6 +161,48 @@ def _bound_or_job(value: object) -> object:
     return value
 
 
+def _template(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("must be a template, such as 'account:{account_id}'")
+    return value.strip()
+
+
+def _until(value: object) -> str:
+    if (word := str(value).strip().lower()) not in ("started", "finished"):
+        raise ValueError("must be 'started' or 'finished'")
+    return word
+
+
+def _rate(value: object) -> tuple[int, float]:
+    """A number, and the seconds in which it applies."""
+    pattern = r"([\d_,]*\d)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
+    found = re.fullmatch(pattern, value.strip().lower()) if isinstance(value, str) else None
+    if found and (unit := _UNITS.get(found[3])):
+        count, span = int(re.sub("[_,]", "", found[1])), float(found[2] or 1) * unit
+        if 0 < count < 2**31 and 0.001 <= span <= 366 * 86400:
+            return count, span
+    raise ValueError(
+        "must be a number above 0 per second, minute, hour or day, such as '100/minute' or '5/10s'"
+    )
+
+
+def _span(value: object) -> float:
+    if seconds(value) == 0:
+        raise ValueError("must be above 0. Leave the option out to turn it off")
+    return seconds(value)
+
+
+_UNITS = {
+    word: length
+    for words, length in {
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hour hours": 3600,
+        "d day days": 86400,
+    }.items()
+    for word in words.split()
+}
+
 _RULES: dict[str, Callable[[Any], object]] = {
     "name": _name,
     "queue": queue_name,
@@ -155,6 +214,17 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "retry_for": _positive_seconds,
     "fail_on": _exceptions,
     "on_failure": _bound_or_job,
+    "unique": lambda value: value if isinstance(value, bool) else _template(value),
+    "unique_until": _until,
+    "debounce": _span,
+    "group": _template,
+    "concurrency": lambda value: _whole(value, 1, 2**31, "must be a whole number of at least 1"),
+    "rate": _rate,
+    "ordered": _flag,
+    "throttle_errors": _rate,
+    "cron": cron.expression,
+    "timezone": cron.zone_name,
+    "keep_result": _span,
     "delay": seconds,
     "at": _moment,
     "transaction": lambda value: value,

@@ -1,12 +1,28 @@
 """The job that the calling code runs in."""
 
+import math
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from queuekit.contracts import Reserved
 from queuekit.contracts.retry import read_notes
 from queuekit.errors import QueueError
 
 running: ContextVar[Reserved] = ContextVar("queuekit.running")
+
+
+@dataclass
+class Serving:
+    """What ties a handler to whatever runs it."""
+
+    connection: str | None = None
+    cancelled: set[str] = field(default_factory=set)
+    """The ids of the running jobs that have been cancelled."""
+    progress: Callable[[Reserved, float, float | None], None] | None = None
+
+
+serving = Serving()
 
 
 class RunningJob:
@@ -36,6 +52,19 @@ class RunningJob:
     def failures(self) -> int:
         """The exceptions and timeouts so far, which are what `max_attempts` limits."""
         return read_notes(self._job.history).failures
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether it has been asked to stop. However it then ends, it is not retried."""
+        return self._job.id in serving.cancelled
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Tell whoever has the job's handle how far it is. This never blocks."""
+        for number in (done, 0 if total is None else total):
+            if not isinstance(number, int | float) or not math.isfinite(number):
+                raise QueueError(f"progress() takes numbers, such as (3, 10), and not {number!r}.")
+        if serving.progress:
+            serving.progress(self._job, done, total)
 
     def __repr__(self) -> str:
         return f"<RunningJob {self.name} {self.id} attempt {self.attempt}>"

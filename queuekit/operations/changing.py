@@ -7,13 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State
+from queuekit.contracts import BATCH_JOBS, Backend, Inspection, StoredJob
+from queuekit.contracts.batching import chunks
 from queuekit.operations.browsing import Run, find, runs, total
+from queuekit.tracking.removing import withdraw
 
 Progress = Callable[[int, int], object]
 """Is told how many jobs have been changed, and of how many, after each batch."""
 
-_Change = Callable[[str, State, Sequence[str]], set[str]]
+_Change = Callable[[Sequence[StoredJob]], set[str]]
+"""Of jobs in one queue and state."""
 
 
 def _unobserved(done: int, total: int) -> None:
@@ -27,7 +30,7 @@ def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) 
 
 def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
     """Delete those that are failed, and return their ids."""
-    return _change_failed(store, ids, store.remove, progress)
+    return _change_failed(store, ids, partial(_remove, store), progress)
 
 
 def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
@@ -44,10 +47,10 @@ def clear(store: Backend, queue: str, progress: Progress = _unobserved) -> int:
     sizes = {run.state: run.size for run in waiting(store, queue)}
     most = sum(sizes.values())
     delayed = Run(queue, "delayed", sizes.get("delayed", 0))
-    first = _sweep(store, [delayed], store.remove, lambda done, _: progress(done, most))
+    first = _sweep(store, [delayed], partial(withdraw, store), lambda done, _: progress(done, most))
     ready = Run(queue, "ready", most - first)  # with those that have come due meanwhile
     return first + _sweep(
-        store, [ready], store.remove, lambda done, _: progress(first + done, most)
+        store, [ready], partial(withdraw, store), lambda done, _: progress(first + done, most)
     )
 
 
@@ -72,11 +75,17 @@ def prune(
     store: Backend, moment: float, queue: str | None = None, progress: Progress = _unobserved
 ) -> int:
     """Delete the jobs that failed before `moment`."""
-    return _sweep(store, failed_before(store, moment, queue), store.remove, progress, moment)
+    return _sweep(
+        store, failed_before(store, moment, queue), partial(_remove, store), progress, moment
+    )
 
 
-def _revive(store: Backend, queue: str, state: State, ids: Sequence[str]) -> set[str]:
-    return store.revive(queue, ids)
+def _revive(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+    return store.revive(jobs[0].queue, [job.id for job in jobs])
+
+
+def _remove(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+    return store.remove(jobs[0].queue, "failed", [job.id for job in jobs])
 
 
 def _sweep(
@@ -91,10 +100,10 @@ def _sweep(
     for queue, state, left in targets:
         while left > 0:
             jobs = store.browse(queue, state, 0, min(left, BATCH_JOBS))
-            if not (ids := [job.id for job in jobs if job.at < before]):
+            if not (jobs := [job for job in jobs if job.at < before]):
                 break
-            done += len(change(queue, state, ids))
-            left -= len(ids)
+            done += len(change(jobs))
+            left -= len(jobs)
             progress(done, most)
     return done
 
@@ -105,11 +114,11 @@ def _change_failed(
     by_queue = defaultdict(list)
     for job in find(store, ids):
         if job.state == "failed":
-            by_queue[job.queue].append(job.id)
+            by_queue[job.queue].append(job)
     changed: set[str] = set()
     most = sum(map(len, by_queue.values()))
-    for queue, failed in by_queue.items():
-        for start in range(0, len(failed), BATCH_JOBS):
-            changed |= change(queue, "failed", failed[start : start + BATCH_JOBS])
+    for failed in by_queue.values():
+        for some in chunks(failed):
+            changed |= change(some)
             progress(len(changed), most)
     return changed

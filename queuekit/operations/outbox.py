@@ -28,9 +28,9 @@ class Outbox(Struct):
     """From the stores that could not be asked."""
 
 
-def outbox() -> Outbox:
+def outbox(connection: str | None = None) -> Outbox:
     routes, errors = [], []
-    for source in configuration().waiting_rooms():
+    for source in configuration().waiting_rooms(connection):
         try:
             counts = source.backend.counts()
         except QueueError as error:

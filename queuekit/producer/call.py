@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any, Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import Target, new_id, read_headers
 from queuekit.errors import InvalidJob
 from queuekit.jobs.arguments import check_size
 from queuekit.jobs.options import DispatchOptions, check
+from queuekit.jobs.traits import Traits
 from queuekit.producer.dispatch import Dispatch
-from queuekit.producer.handle import Handle
+from queuekit.producer.handle import Handle, KeyedHandle, unanswered
 from queuekit.producer.sorting import Part, sort
 from queuekit.settings.connections import configuration
+
+R = TypeVar("R", covariant=True)
 
 
 class Route(Struct, frozen=True):
@@ -24,6 +27,8 @@ class Route(Struct, frozen=True):
     target: Target
     transaction: Any = None
     after_commit: bool = True
+    traits: Traits | None = None
+    keeps_result: bool | None = False
 
     @property
     def max_payload(self) -> int:
@@ -31,6 +36,8 @@ class Route(Struct, frozen=True):
 
     def amended(self, given: Mapping[str, Any]) -> "Route":
         options = check(given, DispatchOptions, f"A dispatch of {self.target.name}")
+        if self.traits:
+            self.traits.refuse_overrides(self.target, options)
         limits = {
             name: options.pop(name) for name in ("max_attempts", "timeout") if name in options
         }
@@ -42,37 +49,42 @@ class Route(Struct, frozen=True):
         if "transaction" in options:
             transaction, after_commit = options.pop("transaction"), True
         after_commit = options.pop("after_commit", after_commit)
-        return Route(
-            replace(self.target, **options), transaction if after_commit else None, after_commit
+        return replace(
+            self,
+            target=replace(self.target, **options),
+            transaction=transaction if after_commit else None,
+            after_commit=after_commit,
         )
 
 
-class Call(Struct, frozen=True, gc=False):
+class Call(Struct, Generic[R], frozen=True, gc=False):
     """Made by `bind`, which has checked and captured the arguments."""
 
     route: Route
     payload: bytes
+    key: str = ""
+    group: str = ""
 
-    def options(self, **options: Unpack[DispatchOptions]) -> "Call":
+    def options(self, **options: Unpack[DispatchOptions]) -> "Call[R]":
         route = self.route.amended(options)
         check_size(route.target.name, self.payload, route.max_payload)
-        return Call(route, self.payload)
+        return replace(self, route=route)
 
-    def dispatch(self) -> Handle:
-        handle: Handle = _prepare((self,), single=True).send()
+    def dispatch(self) -> Handle[R]:
+        handle: Handle[R] = _prepare((self,), single=True).send()
         return handle
 
-    def adispatch(self) -> Coroutine[Any, Any, Handle]:
+    def adispatch(self) -> Coroutine[Any, Any, Handle[R]]:
         return _prepare((self,), single=True, blocking=False).asend()
 
 
-def dispatch_many(calls: Iterable[Call]) -> list[Handle]:
+def dispatch_many(calls: Iterable[Call[R]]) -> list[Handle[R]]:
     """Dispatch any number and mix of bound calls, in batches. If one is invalid, none is sent."""
-    handles: list[Handle] = _prepare(calls).send()
+    handles: list[Handle[R]] = _prepare(calls).send()
     return handles
 
 
-def adispatch_many(calls: Iterable[Call]) -> Coroutine[Any, Any, list[Handle]]:
+def adispatch_many(calls: Iterable[Call[R]]) -> Coroutine[Any, Any, list[Handle[R]]]:
     """`dispatch_many` without blocking the event loop."""
     return _prepare(calls, blocking=False).asend()
 
@@ -85,7 +97,9 @@ def envelope(id: str, target: Target, payload: bytes) -> Envelope:
     )
 
 
-def _prepare(calls: Iterable[Call], *, single: bool = False, blocking: bool = True) -> Dispatch:
+def _prepare(
+    calls: Iterable[Call[Any]], *, single: bool = False, blocking: bool = True
+) -> Dispatch:
     dispatch = Dispatch(single)
     parts: list[Part] = []
     route = way = None
@@ -100,10 +114,17 @@ def _prepare(calls: Iterable[Call], *, single: bool = False, blocking: bool = Tr
             connection = configuration().connection(target.connection)
             if way != (way := (connection, route.transaction, route.after_commit)):
                 jobs: list[Envelope] = []
-                handles: list[Handle] = []
+                handles: list[Handle[Any]] = []
                 parts.append((*way, jobs, handles))
         job = envelope(new_id(), target, call.payload)
         jobs.append(job)
-        handles.append(Handle(job.id, job.queue, connection.name))
+        handle: Handle[Any] = Handle(
+            job.id, job.queue, connection.name, job.name, route.keeps_result
+        )
+        if route.traits:
+            job.key, job.group = call.key, call.group
+            if job.key:
+                handle = unanswered[job.id] = KeyedHandle(*astuple(handle)[:-1])
+        handles.append(handle)
     sort(parts, dispatch, blocking=blocking)
     return dispatch

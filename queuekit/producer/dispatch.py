@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from queuekit.contracts import Envelope
 from queuekit.errors import QueueError
 from queuekit.producer import inline, sender
-from queuekit.producer.handle import Handle
+from queuekit.producer.handle import Handle, answer
 from queuekit.producer.pushing import push_all
 from queuekit.settings.connections import Connection
 
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 
 
 class Dispatch:
-    __slots__ = ("_single", "direct", "handles", "unsent")
+    __slots__ = ("_single", "answer", "direct", "handles", "unsent")
 
     def __init__(self, single: bool) -> None:
         self._single = single
-        self.handles: list[Handle] = []
+        self.handles: list[Handle[Any]] = []
+        self.answer: Any = None
+        """What to return in place of the handles."""
         self.unsent: dict[Connection, list[Envelope]] = {}
         self.direct: tuple[Direct, ...] = ()
         """Jobs to write on a psycopg connection."""
@@ -30,10 +32,11 @@ class Dispatch:
             self.direct = self.direct[1:]
         for connection, jobs in self.unsent.items():
             if connection.kind == "sync":
+                answer(jobs, {})
                 inline.run_all(jobs)
             elif error := push_all(connection, jobs):
                 raise self._failed(error)
-        return self.handles[0] if self._single else self.handles
+        return self.answer or (self.handles[0] if self._single else self.handles)
 
     async def asend(self) -> Any:
         while self.direct:
@@ -41,6 +44,7 @@ class Dispatch:
             self.direct = self.direct[1:]
         for connection, jobs in self.unsent.items():
             if connection.kind == "sync":
+                answer(jobs, {})
                 await inline.await_all(jobs)
             elif error := await sender.push_from_loop(connection, jobs):
                 raise self._failed(error)

@@ -3,14 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
-from queuekit.contracts.spec import JobSpec, Sequel, Target
+from msgspec.structs import replace
+
+from queuekit.contracts.spec import Headers, JobSpec, Sequel, Target
 from queuekit.errors import InvalidJob
 from queuekit.jobs import handler as registry
-from queuekit.jobs.arguments import Arguments
+from queuekit.jobs.arguments import Arguments, Mismatch
 from queuekit.jobs.handler import Handler
 from queuekit.jobs.options import DispatchOptions, JobOptions, check
+from queuekit.jobs.traits import OPTIONS as FLOW_OPTIONS
+from queuekit.jobs.traits import Traits
 from queuekit.producer.call import Call, Route
 from queuekit.producer.handle import Handle
 
@@ -30,15 +35,25 @@ class Job(Generic[P, R]):
         placing = {
             key: options.pop(key) for key in ("queue", "connection", "priority") if key in options
         }
-        target = Target(options.pop("name", None) or registry.default_name(function), **placing)
+        name = options.pop("name", None) or registry.default_name(function)
+        flow = {key: options.pop(key) for key in FLOW_OPTIONS if key in options}
+        traits = Traits(name, function, flow) if any(flow.values()) else None
+        keep = options.get("keep_result", 0)
+        target = Target(
+            name,
+            **placing,
+            delay=traits.debounce if traits else 0,
+            headers=Headers(keep=keep).encode(),
+        )
         if "on_failure" in options:
             options["on_failure"] = _sequel(options["on_failure"], function)
+        _check_schedule(function, options)
         fail_on = options.pop("fail_on", ())
         spec = JobSpec(target, inspect.iscoroutinefunction(function), **options)
         functools.update_wrapper(self, function)
-        self.name = target.name
-        self.route = Route(target)
-        self.handler = Handler(function, spec, fail_on)
+        self.name = name
+        self.handler = Handler(function, spec, fail_on, traits)
+        self.route = _route(self.handler)
         self._function = function
         registry.register(self.handler)
 
@@ -51,14 +66,14 @@ class Job(Generic[P, R]):
         vars(amended).update(vars(self), route=self.route.amended(options))
         return amended
 
-    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[Any]:
         """Check and capture the arguments, to dispatch later or with others."""
         return _bind(self.route, self.handler.arguments, args, kwargs)
 
-    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[Any]:
         return _bind(self.route, self.handler.arguments, args, kwargs).dispatch()
 
-    def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle]:
+    def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle[Any]]:
         """`dispatch` without blocking the event loop."""
         return _bind(self.route, self.handler.arguments, args, kwargs).adispatch()
 
@@ -81,7 +96,7 @@ def job(function: Any = None, /, **options: Any) -> Any:
 
 def dispatch_by_name(
     name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[DispatchOptions]
-) -> Handle:
+) -> Handle[Any]:
     """Dispatch a job whose code this process need not have. The arguments are plain JSON data."""
     name = check({"name": name or ""}, JobOptions, "dispatch_by_name")["name"]
     if not isinstance(arguments, Mapping | None):
@@ -89,8 +104,15 @@ def dispatch_by_name(
             f'{name}: the arguments must be a mapping by name, such as {{"order_id": 42}}.'
         )
     known = registry.handlers.get(name)
-    route = Route(known.spec.target if known else Target(name)).amended(options)
-    return _bind(route, _any_arguments(name), (), arguments or {}).dispatch()
+    route = _route(known) if known else Route(Target(name), keeps_result=None)
+    call = _bind(
+        replace(route.amended(options), traits=None), _any_arguments(name), (), arguments or {}
+    )
+    if known and known.traits:
+        with suppress(Mismatch):  # it may be meant for a newer signature
+            key, group = known.traits.of(known.arguments.named(call.payload))
+            call = Call(route.amended(options), call.payload, key, group)
+    return call.dispatch()
 
 
 @functools.lru_cache(maxsize=256)
@@ -98,11 +120,32 @@ def _any_arguments(name: str) -> Arguments:
     return Arguments(name, None)
 
 
-def _bind(route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]) -> Call:
-    return Call(route, arguments.encode(args, kwargs, route.max_payload))
+def _bind(route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]) -> Call[Any]:
+    payload = arguments.encode(args, kwargs, route.max_payload)
+    if route.traits:
+        return Call(route, payload, *route.traits.of(arguments.named(payload)))
+    return Call(route, payload)
 
 
-def _sequel(callback: Job[..., Any] | Call, failing: Callable[..., Any]) -> Sequel:
+def _route(handler: Handler) -> Route:
+    spec = handler.spec
+    return Route(spec.target, traits=handler.traits, keeps_result=bool(spec.keep_result))
+
+
+def _check_schedule(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    place = f"@job on {function.__name__}"
+    if "timezone" in options and "cron" not in options:
+        raise InvalidJob(f"{place}: timezone applies only to cron. Add cron, or remove timezone.")
+    if "cron" in options:
+        try:
+            inspect.signature(function).bind()
+        except TypeError as error:
+            raise InvalidJob(
+                f"{place}: cron calls it without arguments, but it is {error}. Give that a default."
+            ) from None
+
+
+def _sequel(callback: Job[..., Any] | Call[Any], failing: Callable[..., Any]) -> Sequel:
     if isinstance(callback, Call):
         return Sequel(callback.route.target, callback.payload)
     offered = (*inspect.signature(failing).parameters, *_FAILURE_DETAILS)

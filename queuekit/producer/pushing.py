@@ -3,6 +3,7 @@
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
 from queuekit.errors import QueueError
+from queuekit.producer import handle
 from queuekit.relay import failover
 from queuekit.settings.connections import Connection
 
@@ -12,10 +13,13 @@ def push_all(connection: Connection, jobs: list[Envelope]) -> QueueError | None:
     stored = 0
     try:
         for batch in batches(jobs):
+            duplicates: dict[str, str] | None
             if connection.fallbacks:
-                failover.push(connection, batch)
+                duplicates = failover.push(connection, batch)
             else:
-                connection.backend.push(batch)
+                duplicates = connection.backend.push(batch)
+            if handle.unanswered and duplicates is not None:
+                handle.answer(batch, duplicates)
             stored += len(batch)
     except QueueError as error:
         return error

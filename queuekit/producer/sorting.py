@@ -11,7 +11,7 @@ from queuekit.transactions import joining
 from queuekit.transactions.delivery import Held
 from queuekit.transactions.transaction import Transaction, tick
 
-Part = tuple[Connection, Any, bool, list[Envelope], list[Handle]]
+Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
 """Consecutive jobs with the same connection, `transaction` and `after_commit`."""
 
 

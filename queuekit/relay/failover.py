@@ -19,15 +19,17 @@ _down: dict[Connection, threading.Thread] = {}
 os.register_at_fork(after_in_child=_down.clear)
 
 
-def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str]:
+def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | None:
+    """The duplicates, which only the first store can tell."""
     connection.open()
     first, errors = connection.primary, []
     for member in sorted((first, *connection.fallbacks), key=_down.__contains__):
         try:
+            if member is first:
+                return member.backend.push(jobs)
             # After a lost reply both stores may have the job. Its one id lets the relay see that.
-            return member.backend.push(
-                jobs if member is first else [wrap(job, first.name) for job in jobs]
-            )
+            member.backend.push([wrap(job, first.name) for job in jobs])
+            return None
         except (ConnectionFailed, OutcomeUnknown, BackendFull) as error:
             errors.append(error)
             _avoid(member, error)

@@ -119,12 +119,14 @@ class Configuration:
             log.warning("There is no outbox. %s Or set QUEUE_OUTBOX=false.", error)
             return None
 
-    def waiting_rooms(self) -> list[Connection]:
-        """The connections in which jobs may be waiting to be relayed to another."""
+    def waiting_rooms(self, own: str | None = None) -> list[Connection]:
+        """The connections in which jobs may be waiting to be relayed. A database is one for itself,
+        because a transaction's jobs with keys wait there."""
+        itself = [each for each in [self.connection(own).primary] if each.kind == "database"]
         keys = (re.fullmatch(r"QUEUE_(?:(\w+)_)?FAILOVER", key) for key in self.values)
         lists = [ConnectionSettings(self.values, (key[1] or "").lower()) for key in keys if key]
         fallbacks = [each for settings in lists for each in self._members(settings)[1:]]
-        return list(dict.fromkeys(filter(None, (self.outbox(), *fallbacks))))
+        return list(dict.fromkeys(filter(None, (self.outbox(), *fallbacks, *itself))))
 
     def _members(self, settings: ConnectionSettings) -> list[Connection]:
         names = re.findall(r"""[^\s,;"'\[\]]+""", settings.text("QUEUE_FAILOVER"))

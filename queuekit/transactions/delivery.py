@@ -4,11 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
 from queuekit.producer import inline
-from queuekit.producer.handle import Handle
+from queuekit.producer.handle import Handle, answer
 from queuekit.relay import parcels
 from queuekit.settings.connections import Connection
 from queuekit.transactions import courier, placement, upkeep
@@ -28,7 +29,7 @@ class Held:
     tick: int
     connection: Connection
     jobs: list[Envelope]
-    handles: list[Handle]
+    handles: list[Handle[Any]]
 
 
 class Delivery:
@@ -49,11 +50,10 @@ class Delivery:
         self._tables = {each: table for each, table in self.place(lender).items() if table}
         rows: dict[Connection, list[Envelope]] = {}
         for connection, table in self._tables.items():
-            jobs = self._jobs[connection]
-            if table is not connection.primary:
-                hold = _hold(connection) if leased else 0
-                jobs = [parcels.wrap(job, connection.primary.name, hold) for job in jobs]
-            rows.setdefault(table, []).extend(jobs)
+            direct, relayed = self._split(connection)
+            hold = _hold(connection) if leased else 0
+            wrapped = [parcels.wrap(job, connection.primary.name, hold) for job in relayed]
+            rows.setdefault(table, []).extend([*direct, *wrapped])
         self._written = time.monotonic()  # no later than the database starts the hold
         for table, jobs in rows.items():
             placement.sharing(table).push_on(lender, batches(jobs))
@@ -61,22 +61,24 @@ class Delivery:
     def send(self) -> None:
         """Raises nothing, because the commit has succeeded."""
         for connection, jobs in self._jobs.items():
-            table = self._tables.get(connection)
-            if table is connection.primary:
-                upkeep.wake(table, {job.queue for job in jobs})
-            elif table:
-                deadline = self._written + _hold(connection) * _USABLE_PART
-                # Never to a fallback: that may be the outbox, where it would find its own row.
-                courier.send(connection.primary, jobs, table, deadline)
+            if table := self._tables.get(connection):
+                direct, relayed = self._split(connection)
+                if direct:
+                    upkeep.wake(table, {job.queue for job in direct})
+                if relayed:
+                    deadline = self._written + _hold(connection) * _USABLE_PART
+                    # Never to a fallback: that may be the outbox, where it would find its own row.
+                    courier.send(connection.primary, relayed, table, deadline)
             elif connection.kind != "sync":
                 courier.send(connection, jobs)
 
     def wake_blindly(self) -> None:
         """In place of `send`, when nothing will tell of the commit."""
         for connection, table in self._tables.items():
-            queues = {job.queue for job in self._jobs[connection]}
-            if table is not connection.primary:
-                queues = {parcels.OUTBOX + connection.primary.name}
+            direct, relayed = self._split(connection)
+            queues = {job.queue for job in direct}
+            if relayed:
+                queues.add(parcels.OUTBOX + connection.primary.name)
                 upkeep.watch(table)
             for delay in (0.02, 0.2):
                 upkeep.wake(table, queues, delay)
@@ -84,6 +86,7 @@ class Delivery:
     def run_inline(self, run: Callable[[list[Envelope]], None] = inline.run_all) -> None:
         for connection, jobs in self._jobs.items():
             for job in jobs if connection.kind == "sync" else ():
+                answer([job], {})
                 try:
                     run([job])
                 except Exception:
@@ -94,6 +97,17 @@ class Delivery:
         unwritten = (jobs for each, jobs in self._jobs.items() if each not in self._tables)
         if jobs := [job for jobs in unwritten for job in jobs]:
             log.warning("Dropped %s: their commit raised an error.", courier.describe(jobs))
+
+    def _split(self, connection: Connection) -> tuple[list[Envelope], list[Envelope]]:
+        """The jobs that go straight into the table, and those that go as parcels.
+
+        A key is taken only after the commit. Inside it, a conflict could abort the transaction,
+        and a job could be a duplicate of one that then starts before this data is visible.
+        """
+        jobs = self._jobs[connection]
+        if self._tables[connection] is not connection.primary:
+            return [], jobs
+        return [job for job in jobs if not job.key], [job for job in jobs if job.key]
 
 
 def _hold(connection: Connection) -> float:

@@ -81,7 +81,7 @@ def refuse_default_file(connection: Connection) -> None:
 def postpone(
     connection: Connection,
     jobs: list[Envelope],
-    handles: list[Handle],
+    handles: list[Handle[Any]],
     transactions: Sequence[Transaction],
 ) -> bool:
     """Take jobs that, if pushed now, would wait for a lock on SQLite that the caller holds."""

@@ -40,6 +40,12 @@ class Cancel(Message):
     error: str
 
 
+class Tell(Message):
+    """The ids of all its running jobs that users have cancelled."""
+
+    ids: set[str]
+
+
 class Announce(Message):
     """Tell the application's listeners what became of a job whose runner died."""
 
@@ -74,10 +80,33 @@ class Report(Message):
     action: Literal["release", "fail", "keep", "replace"]
     history: History | None
     delay: float | None
+    failure: bool
 
 
-ToRunner = Start | Run | Cancel | Announce | Stop
-ToSupervisor = Ready | Broken | Idle | Report
+class Returned(Message):
+    """A job that keeps its result has succeeded."""
+
+    slot: int
+    value: bytes
+    error: str
+
+
+class Unplaced(Message):
+    """A job came without the key or group that it must have before it runs."""
+
+    slot: int
+    key: str
+    group: str
+
+
+class Progressed(Message):
+    id: str
+    done: float
+    total: float | None
+
+
+ToRunner = Start | Run | Cancel | Tell | Announce | Stop
+ToSupervisor = Ready | Broken | Idle | Report | Returned | Unplaced | Progressed
 
 _encode = msgspec.msgpack.Encoder().encode
 

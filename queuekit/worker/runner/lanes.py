@@ -11,15 +11,16 @@ from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from queuekit.contracts import Reserved
 from queuekit.contracts.retry import Rules
 from queuekit.jobs import hooks
 from queuekit.jobs.calling import call
-from queuekit.jobs.handler import handlers
+from queuekit.jobs.handler import Handler, handlers
+from queuekit.jobs.running import serving
 from queuekit.worker.board import DONE, REPORTED, RUNNING, SKIPPED, Board
-from queuekit.worker.protocol import Idle, Report
+from queuekit.worker.protocol import Idle, Message, Report, Returned, Unplaced
 from queuekit.worker.runner import endings
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.loop import loop_thread
@@ -93,11 +94,11 @@ class Lanes:
                 try:
                     if (handler := handlers.get(job.name)) is None:
                         raise endings.without_handler(job)
-                    self._context.copy().run(self._call, handler, job)
+                    if not (handler.traits and self._sent_for_placing(slot, handler, job)):
+                        value = self._context.copy().run(self._call, handler, job)
+                        self._succeed(slot, handler, value)
                 except BaseException as error:
                     self._report(slot, job, error)
-                else:
-                    self._end(slot, DONE)
             entry = self._next()
         return None
 
@@ -108,11 +109,11 @@ class Lanes:
     async def _run_as_task(self, slot: int, job: Reserved) -> None:
         if self._begin(slot):
             try:
-                await self._call(handlers[job.name], job)
+                handler = handlers[job.name]
+                if not (handler.traits and self._sent_for_placing(slot, handler, job)):
+                    self._succeed(slot, handler, await self._call(handler, job))
             except BaseException as error:
                 self._report(slot, job, error)
-            else:
-                self._end(slot, DONE)
         del self._tasks[slot]
         self._cancelled.pop(slot, None)
         if entry := self._next():
@@ -135,13 +136,28 @@ class Lanes:
         board.took[slot] = monotonic() - board.since[slot]
         board.states[slot] = state
 
+    def _succeed(self, slot: int, handler: Handler, value: Any) -> None:
+        if handler.spec.keep_result and not self._forked:
+            self._end_with(slot, Returned(slot, *handler.returned.encode(value)))
+        else:
+            self._end(slot, DONE)
+
+    def _sent_for_placing(self, slot: int, handler: Handler, job: Reserved) -> bool:
+        if traits := handler.traits_lacking(job):
+            self._end_with(slot, Unplaced(slot, *traits))
+        return bool(traits)
+
+    def _end_with(self, slot: int, message: Message) -> None:
+        self._end(slot, REPORTED)
+        self._channel.send(message)
+
     def _report(self, slot: int, job: Reserved, error: BaseException) -> None:
         cause = self._cancelled.get(slot, "")
         ending, outcome = endings.judge(job, self._rules, error, cause)
-        if ending != "deferred" and not self._forked:
+        if ending != "deferred" and not (self._forked or job.id in serving.cancelled):
             hooks.emit_outcome(ending, outcome, None if cause else error)
-        self._end(slot, REPORTED)
-        self._channel.send(Report(slot, ending, outcome.action, outcome.history, outcome.delay))
+        facts = outcome.action, outcome.history, outcome.delay, outcome.failure
+        self._end_with(slot, Report(slot, ending, *facts))
 
     def _next(self) -> Entry | None:
         """The lane's next job. If there is none, the lane is free again."""

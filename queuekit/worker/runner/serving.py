@@ -13,16 +13,18 @@ from queuekit import application
 from queuekit.errors import ConfigError, QueueError
 from queuekit.jobs import hooks
 from queuekit.jobs.handler import handlers
+from queuekit.jobs.running import serving
 from queuekit.settings.connections import configuration
 from queuekit.worker import logs
 from queuekit.worker.board import Board
 from queuekit.worker.options import Options
-from queuekit.worker.protocol import Announce, Broken, Cancel, Ready, Run, Start, Stop
+from queuekit.worker.protocol import Announce, Broken, Cancel, Ready, Run, Start, Stop, Tell
 from queuekit.worker.runner import lifeline
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.endings import describe
 from queuekit.worker.runner.lanes import Lanes
 from queuekit.worker.runner.loop import loop_thread
+from queuekit.worker.runner.progress import Progress
 
 log = logging.getLogger("queuekit")
 
@@ -43,6 +45,7 @@ def serve(socket: int, memory: int) -> None:
         channel.send(Broken(str(error).encode(errors="replace").decode()))
         sys.exit(1)
     lifeline.leave_signals_to_supervisor()  # the application may have claimed them
+    serving.connection, serving.progress = options.connection, Progress(channel)
     lanes = Lanes(board, channel, options.concurrency, ready.rules)
     threading.Thread(target=_obey, args=(channel, lanes), name="queuekit", daemon=True).start()
     channel.send(ready)
@@ -88,6 +91,8 @@ def _obey(channel: Channel, lanes: Lanes) -> None:
                     lanes.add(slot, jobs)
                 case Cancel(id, error):
                     lanes.cancel(id, error)
+                case Tell(ids):
+                    serving.cancelled = ids
                 case Announce(event, outcome) if event in hooks.listeners:
                     threading.Thread(
                         target=hooks.emit_outcome, args=(event, outcome), daemon=False

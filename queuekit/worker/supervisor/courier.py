@@ -18,9 +18,9 @@ _LOOK_EVERY, _COMPLAIN_EVERY = 2.0, 60.0
 
 
 class Courier:
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, connection: str | None) -> None:
         self._threads = threads
-        self._sources = threads.run(configuration().waiting_rooms)
+        self._sources = threads.run(configuration().waiting_rooms, connection)
         self._turn = asyncio.Lock()
         self._complained: dict[str, float] = defaultdict(lambda: -math.inf)
 

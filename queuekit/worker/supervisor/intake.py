@@ -6,12 +6,16 @@ from itertools import count
 from time import monotonic
 
 from queuekit.contracts import BATCH_JOBS
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.schedule import Schedule
+
+_OPENINGS = 100
+"""Of batches, at a time. They need no runner."""
 
 
 class Intake:
@@ -37,9 +41,9 @@ class Intake:
         while not self.closed:
             limit = self._leases.wanted()
             if most := self._options.max_jobs:
-                if self._leases.runs >= most:
+                if self._leases.results.runs >= most:
                     return f"it has run {most:,} jobs"
-                limit = min(limit, most - self._leases.runs - self._leases.unfinished)
+                limit = min(limit, most - self._leases.results.runs - self._leases.unfinished)
             if limit > 0 and (queue := self._schedule.take(monotonic())):
                 self.reserving = True
                 await self._reserve(queue, min(limit, BATCH_JOBS))
@@ -55,7 +59,8 @@ class Intake:
 
     async def _reserve(self, queue: str, limit: int) -> None:
         """If this fails, the next survey brings the queue up again."""
-        link, token = self._link, next(self._tokens)
+        link, token, results = self._link, next(self._tokens), self._leases.results
+        limit, reorderings = _OPENINGS if queue == WORKFLOW_QUEUE else limit, results.reorderings
         try:
             got = await link.call(link.backend.reserve, queue, limit, token, link.connection.lease)
         except (ConfigError, ConnectionFailed) as error:
@@ -70,5 +75,7 @@ class Intake:
         else:
             if got.wait is not None:
                 self._schedule.expect(queue, monotonic() + got.wait)
-            if got.jobs:
-                self._leases.add(got.jobs)
+            if reorderings != results.reorderings:  # jobs that come before these have gone back
+                results.hand_back(got.jobs)
+            elif got.jobs:
+                await self._leases.add(got.jobs)

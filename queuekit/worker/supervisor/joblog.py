@@ -18,6 +18,7 @@ LINES_A_SECOND = 200
 _LEVELS = {
     "done": logging.INFO,
     "released": logging.INFO,
+    "cancelled": logging.INFO,
     "deferred": logging.WARNING,
     "retrying": logging.WARNING,
     "failed": logging.ERROR,
@@ -51,6 +52,10 @@ class JobLog:
     def interrupted(self, job: Reserved) -> None:
         if self._admit("released", [job]):
             _write("released", job, "stopped with its runner, at no cost in attempts")
+
+    def cancelled(self, jobs: list[Reserved]) -> None:
+        for job in self._admit("cancelled", jobs) if jobs else ():
+            _write("cancelled", job, "")
 
     def summarise(self) -> None:
         for event, names in self._omitted.items():

@@ -1,38 +1,52 @@
 """All the jobs that a worker holds, from reserve to settle."""
 
+import logging
 import secrets
 from collections.abc import Coroutine
 from typing import Any
 
 from queuekit.contracts import BATCH_JOBS, Reserved
 from queuekit.contracts.retry import Rules
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
+from queuekit.tracking import once
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.pool import Pool
 from queuekit.worker.supervisor.renewer import Renewer
 from queuekit.worker.supervisor.results import Results
+from queuekit.worker.supervisor.schedule import Schedule
 from queuekit.worker.supervisor.settler import Settler
 from queuekit.worker.supervisor.solo import Solo
+from queuekit.worker.supervisor.tray import holds_slot
+
+log = logging.getLogger("queuekit")
 
 
 class Leases:
     def __init__(
-        self, link: Link, rules: Rules, pool: Pool, results: Results, changed: Bell
+        self,
+        link: Link,
+        rules: Rules,
+        pool: Pool,
+        results: Results,
+        schedule: Schedule,
+        changed: Bell,
     ) -> None:
         self.prefix = secrets.token_hex(8)
         """Of this worker's tokens."""
+        self.results = results
+        self._link = link
         self._pool = pool
-        self._results = results
-        self._settler = Settler(link, results, changed)
+        self._changed = changed
+        self._arriving: list[Reserved] = []
+        self._lost: set[tuple[str, str]] = set()
+        self._settler = Settler(link, results, self._still_held, lambda q: schedule.expect(q, 0))
         self._solo = Solo(rules, pool, results, self._settler, changed)
-        self._renewer = Renewer(link, self.jobs, pool.halt_lost, changed)
+        self._renewer = Renewer(link, self.jobs, self._lose, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._settler.run(), self._solo.run(), self._renewer.run()]
-
-    @property
-    def runs(self) -> int:
-        return self._results.runs
+        settling = self._settler.duties(self._changed)
+        return [*settling, self._solo.run(), self._renewer.run(), self._guard_slots()]
 
     @property
     def unfinished(self) -> int:
@@ -43,13 +57,52 @@ class Leases:
         return bool(self.unfinished or self._settler.backlog)
 
     def jobs(self) -> list[Reserved]:
-        return self._pool.jobs() + self._solo.jobs() + self._settler.jobs()
+        return self._arriving + self._pool.jobs() + self._solo.jobs() + self._settler.jobs()
 
     def wanted(self) -> int:
         """How many more to reserve now."""
-        if self._renewer.behind or self._settler.backlog > 3 * BATCH_JOBS:
+        if self._renewer.behind or self.results.plain.urgent:
+            return 0
+        if self._settler.backlog > 3 * BATCH_JOBS:
             return 0
         return max(self._pool.wanted() - self._solo.load, 0)
 
-    def add(self, jobs: list[Reserved]) -> None:
-        self._pool.give(self._solo.divert(jobs))
+    async def add(self, jobs: list[Reserved]) -> None:
+        results = self.results
+        if jobs[0].queue == WORKFLOW_QUEUE:
+            return results.followed.add(jobs, [])
+        if guarded := once.guarded(jobs):
+            self._arriving = jobs
+            repeats = await self._link.persist(
+                once.repeats, self._link.backend, guarded, urgent=True
+            )
+            jobs, self._arriving = await self._still_held(jobs), []
+            results.plain.add([job for job in jobs if job.id in repeats], [])
+            jobs = [job for job in jobs if job.id not in repeats]
+        if results.cancellations.ids:
+            results.cancelled([job for job in jobs if results.cancellations.covers(job)])
+            jobs = [job for job in jobs if job.id not in results.dropped]
+        return self._pool.give(self._solo.divert(jobs))
+
+    def _lose(self, leases: set[tuple[str, str]]) -> None:
+        self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}
+        self._pool.halt_lost(leases)
+
+    async def _still_held(self, jobs: list[Reserved]) -> list[Reserved]:
+        """A lease that was renewed in time needs no question to the store."""
+        await self._changed.until(lambda: not self._renewer.behind)
+        return (
+            [job for job in jobs if (job.id, job.token) not in self._lost] if self._lost else jobs
+        )
+
+    async def _guard_slots(self) -> None:
+        """Another worker may fill a group's slot as soon as its lease ends."""
+        while True:
+            await self._renewer.until_nearly_expired()
+            for runner in self._pool.runners:
+                if any(map(holds_slot, runner.holding.jobs())):
+                    log.warning(
+                        "Stopping runner %d: its slots cannot be renewed.", runner.process.pid
+                    )
+                    runner.abandon()
+            await self._changed.until(lambda: not self._renewer.behind)

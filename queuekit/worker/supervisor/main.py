@@ -11,8 +11,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NoReturn
 
-from queuekit.contracts import Survey
-from queuekit.contracts.presence import RESTART
 from queuekit.contracts.status import Status
 from queuekit.errors import QueueError
 from queuekit.settings import backends, connections, project
@@ -34,7 +32,9 @@ from queuekit.worker.supervisor.pool import Pool
 from queuekit.worker.supervisor.results import Results
 from queuekit.worker.supervisor.schedule import Schedule
 from queuekit.worker.supervisor.shutdown import Shutdown
+from queuekit.worker.supervisor.signals import Signals
 from queuekit.worker.supervisor.threads import Threads
+from queuekit.worker.supervisor.ticker import Ticker
 
 log = logging.getLogger("queuekit")
 
@@ -65,10 +65,11 @@ class Supervisor:
         self._changed = Bell()
         self._threads = Threads()
         self._joblog = JobLog()
-        self._results = Results(self._joblog)
+        self._results = Results(
+            self._joblog, keeps_order=options.processes == options.concurrency == 1
+        )
         self._pool = Pool(options, self._results, self._changed)
         self._shutdown = Shutdown(options.grace)
-        self._signals: dict[str, bytes] | None = None
         self._working: tuple[Intake, Leases, Heartbeat] | None = None
         self._root, self._connection = str(project.find_root()), ""
         self._beacon = Beacon(self._status)
@@ -108,15 +109,17 @@ class Supervisor:
         ready = await self._pool.first_ready()
         link = await self._threads.run(self._connect, ready)
         self._connection = link.connection.name
-        leases = Leases(link, ready.rules, self._pool, self._results, changed)
+        schedule = Schedule(options.queues)
+        leases = Leases(link, ready.rules, self._pool, self._results, schedule, changed)
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
         banner.describe_worker(heartbeat.presence, link.backend.address, ready)
         await heartbeat.arrive()
         gc.freeze()
 
-        schedule = Schedule(options.queues)
-        lookout = Lookout(link, schedule, self._heed_signals, changed)
-        courier = Courier(self._threads)
+        signals = Signals(link, self._pool, self._results.cancellations)
+        lookout = Lookout(link, schedule, signals.heed, changed)
+        courier = Courier(self._threads, options.connection)
+        ticker = Ticker(link, self._results.specs)
         intake = Intake(options, link, schedule, leases, changed)
         self._working = intake, leases, heartbeat
         self._beacon.refresh()
@@ -127,16 +130,17 @@ class Supervisor:
         async def look_again() -> None:
             await recovery
             await courier.catch_up()
+            await ticker.catch_up()
             await lookout.survey()
 
         async def take_jobs() -> None:
             if options.id:  # a dead namesake's jobs come before newer ones
                 await asyncio.wait([recovery], timeout=2)
-                await lookout.survey()
+            await lookout.survey()  # no job may start before the cancellations are known
             await self._take_jobs(intake, look_again)
 
-        self._begin(take_jobs())
-        self._begin(courier.run())
+        for duty in (take_jobs(), courier.run(), ticker.run(), signals.tidy()):
+            self._begin(duty)
         self._begin(banner.describe_store(link))
         if options.memory:
             self._begin(self._pool.limit_memory(options.memory))
@@ -152,12 +156,6 @@ class Supervisor:
         # Started in the wrong folder, a worker would put off every job and in the end fail it.
         await self._changed.until(lambda: self._results.specs)
         return self._shutdown.finish(await intake.run(look_again))
-
-    def _heed_signals(self, survey: Survey) -> None:
-        before, self._signals = self._signals, survey.signals
-        if before is not None and survey.signals.get(RESTART) not in (before.get(RESTART), None):
-            log.info("Restarting the runners.")
-            self._pool.replace()
 
     async def _stop(self) -> None:
         if self._working:

@@ -82,6 +82,11 @@ class Pool:
             runner.halt_lost(leases)
         self.attend()
 
+    def heed_cancellations(self) -> None:
+        for runner in self.runners:
+            runner.heed_cancellations(also_waiting=True)
+        self.attend()
+
     def replace(self) -> None:
         """Let the runners finish their running jobs, while new ones load the current code."""
         for runner in self.runners:

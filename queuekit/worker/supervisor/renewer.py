@@ -35,6 +35,11 @@ class Renewer:
         """A reserve now could take back this worker's own jobs, and run them twice."""
         return monotonic() - self._renewed_at > self._lease * 0.75
 
+    async def until_nearly_expired(self) -> None:
+        margin = max(self._lease / 24, 0.04)
+        while (left := self._renewed_at + self._lease - margin - monotonic()) > 0:
+            await asyncio.sleep(left)
+
     async def run(self) -> None:
         gap, tried_at = self._lease / 12, 0.0
         while True:

@@ -1,35 +1,50 @@
-"""What has become of jobs, on its way to the log and the store."""
+"""What has become of jobs, sorted by what must happen before they are settled."""
 
 from collections import deque
 
-from queuekit.contracts import Outcome, Reserved, retry
+from queuekit.contracts import Outcome, Reserved, flow, retry
 from queuekit.contracts.spec import JobSpec
 from queuekit.worker.protocol import Ending
-from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.cancellations import Cancellations
 from queuekit.worker.supervisor.joblog import JobLog
+from queuekit.worker.supervisor.tray import Tray
 
 
 class Results:
-    def __init__(self, log: JobLog) -> None:
-        self.done: list[Reserved] = []
-        self.outcomes: list[Outcome] = []
-        self.arrived = Bell()
-        self.runs = 0
+    def __init__(self, log: JobLog, *, keeps_order: bool) -> None:
+        """A worker that runs one job at a time keeps their order also when it hands some back."""
+        self.plain, self.followed, self.with_sequels = Tray(), Tray(), Tray()
+        self.runs = self.reorderings = 0
         self.specs: dict[str, JobSpec] = {}
+        self.cancellations = Cancellations()
+        self.values: dict[str, tuple[bytes, str]] = {}
+        """By id, what a job has returned, or why that cannot be kept."""
+        self.dropped: set[str] = set()
+        """The ids among `followed.done` that were cancelled."""
         self.unheard: deque[Outcome] = deque(maxlen=10_000)
         """Outcomes that no runner was alive to tell its listeners."""
         self._log = log
+        self._keeps_order = keeps_order
 
     def succeeded(self, jobs: list[Reserved], took: list[float]) -> None:
         self.runs += len(jobs)
-        self.done += jobs
+        if told := self.cancellations.told:
+            self.cancelled([job for job in jobs if job.id in told])
+            took = [
+                each for job, each in zip(jobs, took, strict=True) if job.id not in self.dropped
+            ]
+            jobs = [job for job in jobs if job.id not in self.dropped]
         self._log.succeeded(jobs, took)
-        self.arrived.ring()
+        if followed := [job for job in jobs if job.headers or job.id in self.values]:
+            self.followed.add(followed, [])
+            jobs = [job for job in jobs if not (job.headers or job.id in self.values)]
+        self.plain.add(jobs, [])
 
     def ended(self, ending: Ending, outcome: Outcome, took: float) -> None:
         self.runs += ending != "deferred"
-        self._log.ended(ending, outcome, took)
-        self._add([outcome])
+        if not self.cancellations.covers(outcome.job):
+            self._log.ended(ending, outcome, took)
+        self.add([outcome], urgent=throttles(outcome))
 
     def died(self, outcome: Outcome, took: float) -> None:
         """It timed out or crashed."""
@@ -38,12 +53,36 @@ class Results:
 
     def interrupted(self, outcome: Outcome) -> None:
         self._log.interrupted(outcome.job)
-        self._add([outcome])
+        self.add([outcome])
 
     def hand_back(self, jobs: list[Reserved], delay: float | None = None) -> None:
         if jobs:
-            self._add([retry.hand_back(job, delay) for job in jobs])
+            self.reorderings += self._keeps_order
+            self.add([retry.hand_back(job, delay) for job in jobs], urgent=self._keeps_order)
 
-    def _add(self, outcomes: list[Outcome]) -> None:
-        self.outcomes += outcomes
-        self.arrived.ring()
+    def cancelled(self, jobs: list[Reserved]) -> None:
+        ids = {job.id for job in jobs}
+        self.dropped |= ids
+        self.cancellations.told -= ids
+        self._log.cancelled(jobs)
+        self.followed.add(jobs, [])
+
+    def add(self, outcomes: list[Outcome], *, urgent: bool = False) -> None:
+        for outcome in outcomes:
+            if self.cancellations.covers(outcome.job):
+                self.cancelled([outcome.job])
+            else:
+                self._tray_for(outcome).add([], [outcome], urgent=urgent)
+
+    def _tray_for(self, outcome: Outcome) -> Tray:
+        if outcome.action != "fail":
+            return self.followed if outcome.successor else self.plain
+        spec = self.specs.get(outcome.job.name)
+        if spec and spec.on_failure:
+            return self.with_sequels
+        return self.followed if outcome.job.headers or (spec and spec.keep_result) else self.plain
+
+
+def throttles(outcome: Outcome) -> bool:
+    """Whether it may put its group to rest."""
+    return bool(outcome.failure and (limits := flow.limits_of(outcome.job.group)) and limits.errors)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from time import monotonic
 from typing import NamedTuple
 
-from queuekit.contracts import Outcome, Reserved, retry
+from queuekit.contracts import Envelope, Outcome, Reserved, flow, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
@@ -15,15 +15,19 @@ from queuekit.worker.protocol import (
     Broken,
     Cancel,
     Idle,
+    Progressed,
     Ready,
     Report,
+    Returned,
     Stop,
+    Tell,
     ToSupervisor,
+    Unplaced,
 )
 from queuekit.worker.supervisor.holding import Holding
 from queuekit.worker.supervisor.pace import Pace
 from queuekit.worker.supervisor.process import Process
-from queuekit.worker.supervisor.results import Results
+from queuekit.worker.supervisor.results import Results, throttles
 
 log = logging.getLogger("queuekit")
 
@@ -104,6 +108,15 @@ class Runner:
                 log.warning("Stopping %s %s, whose lease was lost.", job.name, job.id)
                 self._halt(job, LEASE_LOST, now)
 
+    def heed_cancellations(self, *, also_waiting: bool) -> None:
+        cancellations = self._results.cancellations
+        if also_waiting and any(map(cancellations.covers, self.holding.jobs())):
+            self.holding.revoke(monotonic())
+        ids = {job.id for job, _ in self.holding.started() if cancellations.covers(job)}
+        if ids - cancellations.told:
+            cancellations.told |= ids
+            self.process.send(Tell(ids))
+
     def collect(self, now: float) -> bool:
         """Pass on what has finished, and tell whether jobs are waiting to start."""
         since = self.holding.waiting_since()  # first: the last to start has others' ends before it
@@ -121,6 +134,8 @@ class Runner:
 
     def enforce(self, now: float) -> None:
         """Stop overdue jobs, and the runner itself when its time has come."""
+        if self._results.cancellations.ids:
+            self.heed_cancellations(also_waiting=False)
         started = self.holding.started()
         running = {job.id for job, _ in started}
         self._halts = {id: halt for id, halt in self._halts.items() if id in running}
@@ -193,17 +208,45 @@ class Runner:
         self._pace.add(jobs, seconds, now)
         self._finished_at = now
 
+    def _take_reported(self, slot: int) -> tuple[Reserved, float]:
+        job, took = self.holding.take_reported(slot)
+        self._halts.pop(job.id, None)
+        self._finished(1, took, monotonic())
+        return job, took
+
+    def _placed(self, job: Reserved, key: str, group: str) -> Outcome:
+        assert self.ready
+        target = self.ready.specs[job.name].target
+        successor = Envelope(job.id, target.queue, job.name, job.payload, job.headers)
+        successor.history, successor.key, successor.group = job.history, key, group
+        successor.delay = target.delay if key.startswith(flow.DEBOUNCED) else 0
+        return Outcome(job, "replace", successor=successor)
+
     def _receive(self, message: ToSupervisor) -> None:
         match message:
             case Idle():
                 self.collect(monotonic())
-            case Report(slot, ending, action, history, delay):
-                job, took = self.holding.take_reported(slot)
-                self._halts.pop(job.id, None)
-                self._finished(1, took, monotonic())
-                self._results.ended(ending, Outcome(job, action, history, delay), took)
+            case Report(slot, ending, action, history, delay, failure):
+                job, took = self._take_reported(slot)
+                outcome = Outcome(job, action, history, delay, failure)
+                if throttles(outcome):
+                    self.holding.revoke(monotonic())
+                    self._pace.forget()
+                self._results.ended(ending, outcome, took)
+            case Returned(slot, value, error):
+                job, took = self._take_reported(slot)
+                self._results.values[job.id] = value, error
+                self._results.succeeded([job], [took])
+            case Unplaced(slot, key, group):
+                self._results.add([self._placed(self._take_reported(slot)[0], key, group)])
+            case Progressed(id, done, total):
+                for job in (job for job, _ in self.holding.started() if job.id == id):
+                    self._results.plain.note(
+                        retry.with_progress(job, self._rules(job), done, total)
+                    )
             case Ready():
                 self.ready = message
+                self._results.specs.clear()  # the latest runner has the current code
                 self._results.specs.update(message.specs)
             case Broken(error):
                 self.broken = error

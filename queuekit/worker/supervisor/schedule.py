@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
+
 
 class Schedule:
     def __init__(self, queues: Sequence[str]) -> None:
         """Given queues are served in strict order. Without any, all are served in turn."""
-        self._order = queues
+        self._order = [WORKFLOW_QUEUE, *queues] if queues else []
         self._due: dict[str, float] = {}
 
     def expect(self, queue: str, at: float) -> None:
         """A reserve may find a job by then. News can be stale, so it never postpones a look."""
-        if queue in self._order if self._order else not queue.startswith("@"):
+        served = queue in self._order if self._order else not queue.startswith("@")
+        if served or queue == WORKFLOW_QUEUE:
             self._due[queue] = min(at, self._due.get(queue, at))
 
     def take(self, now: float) -> str | None:

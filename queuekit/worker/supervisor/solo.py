@@ -91,4 +91,4 @@ class Solo:
             self._results.died(outcome, 0)
             self._pool.attend()
             return False
-        return await self._settler.settle_now(outcome)
+        return not await self._settler.settle([], [outcome])

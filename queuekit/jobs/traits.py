@@ -1,0 +1,131 @@
+"""The unique key and the group that a job's options give to each of its calls."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from string import Formatter
+from typing import Any
+from urllib.parse import quote
+
+from queuekit.contracts import flow
+from queuekit.contracts.flow import Limits
+from queuekit.contracts.spec import Target
+from queuekit.errors import InvalidJob, suggestion
+from queuekit.jobs import values
+
+OPTIONS = (
+    *("unique", "unique_until", "debounce"),
+    *("group", "concurrency", "rate", "ordered", "throttle_errors"),
+)
+
+
+class Traits:
+    def __init__(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        place = f"@job on {function.__name__}"
+        if problem := _contradiction(options):
+            raise InvalidJob(f"{place}: {problem}")
+        parameters = list(inspect.signature(function).parameters)
+        for option in ("unique", "group"):
+            if isinstance(template := options.get(option), str):
+                _check_template(template, parameters, f"{place}: {option}={template!r}")
+        self._name = name
+        self._unique: bool | str = options.get("unique", False)
+        if isinstance(self._unique, str):  # or "{a}{b}" would give (1, 23) and (12, 3) one key
+            self._unique = self._unique.replace("}{", "}\0{")
+        self.debounce: float = options.get("debounce", 0)
+        self._mode = ""
+        if self._unique or self.debounce:
+            finished = options.get("unique_until") == "finished"
+            self._mode = (
+                flow.DEBOUNCED if self.debounce else flow.FINISHED if finished else flow.STARTED
+            )
+        self.ordered: bool = options.get("ordered", False)
+        rate, per = options.get("rate", (0, 0))
+        errors, window = options.get("throttle_errors", (0, 0))
+        slots = options.get("concurrency", int(self.ordered))
+        limits = Limits(slots, rate, per, errors, window, int(self.ordered))
+        self._limits = limits if any(limits) else None
+        self._group: str | None = options.get("group")
+        self.has_key, self.has_group = bool(self._mode), bool(self._group or self._limits)
+
+    def of(self, arguments: Mapping[str, Any]) -> tuple[str, str]:
+        """The key and the group, as `contracts.flow` spells them."""
+        try:
+            return self._key_of(arguments) if self._mode else "", self._group_of(arguments)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InvalidJob(
+                f"{self._name}: its unique or group template does not fit these arguments "
+                f"({type(error).__name__}: {error}). Change one or the other."
+            ) from None
+
+    def refuse_overrides(self, target: Target, options: Mapping[str, Any]) -> None:
+        if options.get("queue", target.queue) != target.queue:
+            raise InvalidJob(
+                f"{self._name} has a unique key or a group, which belong to its queue "
+                f"{target.queue!r}, so it cannot be sent to another. Remove queue=."
+            )
+        if self.ordered and options.get("priority", target.priority) != target.priority:
+            raise InvalidJob(f"{self._name} is ordered, so no call can go first. Remove priority=.")
+
+    def _key_of(self, arguments: Mapping[str, Any]) -> str:
+        if isinstance(self._unique, str):
+            identity = self._unique.format_map(arguments).encode()
+        else:
+            identity = values.encode_sorted(arguments) if self._unique else b""
+        return self._mode + _digest(f"{self._name}\n".encode() + identity)
+
+    def _group_of(self, arguments: Mapping[str, Any]) -> str:
+        if not self.has_group:
+            return ""
+        return _group(
+            self._group.format_map(arguments) if self._group else self._name, self._limits
+        )
+
+
+@lru_cache(maxsize=16384)
+def _group(text: str, limits: Limits | None) -> str:
+    name = quote(text, safe=":/@=,+") or "%"
+    if len(name) > 130:
+        name = name[:97] + "~" + _digest(text.encode())
+    if limits:
+        # Jobs with other kinds of limit count apart, or one's push would lift the other's limit.
+        kinds = {"o": limits.ordered, "r": limits.rate, "e": limits.errors}
+        name += f"!{limits.concurrency}" + "".join(kind for kind in kinds if kinds[kind])
+    return flow.group_text(name, limits)
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()
+
+
+def _contradiction(options: Mapping[str, Any]) -> str:
+    if "unique_until" in options and not (options.get("unique") or "debounce" in options):
+        return "unique_until needs unique. Add unique=True, or a template."
+    if "debounce" in options and options.get("unique_until") == "finished":
+        return (
+            "debounce collapses only dispatches that are waiting, so it cannot go with "
+            "unique_until='finished'. To keep runs from overlapping, use concurrency=1."
+        )
+    if options.get("ordered") and options.get("concurrency", 1) != 1:
+        return "ordered=True runs one job at a time. Remove concurrency."
+    return ""
+
+
+def _check_template(template: str, parameters: list[str], place: str) -> None:
+    try:
+        fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+    except ValueError as error:
+        raise InvalidJob(
+            f"{place} is not a template: {error}. Write it as 'order:{{id}}'."
+        ) from None
+    if template in parameters:
+        raise InvalidJob(f"{place} is the same for every call. Write it as '{{{template}}}'.")
+    for field in fields:
+        if (name := re.split(r"[.\[]", field)[0]) not in parameters:
+            known = ", ".join(parameters) or "none"
+            raise InvalidJob(
+                f"{place} names {name!r}, which is not a parameter. The function's parameters "
+                f"are: {known}.{suggestion(name, parameters)}"
+            )

@@ -1,0 +1,79 @@
+"""The batch of the job that is running, to which a member can add others."""
+
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+
+import msgspec
+
+from queuekit.contracts.batching import sized
+from queuekit.contracts.spec import Member, derived_id, read_headers
+from queuekit.contracts.workflow import Opening, launch_members
+from queuekit.errors import InvalidJob, QueueError
+from queuekit.jobs.running import running, serving
+from queuekit.producer import inline
+from queuekit.producer.handle import store_of
+from queuekit.producer.workflow_handles import BatchHandle
+from queuekit.producer.workflows import Builder, Part, Workflow, batch, check_carried
+from queuekit.settings.connections import configuration
+from queuekit.tracking import tallies
+from queuekit.tracking.tallies import News
+
+_additions: ContextVar[int] = ContextVar("queuekit.additions", default=0)
+
+
+class CurrentBatch(BatchHandle):
+    member: Member | None
+    within: tuple[str, ...]
+
+    def add(self, calls: Iterable[Part]) -> None:
+        """Dispatch more members now, whatever transaction is open. If this job runs again and
+        adds the same calls, they are not added twice."""
+        if self.member is None:
+            raise InvalidJob(
+                "Only a member can add to its batch. In a callback, dispatch a new one."
+            )
+        store = store_of(self.connection)
+        _additions.set(_additions.get() + 1)
+        for opening in self._openings(batch(calls).parts):
+            if store.read_records(tallies.PARTS + self.id, [opening.part]):
+                continue
+            if configuration().connection(self.connection).kind == "sync":
+                inline.run_all([opening.as_job()])
+            else:
+                store.push([opening.as_job()])
+            # Before this member ends, or the batch could end without them.
+            tallies.update(store, {self.id: News(openings=[opening])})
+
+    def _openings(self, parts: Sequence[Part]) -> list[Opening]:
+        builder, openings = Builder(), []
+        drafts = [msgspec.msgpack.encode(_shape(part)) for part in parts]
+        start = 0
+        for some in sized(parts, map(len, drafts)):
+            content = drafts[start : start + len(some)]
+            part = derived_id(running.get().id, _additions.get(), start, content)
+            jobs = launch_members(builder.members(some, part), self.id, part, self.within)
+            check_carried(jobs, connection := builder.destination()[0])
+            if connection.primary is not configuration().connection(self.connection).primary:
+                raise InvalidJob(f"This batch is on {self.connection}, and not {connection.name}.")
+            openings.append(Opening(self.id, part, len(some), jobs=jobs))
+            start += len(some)
+        return openings
+
+
+def _shape(part: Part) -> object:
+    """What makes a part the same as in an earlier run."""
+    if isinstance(part, Workflow):
+        return [_shape(each) for each in (*part.parts, *(part.callbacks or {}).values())]
+    return part.route.target.name, part.route.target.queue, part.payload
+
+
+def current_batch() -> CurrentBatch:
+    """The batch of which the calling job is a member, or a callback."""
+    job = running.get(None)
+    headers = read_headers(job.headers if job else "")
+    if not job or not (id := headers.member.batch if headers.member else headers.about):
+        raise QueueError("current_batch() was called outside a batch's members and callbacks.")
+    connection = serving.connection if job.token else "sync"
+    return CurrentBatch(
+        id, configuration().connection(connection).name, headers.member, headers.within
+    )

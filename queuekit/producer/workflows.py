@@ -1,0 +1,187 @@
+"""`chain` and `batch`: from bound calls to a workflow's nodes."""
+
+from collections.abc import Coroutine, Iterable, Sequence
+from itertools import count
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+from queuekit.contracts import BATCH_BYTES, Envelope
+from queuekit.contracts.spec import derived_id, new_id
+from queuekit.contracts.workflow import (
+    WORKFLOW_QUEUE,
+    Fan,
+    Node,
+    Series,
+    Setting,
+    Step,
+    launch,
+    member_id,
+)
+from queuekit.errors import InvalidJob
+from queuekit.jobs.options import WorkflowOptions, check
+from queuekit.producer.call import Call, Route, envelope
+from queuekit.producer.dispatch import Dispatch
+from queuekit.producer.handle import Handle
+from queuekit.producer.sorting import sort
+from queuekit.producer.workflow_handles import BatchHandle, ChainHandle, StepHandle
+from queuekit.settings.connections import Connection, configuration
+
+H = TypeVar("H", BatchHandle, ChainHandle)
+
+MOST_STEPS, DEEPEST = 1000, 16
+
+
+class Workflow(Generic[H]):
+    """Made by `chain` or `batch`. It can be dispatched, or be part of another."""
+
+    def __init__(
+        self,
+        parts: Sequence["Part"],
+        callbacks: dict[str, "Part"] | None = None,
+        allow_failures: bool = False,
+    ) -> None:
+        """A chain has no callbacks, not even an empty set of them."""
+        self.parts = parts
+        self.callbacks = callbacks
+        self.allow_failures = allow_failures
+        self._options: dict[str, Any] = {}
+        inner = [*parts, *(callbacks or {}).values()]
+        for part in inner:
+            _check_part(part)
+        self.depth: int = 1 + max((p.depth for p in inner if isinstance(p, Workflow)), default=0)
+        if self.depth > DEEPEST:
+            raise InvalidJob(
+                f"Workflows nest at most {DEEPEST} deep. Give one chain all the steps."
+            )
+
+    def options(self, **options: Unpack[WorkflowOptions]) -> Self:
+        """The same workflow, dispatched with these options."""
+        amended = object.__new__(type(self))
+        vars(amended).update(vars(self), _options=check(options, WorkflowOptions, "A workflow"))
+        return amended
+
+    def dispatch(self) -> H:
+        handle: H = self._prepare(blocking=True).send()
+        return handle
+
+    def adispatch(self) -> Coroutine[Any, Any, H]:
+        return self._prepare(blocking=False).asend()
+
+    def _prepare(self, *, blocking: bool) -> Dispatch:
+        builder = Builder()
+        node = builder.node(self, new_id())
+        connection, route = builder.destination()
+        jobs = launch(node, Setting())
+        check_carried(jobs, connection)
+        dispatch = Dispatch(single=True)
+        dispatch.answer = _handle(node, connection.name)
+        after_commit = self._options.get("after_commit", route is None or route.after_commit)
+        transaction = self._options.get("transaction", route.transaction if route else None)
+        handles: list[Handle[Any]] = [Handle(job.id, job.queue, connection.name) for job in jobs]
+        transaction = transaction if after_commit else None
+        sort([(connection, transaction, after_commit, jobs, handles)], dispatch, blocking=blocking)
+        return dispatch
+
+
+Part = Call[Any] | Workflow[Any]
+
+
+def chain(*steps: Part) -> Workflow[ChainHandle]:
+    """Run the steps one after another, each once the one before it has succeeded."""
+    if not 0 < len(steps) <= MOST_STEPS:
+        raise InvalidJob(
+            f"A chain has 1 to {MOST_STEPS:,} steps, and this one has {len(steps):,}. For a longer "
+            "sequence, dispatch a job with ordered=True."
+        )
+    return Workflow(steps)
+
+
+def batch(
+    calls: Iterable[Part],
+    *,
+    then: Part | None = None,
+    catch: Part | None = None,
+    finally_: Part | None = None,
+    allow_failures: bool = False,
+) -> Workflow[BatchHandle]:
+    """Run the calls side by side.
+
+    `catch` follows the first failure, `then` the success of all, and `finally_` the end of all.
+    With `allow_failures`, a failed member does not keep the batch from succeeding.
+    """
+    if isinstance(calls, Call | Workflow):
+        raise InvalidJob("batch takes a list of calls, as in batch([a.bind(), b.bind()]).")
+    given = {"catch": catch, "then": then, "finally": finally_}
+    callbacks = {name: part for name, part in given.items() if part is not None}
+    return Workflow(list(calls), callbacks, bool(allow_failures))
+
+
+class Builder:
+    """Gives each job its id, and checks that all go to one store."""
+
+    def __init__(self) -> None:
+        self._routes: dict[int, Route] = {}
+
+    def node(self, part: Part, first: str) -> Node:
+        """The other ids follow from that of its first job, so a repeat makes no twins."""
+        if isinstance(part, Call):
+            self._routes[id(part.route)] = part.route
+            job = envelope(first, part.route.target, part.payload)
+            job.group = part.group
+            return Step(job)
+        others = (derived_id(first, number) for number in count())
+        if part.callbacks is None:
+            ids = (next(others) if n else first for n in count())
+            return Series([self.node(step, next(ids)) for step in part.parts])
+        own = next(others)
+        nodes = self.members(list(part.callbacks.values()), next(others))  # ids that keep the order
+        callbacks = dict(zip(part.callbacks, nodes, strict=True))
+        return Fan(own, self.members(part.parts, own), callbacks, part.allow_failures)
+
+    def members(self, parts: Sequence[Part], part_id: str) -> list[Node]:
+        return [self.node(part, member_id(part_id, index)) for index, part in enumerate(parts)]
+
+    def destination(self) -> tuple[Connection, Route | None]:
+        """With the route of a call that names a transaction or declines one, if any does."""
+        routes = self._routes.values()
+        connections = {configuration().connection(route.target.connection) for route in routes}
+        if len(connections) > 1:
+            names = " and ".join(sorted(each.name for each in connections))
+            raise InvalidJob(f"A workflow's jobs must share one connection, and these use {names}.")
+        particular = [r for r in routes if r.transaction is not None or not r.after_commit]
+        connection = connections.pop() if connections else configuration().connection()
+        return connection, particular[0] if particular else None
+
+
+def check_carried(jobs: Sequence[Envelope], connection: Connection) -> None:
+    """Later steps and callbacks wait inside a job, and so are bound by its limit of size."""
+    limit = max(connection.max_payload, BATCH_BYTES)
+    for job in jobs:
+        size = len(job.payload if job.queue == WORKFLOW_QUEUE else job.headers)
+        if size > limit:
+            raise InvalidJob(
+                f"The later steps and callbacks of this workflow take {size:,} bytes, over the "
+                f"limit of {limit:,}. Pass them less data, or let a member of a batch add the "
+                "others with current_batch().add()."
+            )
+
+
+def _check_part(part: object) -> None:
+    if isinstance(part, Call) and part.key:
+        raise InvalidJob(
+            f"{part.route.target.name} is unique or debounced, so it might not be stored, and a "
+            "workflow would wait for it for ever. Use a job without those options."
+        )
+    if not isinstance(part, Call | Workflow):
+        raise InvalidJob(
+            "A workflow is made of calls made with .bind(), such as send.bind(42), and of other "
+            f"workflows. It was given {type(part).__name__}."
+        )
+
+
+def _handle(node: Node, connection: str) -> Any:
+    if isinstance(node, Fan):
+        return BatchHandle(node.id, connection)
+    if isinstance(node, Series):
+        return ChainHandle([_handle(step, connection) for step in node.steps])
+    job = node.job
+    return StepHandle(job.id, job.queue, connection, job.name, '"keep"' in job.headers)

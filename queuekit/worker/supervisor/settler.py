@@ -1,0 +1,138 @@
+"""Settles jobs, each after whatever follows from its end."""
+
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from queuekit.contracts import History, Outcome, Reserved, flow
+from queuekit.contracts.batching import batches
+from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import WORKFLOW_QUEUE, Opening, read_opening
+from queuekit.errors import ConfigError
+from queuekit.tracking import cancelling
+from queuekit.tracking.concluding import Ending, conclude
+from queuekit.tracking.results import Fate, Result
+from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.results import Results
+from queuekit.worker.supervisor.sequels import Sequels
+
+log = logging.getLogger("queuekit")
+
+
+class Settler:
+    """The three trays go side by side, so a store that is full, or another that is down, holds up
+    no plain job."""
+
+    def __init__(
+        self,
+        link: Link,
+        results: Results,
+        still_held: Callable[[list[Reserved]], Awaitable[list[Reserved]]],
+        expect: Callable[[str], None],
+    ) -> None:
+        self._link = link
+        self._results = results
+        self._still_held = still_held
+        self._expect = expect
+        self._sequels = Sequels(link.threads, results.specs)
+        self._trays = results.plain, results.followed, results.with_sequels
+
+    @property
+    def backlog(self) -> int:
+        return sum(tray.backlog for tray in self._trays)
+
+    def jobs(self) -> list[Reserved]:
+        return [job for tray in self._trays for job in tray.jobs()]
+
+    def duties(self, changed: Bell) -> list[Coroutine[Any, Any, None]]:
+        ways = self.settle, self._follow_and_settle, self._dispatch_sequels
+        return [tray.run(way, changed) for tray, way in zip(self._trays, ways, strict=True)]
+
+    async def settle(self, done: list[Reserved], outcomes: list[Outcome]) -> set[str]:
+        # Every write checks its token, so a repeat after a lost reply changes nothing.
+        stale = await self._persist(self._link.backend.settle, done, outcomes)
+        for queue in {job.queue for job in done if job.group and flow.limits_of(job.group)}:
+            self._expect(queue)
+        return stale  # type: ignore[no-any-return]
+
+    async def _dispatch_sequels(self, done: list[Reserved], outcomes: list[Outcome]) -> None:
+        outcomes = await self._fenced(outcomes)
+        try:
+            await self._sequels.dispatch(outcomes)
+        except ConfigError as error:
+            log.error("An on_failure job cannot be dispatched: %s", error)
+        self._results.followed.add([], outcomes)
+
+    async def _follow_and_settle(self, done: list[Reserved], outcomes: list[Outcome]) -> None:
+        results, backend = self._results, self._link.backend
+        ids = {job.id for job in done}
+        dropped, results.dropped = results.dropped & ids, results.dropped - ids
+        values = {id: results.values.pop(id) for id in results.values.keys() & ids}
+        done, outcomes = await self._still_held(done), await self._fenced(outcomes)
+
+        openings, damaged = _open([job for job in done if job.queue == WORKFLOW_QUEUE])
+        done = [job for job in done if job.id not in damaged]
+        endings = [
+            self._ending(
+                job, "cancelled" if job.id in dropped else "succeeded", *values.get(job.id, ())
+            )
+            for job in done
+        ]
+        for outcome in outcomes:
+            if outcome.action == "fail" and outcome.history:
+                endings.append(self._ending(outcome.job, "failed", b"", outcome.history.error))
+        await self._persist(conclude, backend, [e for e in endings if e.headers.followed], openings)
+
+        moved, outcomes = await self._place(outcomes)
+        await self.settle(done + moved, [*outcomes, *damaged.values()])
+        for queue in {job.queue for job in done if '"rest"' in job.headers}:
+            self._expect(queue)
+        if lifted := dropped & results.cancellations.ids:
+            await self._persist(backend.write_records, cancelling.lift(list(lifted)))
+
+    def _ending(self, job: Reserved, fate: Fate, value: bytes = b"", error: str = "") -> Ending:
+        headers, spec = read_headers(job.headers), self._results.specs.get(job.name)
+        if spec and spec.keep_result != headers.keep and spec.keep_result:
+            headers = replace(headers, keep=spec.keep_result)
+        if fate == "succeeded" and not (value or error):
+            error = "its worker's code has no keep_result"
+        return Ending(job.id, headers, Result(job.name, job.queue, fate, value, error))
+
+    async def _place(self, outcomes: list[Outcome]) -> tuple[list[Reserved], list[Outcome]]:
+        """Jobs that came without their key or group keep their priority, and those that came to
+        the wrong queue go to their own. Returns the latter, and the outcomes of all others."""
+        successors = {each.job.id: each.successor for each in outcomes if each.successor}
+        if not successors:
+            return [], outcomes
+        for found in await self._persist(self._link.backend.find, list(successors)):
+            successors[found.id].priority = found.priority
+        leaving = [o for o in outcomes if o.successor and o.successor.queue != o.job.queue]
+        for batch in batches([successors[each.job.id] for each in leaving]):
+            await self._persist(self._link.backend.push, batch)
+        gone = {each.job.id for each in leaving}
+        return [o.job for o in leaving], [o for o in outcomes if o.job.id not in gone]
+
+    async def _fenced(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """Those whose leases the store confirms."""
+        if not outcomes:
+            return []
+        stale = await self.settle([], [Outcome(outcome.job, "keep") for outcome in outcomes])
+        return [outcome for outcome in outcomes if outcome.job.id not in stale]
+
+    def _persist(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+        return self._link.persist(function, *args, urgent=True)
+
+
+def _open(jobs: list[Reserved]) -> tuple[list[Opening], dict[str, Outcome]]:
+    openings, damaged = [], {}
+    for job in jobs:
+        try:
+            openings.append(read_opening(job.payload))
+        except msgspec.DecodeError as error:
+            log.error("The batch %s is corrupt, and its callbacks will not run: %s", job.id, error)
+            damaged[job.id] = Outcome(job, "fail", History(error=f"Corrupt batch: {error}"))
+    return openings, damaged

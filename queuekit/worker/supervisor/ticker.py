@@ -1,0 +1,58 @@
+"""Dispatches cron jobs as their ticks come."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Mapping
+
+from queuekit.contracts.spec import JobSpec
+from queuekit.errors import ConnectionFailed, OutcomeUnknown
+from queuekit.jobs import cron
+from queuekit.settings.connections import configuration
+from queuekit.tracking import schedules
+from queuekit.worker.supervisor.link import Link
+
+log = logging.getLogger("queuekit")
+
+_AFTER_OUTAGE, _AFTER_ERROR = 1.0, 60.0
+
+
+class Ticker:
+    def __init__(self, link: Link, specs: Mapping[str, JobSpec]) -> None:
+        self._link = link
+        self._specs = specs
+        self._due: dict[JobSpec, float] = {}
+        self._turn = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await self.catch_up()
+            # Never for long: the clock may be set, or a restart may bring other schedules.
+            soonest = min(self._due.values(), default=math.inf)
+            await asyncio.sleep(min(soonest - time.time(), 1 if self._due else 2))
+
+    async def catch_up(self) -> None:
+        async with self._turn:
+            specs = [spec for spec in self._specs.values() if spec.cron]
+            self._due = {spec: self._due.get(spec, 0) for spec in specs}
+            for spec, due in self._due.items():
+                if due <= (now := time.time()):
+                    self._due[spec] = await self._tick(spec, now)
+
+    async def _tick(self, spec: JobSpec, now: float) -> float:
+        """Returns when to look again."""
+        link = self._link
+        try:
+            own = configuration().connection(spec.target.connection).primary
+            if own is not link.connection.primary:
+                return math.inf
+            upcoming = next(cron.ticks(spec.cron, spec.timezone, now), math.inf)
+            await link.threads.run(schedules.dispatch_due, link.backend, spec, now)
+        except (ConnectionFailed, OutcomeUnknown) as error:
+            link.note_failure(error)
+            return now + _AFTER_OUTAGE
+        except Exception as error:
+            log.error("The schedule of %s cannot be kept: %s", spec.target.name, error)
+            return now + _AFTER_ERROR
+        return upcoming
