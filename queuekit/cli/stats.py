@@ -21,7 +21,8 @@ def stats(connection: ConnectionOption = None, json: JsonOption = False) -> None
     address, relayed = chosen.backend.address, outbox()
     try:
         seen = overview(chosen.backend)
-    except QueueError:
+    except QueueError as error:
+        relayed.errors = [each for each in relayed.errors if each != str(error)]
         _describe_outbox(relayed, output.note)  # it matters most while the store is down
         raise
     if json:
