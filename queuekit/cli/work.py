@@ -50,6 +50,21 @@ def work(
     stop_when_empty: Annotated[
         bool, _flag("--stop-when-empty", help="Exit once nothing is ready.")
     ] = False,
+    balance: Annotated[
+        str, _flag(metavar="off|simple|auto", help="By queue order, evenly, or by backlog. [off]")
+    ] = "off",
+    min_processes: Annotated[
+        int | None, _flag(metavar="N", help="The fewest runners under --balance auto. [1]")
+    ] = None,
+    reload: Annotated[
+        bool, _flag("--reload", help="Replace the runners when a Python file changes.")
+    ] = False,
+    metrics_port: Annotated[
+        int | None, _flag(metavar="PORT", help="Serve Prometheus metrics.")
+    ] = None,
+    metrics_host: Annotated[
+        str, _flag(metavar="ADDRESS", help="Where to serve them. [127.0.0.1]")
+    ] = "127.0.0.1",
     log_format: Annotated[str, _flag(metavar="text|json", help="[text]")] = "text",
     quiet: Annotated[bool, _flag("--quiet", help="Log only warnings and errors.")] = False,
 ) -> None:
@@ -64,11 +79,16 @@ def work(
         _check_range(flag, limit, 1)
     for flag, seconds in {"--timeout": timeout, "--max-time": max_time}.items():
         _check_range(flag, seconds, 0.001)
+    _check_range("--metrics-port", metrics_port, 1, 65535)
+    _check_range("--min-processes", min_processes, 1, processes or 256)
+    mode = _choice("--balance", balance, "off", "simple", "auto")
+    if min_processes and mode != "auto":
+        raise ConfigError("--min-processes applies only when scaling. Add --balance auto.")
     options = Options(
         connection=connection,
         queues=_queues(queue or []),
         imports=tuple(imports or ()),
-        processes=processes or default_processes(),
+        processes=processes or max(default_processes(), min_processes or 1),
         concurrency=concurrency,
         id=None if id is None else _id(id),
         tries=tries,
@@ -80,6 +100,11 @@ def work(
         stop_when_empty=stop_when_empty,
         log_format=_choice("--log-format", log_format, "text", "json"),
         quiet=quiet,
+        balance=mode,
+        min_processes=min_processes or 1,
+        reload=reload,
+        metrics_host=metrics_host.strip(),
+        metrics_port=metrics_port,
     )
     supervisor.work(options)
 

@@ -33,6 +33,8 @@ class Reservation(Struct):
     0 if more may be ready now. None if the queue is paused or nothing in it is waiting or leased.
     Jobs that a group's limits hold back count only from when time alone will let them go.
     """
+    waited: float = 0
+    """Seconds for which the first of the jobs, or else the oldest, had been ready."""
 
 
 class Outcome(Struct, array_like=True, gc=False):

@@ -31,6 +31,11 @@ class Options(Struct, frozen=True):
     stop_when_empty: bool = False
     log_format: Literal["text", "json"] = "text"
     quiet: bool = False
+    balance: Literal["off", "simple", "auto"] = "off"
+    min_processes: int = 1
+    reload: bool = False
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
 
     def rules(self, connection: Connection) -> Rules:
         return Rules(

@@ -56,8 +56,9 @@ def test_stale_news_never_postpones_a_queue():
     schedule = Schedule(())
     for queue, at in (("a", 1), ("a", 9), ("b", 5), ("@internal", 0)):
         schedule.expect(queue, at)
-    assert (schedule.take(0), schedule.wait(0)) == (None, 1)
-    assert (schedule.take(1), schedule.take(1), schedule.wait(1)) == ("a", None, 4)
+    assert (schedule.due(0), schedule.wait(0), schedule.due(1)) == ([], 1, ["a"])
+    schedule.take("a")
+    assert (schedule.due(1), schedule.wait(1)) == ([], 4)
 
 
 def test_reconnects_double_to_30_s_half_fixed_and_half_random():

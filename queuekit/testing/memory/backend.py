@@ -88,8 +88,9 @@ class MemoryBackend(Backend):
                     job.take_back(crashed=True)
                 job.due = 0
             chosen = self._groups.choose(self._in(queue), limit, now)
+            waited = now - chosen[0].place if chosen else 0
             leased = [job.lease(token, now + seconds) for job in chosen]
-            return Reservation(leased, self._waits(now).get(queue))
+            return Reservation(leased, self._waits(now).get(queue), waited)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         with _lock:

@@ -119,6 +119,7 @@ class Heartbeat:
         loaded = [runner.ready for runner in self._pool.runners if runner.serving and runner.ready]
         return replace(
             self.presence,
+            processes=len(loaded) or self.presence.processes,
             running=running,
             jobs=sorted(loaded[-1].specs) if loaded else self.presence.jobs,
             unserved=max(round(now - self._pool.served_at(), 1), 0.0),

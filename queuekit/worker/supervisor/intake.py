@@ -9,6 +9,7 @@ from queuekit.contracts import BATCH_JOBS
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
+from queuekit.worker.supervisor.balancer import Balancer
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
@@ -24,12 +25,14 @@ class Intake:
         options: Options,
         link: Link,
         schedule: Schedule,
+        balancer: Balancer,
         leases: Leases,
         changed: Bell,
     ) -> None:
         self._options = options
         self._link = link
         self._schedule = schedule
+        self._balancer = balancer
         self._leases = leases
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
@@ -44,9 +47,9 @@ class Intake:
                 if self._leases.results.runs >= most:
                     return f"it has run {most:,} jobs"
                 limit = min(limit, most - self._leases.results.runs - self._leases.unfinished)
-            if limit > 0 and (queue := self._schedule.take(monotonic())):
+            if limit > 0 and (picked := self._balancer.take(min(limit, BATCH_JOBS))):
                 self.reserving = True
-                await self._reserve(queue, min(limit, BATCH_JOBS))
+                await self._reserve(*picked)
                 self.reserving = False
                 self._changed.ring()
             elif self._options.stop_when_empty and limit > 0 and not self._leases.any:
@@ -78,4 +81,6 @@ class Intake:
             if reorderings != results.reorderings:  # jobs that come before these have gone back
                 results.hand_back(got.jobs)
             elif got.jobs:
+                if queue != WORKFLOW_QUEUE:
+                    results.recorder.reserved(got.jobs, got.waited)
                 await self._leases.add(got.jobs)

@@ -18,6 +18,7 @@ from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor import banner
+from queuekit.worker.supervisor.balancer import Balancer
 from queuekit.worker.supervisor.beacon import Beacon
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.courier import Courier
@@ -28,7 +29,10 @@ from queuekit.worker.supervisor.leases import Leases
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.logqueue import logging_in_background
 from queuekit.worker.supervisor.lookout import Lookout
+from queuekit.worker.supervisor.metrics import Metrics
 from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.recorder import Recorder
+from queuekit.worker.supervisor.reloading import reload_on_change
 from queuekit.worker.supervisor.results import Results
 from queuekit.worker.supervisor.schedule import Schedule
 from queuekit.worker.supervisor.shutdown import Shutdown
@@ -65,14 +69,19 @@ class Supervisor:
         self._changed = Bell()
         self._threads = Threads()
         self._joblog = JobLog()
-        self._results = Results(
-            self._joblog, keeps_order=options.processes == options.concurrency == 1
-        )
+        self._recorder = Recorder()
+        serial = options.processes == options.concurrency == 1
+        self._results = Results(self._joblog, self._recorder, keeps_order=serial)
         self._pool = Pool(options, self._results, self._changed)
         self._shutdown = Shutdown(options.grace)
         self._working: tuple[Intake, Leases, Heartbeat] | None = None
         self._root, self._connection = str(project.find_root()), ""
         self._beacon = Beacon(self._status)
+        self._link: Link | None = None
+        self._metrics = None
+        if options.metrics_port:
+            place = options.metrics_host, options.metrics_port
+            self._metrics = Metrics(*place, self._pool, self._recorder.lifetime)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -81,6 +90,8 @@ class Supervisor:
             loop.call_later(seconds, self._shutdown.finish, f"it has worked for {seconds:g} s")
         self._begin(self._pool.run())
         self._begin(self._beacon.run())
+        if self._options.reload:
+            self._begin(reload_on_change(project.find_root(), self._pool))
         starting = self._begin(self._start())
         try:
             await self._shutdown.begun.wait()
@@ -107,9 +118,11 @@ class Supervisor:
         options, changed = self._options, self._changed
         await self._threads.run(_import_likely_backend, options)
         ready = await self._pool.first_ready()
-        link = await self._threads.run(self._connect, ready)
+        link = self._link = await self._threads.run(self._connect, ready)
+        if self._metrics:
+            self._metrics.store = link.backend
         self._connection = link.connection.name
-        schedule = Schedule(options.queues)
+        schedule = Schedule(options.queues, strict=options.balance == "off")
         leases = Leases(link, ready.rules, self._pool, self._results, schedule, changed)
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
         banner.describe_worker(heartbeat.presence, link.backend.address, ready)
@@ -120,7 +133,8 @@ class Supervisor:
         lookout = Lookout(link, schedule, signals.heed, changed)
         courier = Courier(self._threads, options.connection)
         ticker = Ticker(link, self._results.specs)
-        intake = Intake(options, link, schedule, leases, changed)
+        balancer = Balancer(options, schedule, self._pool)
+        intake = Intake(options, link, schedule, balancer, leases, changed)
         self._working = intake, leases, heartbeat
         self._beacon.refresh()
         for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
@@ -142,6 +156,10 @@ class Supervisor:
         for duty in (take_jobs(), courier.run(), ticker.run(), signals.tidy()):
             self._begin(duty)
         self._begin(banner.describe_store(link))
+        self._begin(self._recorder.run(link))
+        if options.balance == "auto":
+            self._begin(balancer.follow_backlogs(link, self._recorder.mean_seconds))
+            self._begin(balancer.scale(lambda: intake.reserving))
         if options.memory:
             self._begin(self._pool.limit_memory(options.memory))
 
@@ -172,12 +190,13 @@ class Supervisor:
 
     async def _drain(self) -> None:
         await self._changed.until(lambda: not self._pool.runners)
-        if self._working:
+        if self._working and self._link:
             intake, leases, heartbeat = self._working
             await self._changed.until(lambda: not (leases.any or intake.reserving))
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await heartbeat.leave()
+                    await self._recorder.flush(self._link)
                     await self._threads.run(configuration().close)
 
 

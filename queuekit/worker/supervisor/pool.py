@@ -25,7 +25,7 @@ class Pool:
     def __init__(self, options: Options, results: Results, changed: Bell) -> None:
         self.runners: list[Runner] = []
         self._options = options
-        self._size = options.processes
+        self._size = options.min_processes if options.balance == "auto" else options.processes
         self._results = results
         self._changed = changed
         self._attention = Bell()
@@ -50,7 +50,9 @@ class Pool:
         return self._served_at
 
     async def first_ready(self) -> Ready:
-        await self._changed.until(lambda: self._loaded or self._start_failure)
+        await self._changed.until(
+            lambda: self._loaded or (self._start_failure and not self._options.reload)
+        )
         if self._loaded is None:
             raise ConfigError(self._start_failure)
         return self._loaded
@@ -93,6 +95,15 @@ class Pool:
             runner.retire()
         self._spawn_at = 0.0
         self.attend()
+
+    def resize(self, size: int) -> None:
+        if self._size not in (0, size):
+            log.info("Scaling from %d to %d runners.", self._size, size)
+            self._size = size
+            active = [runner for runner in self.runners if not runner.retired]
+            for runner in sorted(active, key=lambda each: -each.holding.load)[size:]:
+                runner.retire()
+            self.attend()
 
     def close(self) -> None:
         self._size = 0
@@ -172,7 +183,7 @@ class Pool:
         now = monotonic()
         if failure != self._start_failure or now - self._spawn_at > 60:
             self._pauses = pauses()
-            if self._loaded:
+            if self._loaded or self._options.reload:
                 log.error("%s The worker keeps trying.", failure)
         self._start_failure = failure
         self._spawn_at = now + next(self._pauses)

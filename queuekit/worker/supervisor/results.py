@@ -7,11 +7,12 @@ from queuekit.contracts.spec import JobSpec
 from queuekit.worker.protocol import Ending
 from queuekit.worker.supervisor.cancellations import Cancellations
 from queuekit.worker.supervisor.joblog import JobLog
+from queuekit.worker.supervisor.recorder import Recorder
 from queuekit.worker.supervisor.tray import Tray
 
 
 class Results:
-    def __init__(self, log: JobLog, *, keeps_order: bool) -> None:
+    def __init__(self, log: JobLog, recorder: Recorder, *, keeps_order: bool) -> None:
         """A worker that runs one job at a time keeps their order also when it hands some back."""
         self.plain, self.followed, self.with_sequels = Tray(), Tray(), Tray()
         self.runs = self.reorderings = 0
@@ -23,6 +24,7 @@ class Results:
         """The ids among `followed.done` that were cancelled."""
         self.unheard: deque[Outcome] = deque(maxlen=10_000)
         """Outcomes that no runner was alive to tell its listeners."""
+        self.recorder = recorder
         self._log = log
         self._keeps_order = keeps_order
 
@@ -35,6 +37,7 @@ class Results:
             ]
             jobs = [job for job in jobs if job.id not in self.dropped]
         self._log.succeeded(jobs, took)
+        self.recorder.succeeded(jobs, took)
         if followed := [job for job in jobs if job.headers or job.id in self.values]:
             self.followed.add(followed, [])
             jobs = [job for job in jobs if not (job.headers or job.id in self.values)]
@@ -44,6 +47,7 @@ class Results:
         self.runs += ending != "deferred"
         if not self.cancellations.covers(outcome.job):
             self._log.ended(ending, outcome, took)
+            self.recorder.ended(ending, outcome.job, took)
         self.add([outcome], urgent=throttles(outcome))
 
     def died(self, outcome: Outcome, took: float) -> None:

@@ -76,7 +76,7 @@ class RedisBackend(Backend):
         return {id.decode(): holder.decode() for id, holder in duplicates}
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-        wait, ids, records, marks = self._run(
+        wait, ids, records, marks, waited = self._run(
             "reserve", queue, limit, BATCH_BYTES, token, micros(seconds)
         )
         jobs = list(map(partial(keys.reserved, queue, token), ids, records))
@@ -84,7 +84,7 @@ class RedisBackend(Backend):
             if mark:
                 known = keys.decode_mark(mark)
                 job.history, job.key, job.group = known.history, known.key, known.group
-        return Reservation(jobs, _seconds(wait))
+        return Reservation(jobs, _seconds(wait), waited / 1e6)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         calls = [

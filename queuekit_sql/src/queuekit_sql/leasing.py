@@ -90,16 +90,16 @@ class Leasing:
         params["limit"] = limit
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
         if group_due <= now:
-            jobs = self._take_turns(session, params)
-            return Reservation(jobs, 0)  # the next finds out cheaply whether there are more
+            return self._take_turns(session, params)
         jobs = [] if ready is None else self._claim(session, params)
+        waited = max(now - ready, 0) / 1e6 if jobs else 0
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
-            return Reservation(jobs, 0)
+            return Reservation(jobs, 0, waited)
         times = [at for at in (delayed, running, group_due) if at is not None and at < FOR_EVER]
         waits = [max(at - now, 0) / 1e6 for at in times]
         if ready is not None:  # others may hold ready jobs that they will not take after all
             waits.append(seconds if jobs else 0.01)
-        return Reservation(jobs, min(waits, default=None))
+        return Reservation(jobs, min(waits, default=None), waited)
 
     def reclaim(self, session: Session, queue: str, prefix: str, crashed: bool) -> int:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, func, select
 
-from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reserved, flow
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, flow
 from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import details, lease, reserved
 from queuekit_sql.database import Session
@@ -43,7 +43,7 @@ class Turns:
         self.holding = dialect.compile(dialect.by_id(holding))
         self.read = dialect.compile(dialect.by_id(select(*details(job)).where(chosen)))
 
-    def __call__(self, session: Session, params: Params) -> list[Reserved]:
+    def __call__(self, session: Session, params: Params) -> Reservation:
         return _Reserve(self, session, params).run()
 
 
@@ -60,8 +60,9 @@ class _Reserve:
         self._changed: dict[int, Group] = {}
         self._ids: list[str] = []
         self._room = BATCH_BYTES
+        self._waited = 0.0
 
-    def run(self) -> list[Reserved]:
+    def run(self) -> Reservation:
         sql, session, queue = self._sql, self._session, self._queue
         self._changed = sql.groups.with_news(session, queue, self._now)
         page = sql.groups.in_turn(session, queue, self._limit)
@@ -76,7 +77,8 @@ class _Reserve:
         self._changed.pop(0, None)
         sql.groups.save(session, queue, list(self._changed.values()), self._plain, self._ticket)
         jobs = {row[0]: reserved(self._params, row) for row in self._by_id(sql.read, self._ids)}
-        return [jobs[id] for id in self._ids]
+        # The next reserve finds out cheaply whether there are more.
+        return Reservation([jobs[id] for id in self._ids], 0, self._waited)
 
     def _round(self, horizon: tuple[Any, ...]) -> bool:
         waiting, left = self._waiting, self._limit - len(self._ids)
@@ -108,6 +110,7 @@ class _Reserve:
                 ids.append(id)
                 self._room -= size
         if ids:
+            self._waited = max(self._waited, self._now - line[0][1] / 1e6)
             group.ticket = self._next_ticket()
             if limits := flow.limits_of(group.spec):
                 group.usage.started(limits, ids, self._now)

@@ -1,9 +1,9 @@
 -- Take expired leases back, promote due jobs, and lease the first ready ones.
 --
 -- ARGV[2..5] the most jobs, the most bytes, the token, the length of the lease
--- Returns    {time to wait, ids, records, marks}; marks is empty if no job has one
+-- Returns    {time to wait, ids, records, marks, the longest wait}; marks is empty if no job has one
 
-if is_paused() then return {-1, {}, {}, {}} end
+if is_paused() then return {-1, {}, {}, {}, 0} end
 run_even_if_full()
 local limit, room, token = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local GROUPS_A_ROUND, MOST_ROUNDS = 100, 20
@@ -122,8 +122,8 @@ while taken < limit and room > 0 and rounds < MOST_ROUNDS do
 end
 
 save_groups()
-if taken == 0 then return {time_to_wait(), {}, {}, {}} end
+if taken == 0 then return {time_to_wait(), {}, {}, {}, 0} end
 free_keys(key_names, key_ids)
 if #entries > 0 then call('ZADD', lease, unpack(entries)) end
 call('ZADD', leases, now + ARGV[5], token)
-return {time_to_wait(), ids, call('HMGET', jobs, unpack(ids)), found}
+return {time_to_wait(), ids, call('HMGET', jobs, unpack(ids)), found, now - first_score(lease)}

@@ -1,0 +1,53 @@
+"""Picks the queue for each reserve and, under `--balance auto`, follows the backlogs."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from time import monotonic
+
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
+from queuekit.worker.options import Options
+from queuekit.worker.supervisor import balance
+from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.schedule import Schedule
+
+
+class Balancer:
+    def __init__(self, options: Options, schedule: Schedule, pool: Pool) -> None:
+        self._options = options
+        self._schedule = schedule
+        self._pool = pool
+        self._weights: dict[str, float] = {}
+        self._contended = False
+
+    def take(self, room: int) -> tuple[str, int] | None:
+        """A queue that is due, and the most jobs to reserve from it."""
+        if not (due := self._schedule.due(monotonic())):
+            return None
+        queue = due[0]
+        if self._options.balance != "off" and len(due) > 1:
+            self._contended = True
+            held = Counter(map(attrgetter("queue"), self._pool.jobs()))
+            picked = balance.pick(due, held, self._weights, room)
+            queue, room = (WORKFLOW_QUEUE, room) if WORKFLOW_QUEUE in due else picked
+        self._schedule.take(queue)
+        return queue, room
+
+    async def follow_backlogs(self, link: Link, mean_seconds: Mapping[str, float]) -> None:
+        """Counting a large store is slow, so that takes at most a twentieth of the time."""
+        while True:
+            began = monotonic()
+            if self._contended or len(self._schedule.due(began)) > 1:
+                self._contended = False
+                self._weights = balance.weigh(await link.persist(link.backend.counts), mean_seconds)
+            await asyncio.sleep(min(max(20 * (monotonic() - began), 0.5), 10))
+
+    async def scale(self, reserving: Callable[[], bool]) -> None:
+        options, pool = self._options, self._pool
+        scale = balance.Scale(options.min_processes, options.processes, options.concurrency)
+        while True:
+            await asyncio.sleep(balance.SAMPLE_EVERY)
+            jobs_wait = bool(self._schedule.due(monotonic())) or reserving()
+            pool.resize(scale.sample(pool.load, jobs_wait=jobs_wait))
