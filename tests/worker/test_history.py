@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from queuekit.testing import MemoryBackend
 from queuekit.tracking import history
 from queuekit.tracking.history import Figures, quantile, step_of
-from tests.servers.ports import free_port
+from tests.servers.ports import Port
 from tests.support import wait_until
 
 
@@ -65,13 +65,15 @@ def test_a_median_is_within_a_tenth(times):
 
 
 @pytest.mark.stores("redis")
-def test_metrics_are_served_and_a_taken_port_is_reported(app):
+def test_metrics_are_served_and_a_taken_port_is_reported(app, request):
     def samples():
         with urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
             families = text_string_to_metric_families(reply.read().decode())
         return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
-    port = free_port()
+    claim = Port()
+    request.addfinalizer(claim.release)
+    port = claim.number
     app.send_many("quick", [{}] * 100)
     app.send("giving_up")
     app.worker("--metrics-port", port)
