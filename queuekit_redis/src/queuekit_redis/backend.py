@@ -186,7 +186,7 @@ class RedisBackend(Backend):
         return findings
 
     def close(self) -> None:
-        self._transport.topology.close()
+        self._transport.close()
 
     def _admit(self, pool: ConnectionPool) -> None:
         for finding in server.examine(pool, allow_eviction=self._allow_eviction):

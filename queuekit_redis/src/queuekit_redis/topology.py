@@ -26,6 +26,8 @@ class Single:
         self._client = client  # closes its pool when it is collected
         self._owned = owned
         self._ask_again_at = 0.0
+        self.lends_for_good = owned and not isinstance(self._pool, SentinelConnectionPool)
+        """Whether a connection may stay checked out. Sentinel's pool closes only idle ones."""
         options = self._pool.connection_kwargs
         self.database = int(options.get("db", 0))
         if isinstance(self._pool, SentinelConnectionPool):
@@ -84,6 +86,7 @@ class Cluster:
     """redis-py keeps the map of the slots. It connects when it is built, so that is put off."""
 
     database = 0
+    lends_for_good = False
 
     def __init__(self, build: Callable[[], Any], seeds: list[Address], *, owned: bool) -> None:
         self._build = build

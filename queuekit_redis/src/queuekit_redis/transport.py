@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from hiredis import pack_command
@@ -12,6 +13,7 @@ from redis import exceptions as errors
 from queuekit.errors import BackendFull, ConfigError, ConnectionFailed, OutcomeUnknown, QueueError
 from queuekit_redis import keys
 from queuekit_redis.scripts import script
+from queuekit_redis.spares import Spares
 from queuekit_redis.topology import Cluster, Topology
 
 Call = tuple[str, str, Sequence[str | bytes | int]]
@@ -36,6 +38,8 @@ class Transport:
         self._patience = patience
         self._admit = admit
         self._admitted: set[ConnectionPool] = set()
+        self._spares = Spares(wanted=topology.lends_for_good)
+        self._head = lru_cache(maxsize=4096)(self._build_head)
 
     def run(self, name: str, queue: str, *args: str | bytes | int) -> Any:
         return self.run_all([(name, queue, args)])[0]
@@ -68,18 +72,23 @@ class Transport:
         commands: dict[ConnectionPool, dict[int, bytes]] = {}
         for i in pending:
             name, queue, args = calls[i]
-            base = keys.base(self._prefix, queue).encode()
-            source, sha = script(name)
-            missing = isinstance(replies[i], errors.NoScriptError)
-            head = (b"EVAL", source) if missing else (b"EVALSHA", sha)
-            words: Any = (*head, 2, base + b"meta", base + b"none", self.channel, *args)
-            command = pack_command(words)
+            base, head = self._head(name, queue, isinstance(replies[i], errors.NoScriptError))
+            command = pack_command((*head, *args))
             try:
                 commands.setdefault(self.topology.pool(base), {})[i] = command
             except FAULTS as error:
                 raise self.unreachable(error) from error
         for pool, packed in commands.items():
             self._exchange(pool, packed, calls, replies, replicas)
+
+    def _build_head(self, name: str, queue: str, with_source: bool) -> tuple[bytes, Any]:
+        base, (source, sha) = keys.base(self._prefix, queue).encode(), script(name)
+        call = (b"EVAL", source) if with_source else (b"EVALSHA", sha)
+        return base, (*call, b"2", base + b"meta", base + b"none", self.channel.encode())
+
+    def close(self) -> None:
+        self._spares.release()
+        self.topology.close()
 
     def _exchange(
         self,
@@ -93,7 +102,7 @@ class Transport:
             if pool not in self._admitted:
                 self._admit(pool)
                 self._admitted.add(pool)
-            connection: Any = pool.get_connection()
+            connection, poll = self._spares.take(pool)
         except FAULTS as error:
             if not _passes(error):
                 raise self.unreachable(error) from error
@@ -107,8 +116,7 @@ class Transport:
                     replies[i] = connection.read_response(disable_decoding=True)
                 except (errors.ResponseError, errors.BusyLoadingError) as error:
                     replies[i] = error
-            stored = [i for i in packed if replies[i] and not isinstance(replies[i], Exception)]
-            if replicas and stored:
+            if replicas and (stored := [i for i in packed if _stored(replies[i])]):
                 self._await_replicas(connection, calls[stored[0]][1], replicas)
         except BaseException as error:
             connection.disconnect()  # a late reply must not answer the next call
@@ -117,7 +125,7 @@ class Transport:
             self._reset()
             raise OutcomeUnknown(f"No reply from {self.topology.address}: {error}") from error
         finally:
-            pool.release(connection)
+            self._spares.keep(pool, connection, poll)
 
     def _await_replicas(self, connection: Any, queue: str, replicas: int) -> None:
         # WAIT waits for this connection's last write, and a resend may have had nothing to write.
@@ -159,6 +167,7 @@ class Transport:
 
     def _reset(self) -> None:
         self._admitted.clear()
+        self._spares.release()
         self.topology.refresh()
 
     def unreachable(self, error: BaseException) -> QueueError:
@@ -180,6 +189,10 @@ class Transport:
             yield
         except FAULTS as error:
             raise self.unreachable(error) from error
+
+
+def _stored(reply: Any) -> bool:
+    return bool(reply) and not isinstance(reply, Exception)
 
 
 def _passes(error: BaseException) -> bool:
