@@ -73,7 +73,8 @@ class Transport:
         for i in pending:
             name, queue, args = calls[i]
             base, head = self._head(name, queue, isinstance(replies[i], errors.NoScriptError))
-            command = pack_command((*head, *args))
+            words: Any = (*head, *args)
+            command = pack_command(words)
             try:
                 commands.setdefault(self.topology.pool(base), {})[i] = command
             except FAULTS as error:
