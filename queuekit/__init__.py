@@ -13,6 +13,7 @@ from queuekit.errors import (
 )
 from queuekit.jobs.hooks import Event, middleware, on
 from queuekit.jobs.running import RunningJob, current_job
+from queuekit.jobs.secrets import Secret
 from queuekit.producer.call import Call, adispatch_many, dispatch_many
 from queuekit.producer.current_batch import current_batch
 from queuekit.producer.handle import Handle, find
@@ -39,6 +40,7 @@ __all__ = [
     "QueueError",
     "Release",
     "RunningJob",
+    "Secret",
     "Workflow",
     "adispatch_many",
     "batch",

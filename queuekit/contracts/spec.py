@@ -33,6 +33,8 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """The batch whose callback it is."""
     rest: str = ""
     """The steps that follow its success, packed."""
+    secrets: tuple[str, ...] = ()
+    """The names that are marked as secret, for a process that lacks the job's code."""
 
     @property
     def followed(self) -> bool:

@@ -1,7 +1,6 @@
 """Middleware around handlers, and listeners for events."""
 
 import inspect
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,8 +9,7 @@ from typing import Any, Literal, TypeVar, get_args
 from queuekit.contracts import Outcome, Reserved
 from queuekit.errors import ConfigError, suggestion
 from queuekit.jobs.running import RunningJob
-
-log = logging.getLogger("queuekit")
+from queuekit.jobs.secrets import log_exception
 
 EventName = Literal["started", "succeeded", "released", "retrying", "failed"]
 ProcessEvent = Literal["process_start", "process_stop"]
@@ -85,4 +83,4 @@ def emit(name: EventName, job: Reserved, *details: Any) -> None:
         try:
             listener(Event(name, RunningJob(job), *details))
         except BaseException:  # not even Fail or SystemExit may change the outcome
-            log.exception("A listener for %r raised", name)
+            log_exception(job, "A listener for %r raised", name)

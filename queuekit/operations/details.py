@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from queuekit.contracts import History, State, StoredJob
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
+from queuekit.jobs.secrets import Secrets
 
 
 class JobDetails(Struct):
@@ -27,16 +29,16 @@ class JobDetails(Struct):
     options: dict[str, Any]
     """Those of its dispatch."""
     arguments: dict[str, Any] | None
+    """With the secrets hidden, as in the texts."""
     corrupt_payload: str | None
     """In place of `arguments` that cannot be read."""
 
 
 def details(job: StoredJob) -> JobDetails:
     history, notes = job.history or History(), read_notes(job.history)
-    try:
-        arguments, corrupt = msgspec.json.decode(job.payload, type=dict[str, Any]), None
-    except (ValueError, RecursionError):
-        arguments, corrupt = None, job.payload.decode(errors="backslashreplace")
+    secrets = Secrets(job)
+    # The rest of a chain holds the arguments of its later jobs.
+    options = replace(read_headers(job.headers), rest="", secrets=())
     return JobDetails(
         id=job.id,
         name=job.name,
@@ -47,9 +49,9 @@ def details(job: StoredJob) -> JobDetails:
         attempts=history.attempts,
         failures=notes.failures,
         crashes=history.crashes,
-        error=history.error,
-        traceback=notes.traceback,
-        options=msgspec.to_builtins(read_headers(job.headers)),
-        arguments=arguments,
-        corrupt_payload=corrupt,
+        error=secrets.scrub(history.error),
+        traceback=secrets.scrub(notes.traceback),
+        options=msgspec.to_builtins(options),
+        arguments=secrets.arguments,
+        corrupt_payload=secrets.scrub_corrupt(job.payload) if secrets.arguments is None else None,
     )

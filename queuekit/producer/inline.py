@@ -1,6 +1,5 @@
 """The `sync` connection: a job runs once, where it is dispatched, and its exception propagates."""
 
-import logging
 from collections.abc import Iterator
 from contextvars import copy_context
 from functools import cache
@@ -14,10 +13,9 @@ from queuekit.jobs import hooks
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.calling import call
 from queuekit.jobs.handler import handlers
+from queuekit.jobs.secrets import Secrets, log_exception
 from queuekit.tracking.concluding import Ending, conclude
 from queuekit.tracking.results import Result
-
-log = logging.getLogger("queuekit")
 
 
 @cache
@@ -96,11 +94,11 @@ async def _run(envelope: Envelope) -> None:
     except Mismatch as error:
         raise InvalidJob(f"{job.name}: {error}") from None
     except Exception as error:
-        result.fate, result.error = "failed", f"{type(error).__name__}: {error}"
+        result.fate, result.error = "failed", Secrets(job).scrub(f"{type(error).__name__}: {error}")
         hooks.emit("failed", job, result.error, error)
         if not headers.member:
             raise
-        log.exception("%s failed. Its batch goes on.", job.name)
+        log_exception(job, "%s failed. Its batch goes on.", job.name)
     finally:
         if headers.followed:
             conclude(store(), [Ending(job.id, headers, result)])

@@ -8,12 +8,13 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
-from queuekit.contracts.spec import Headers, JobSpec, Sequel, Target
+from queuekit.contracts.spec import Headers, JobSpec, Sequel, Target, read_headers
 from queuekit.errors import InvalidJob
 from queuekit.jobs import handler as registry
 from queuekit.jobs.arguments import Arguments, Mismatch
 from queuekit.jobs.handler import Handler
 from queuekit.jobs.options import DispatchOptions, JobOptions, check
+from queuekit.jobs.secrets import marked_names
 from queuekit.jobs.traits import OPTIONS as FLOW_OPTIONS
 from queuekit.jobs.traits import Traits
 from queuekit.producer.call import Call, Route
@@ -43,7 +44,7 @@ class Job(Generic[P, R]):
             name,
             **placing,
             delay=traits.debounce if traits else 0,
-            headers=Headers(keep=keep).encode(),
+            headers=Headers(keep=keep, secrets=marked_names(function)).encode(),
         )
         if "on_failure" in options:
             options["on_failure"] = _sequel(options["on_failure"], function)
@@ -157,6 +158,10 @@ def _sequel(callback: Job[..., Any] | Call[Any], failing: Callable[..., Any]) ->
                 f"on_failure={callback.name} needs {name!r}, and {failing.__name__} can give it "
                 f"only {', '.join(offered)}. Rename the parameter, or pass a .bind() call."
             )
+    target = callback.route.target
+    headers = read_headers(target.headers)
+    secrets = tuple(sorted({*headers.secrets, *marked_names(failing)}))
     return Sequel(
-        callback.route.target, parameters=tuple(name for name in wanted if name in offered)
+        replace(target, headers=replace(headers, secrets=secrets).encode()),
+        parameters=tuple(name for name in wanted if name in offered),
     )

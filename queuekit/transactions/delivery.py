@@ -8,6 +8,7 @@ from typing import Any
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
+from queuekit.jobs.secrets import log_exception
 from queuekit.producer import inline
 from queuekit.producer.handle import Handle, answer
 from queuekit.relay import parcels
@@ -90,7 +91,7 @@ class Delivery:
                 try:
                     run([job])
                 except Exception:
-                    log.exception("%s failed, after its transaction had committed.", job.name)
+                    log_exception(job, "%s failed, after its transaction had committed.", job.name)
 
     def fail(self) -> None:
         """Rows share the commit's fate, whatever that was. Jobs in memory cannot."""
@@ -103,11 +104,20 @@ class Delivery:
 
         A key is taken only after the commit. Inside it, a conflict could abort the transaction,
         and a job could be a duplicate of one that then starts before this data is visible.
+        What follows it in its queue goes the same way, to stay behind it.
         """
         jobs = self._jobs[connection]
         if self._tables[connection] is not connection.primary:
             return [], jobs
-        return [job for job in jobs if not job.key], [job for job in jobs if job.key]
+        direct: list[Envelope] = []
+        relayed: list[Envelope] = []
+        lines = set()
+        for job in jobs:
+            if job.key and not job.delay:
+                lines.add((job.queue, job.priority))
+            behind = lines and (job.queue, job.priority) in lines
+            (relayed if job.key or behind else direct).append(job)
+        return direct, relayed
 
 
 def _hold(connection: Connection) -> float:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
+from queuekit.contracts.spec import read_headers
 from queuekit.errors import Fail, Release, suggestion
 from queuekit.jobs import options
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import handlers
+from queuekit.jobs.secrets import Secrets
 from queuekit.worker.protocol import LEASE_LOST, Ending
 
 _OWN_CODE = f"{Path(__file__).parents[2]}/"
@@ -26,20 +28,22 @@ def judge(job: Reserved, rules: Rules, error: BaseException, cause: str) -> tupl
     now, handler = time.time(), handlers.get(job.name)
     if cause == LEASE_LOST:
         return "released", retry.after_release(job, 0)
+    marked = read_headers(handler.spec.target.headers).secrets if handler else ()
     if isinstance(error, Mismatch):
-        outcome = retry.after_unknown(job, now, str(error))
+        outcome = retry.after_unknown(job, now, Secrets(job, marked).scrub(str(error)))
         return "failed" if outcome.action == "fail" else "deferred", outcome
     if isinstance(error, Release):
         try:
             return "released", retry.after_release(job, options.seconds(error.delay))
         except ValueError as rule:
             cause = f"Release(delay={error.delay!r}) {rule}"
+    scrub = Secrets(job, marked).scrub
     outcome = retry.after_failure(
         job,
         rules.of(handler.spec if handler else None, job.headers),
         now,
-        cause or describe(error),
-        "" if isinstance(error, Corrupt) else _traceback(error),
+        cause or scrub(describe(error)),
+        "" if isinstance(error, Corrupt) else scrub(_traceback(error)),
         fatal=isinstance(error, (Fail, Corrupt, *(handler.fail_on if handler else ()))),
     )
     return "failed" if outcome.action == "fail" else "retrying", outcome

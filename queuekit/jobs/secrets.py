@@ -1,0 +1,201 @@
+"""Keeps secret arguments out of what people read. The store still holds them as they are."""
+
+import base64
+import inspect
+import json
+import logging
+import re
+import traceback
+import typing
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
+from urllib.parse import quote, quote_plus
+
+import msgspec
+
+from queuekit.contracts.spec import read_headers
+from queuekit.jobs.values import DEEPEST
+
+log = logging.getLogger("queuekit")
+
+HIDDEN = "[hidden]"
+
+_SECRET_NAME = re.compile(
+    r"pass_?(?:word|wd|phrase|code)|(?:secret|token|credential)s?(?:_|$)"
+    r"|(?:^|_)(?:pwd|auth|authori[sz]ation|bearer|jwt|cookies?|otp|cvv|cvc|ssn|card_number"
+    r"|(?:api|access|secret|private|signing|encryption|session|licen[sc]e)_?keys?)(?:_|$)"
+)
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:ids?|count|name|type|limit|length|at|ttl)$|^(?:max|num)_"
+    r"|(?:input|output|prompt|completion|total)_tokens$"
+)
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/]{1,500})(?=@)")
+_SHORT = 6
+"""A shorter value is hidden only as a whole word, or it would blot out unrelated text."""
+
+
+class Secret:
+    """Marks a parameter, or a field of its type, as secret: `Annotated[str, Secret]`."""
+
+
+class _Stored(Protocol):
+    payload: bytes
+    headers: str
+
+
+class Secrets:
+    """Those of one job."""
+
+    def __init__(self, job: _Stored, marked: Collection[str] = ()) -> None:
+        self._marked = set(map(_bare, (*read_headers(job.headers).secrets, *marked)))
+        self._values: list[str] = []
+        self.arguments: dict[str, Any] | None = None
+        """With the secrets hidden. None if they cannot be read."""
+        with suppress(ValueError, RecursionError):
+            self.arguments = self._hide(msgspec.json.decode(job.payload, type=dict[str, Any]), 0)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def scrub(self, text: str) -> str:
+        if not text:
+            return text
+        for spelling in self._spellings:
+            if len(spelling) >= _SHORT:
+                text = text.replace(spelling, HIDDEN)
+            elif spelling in text:
+                text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", HIDDEN, text)
+        return text
+
+    def scrub_corrupt(self, payload: bytes) -> str:
+        """Where a value ends cannot be told, so all that follows a secret's name is hidden."""
+        text = payload.decode(errors="backslashreplace")
+        for key in re.finditer(r"""(?<![\w-])([\w-]{1,100})["']?\s{0,9}[:=]""", text):
+            if self._is_secret(key[1]):
+                text = text[: key.end()] + HIDDEN
+                break
+        return _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        found = {each for value in self._values for each in _spellings(value) if each.strip()}
+        return sorted(found, key=len, reverse=True)
+
+    def _is_secret(self, key: str) -> bool:
+        return is_secret_name(key) or bool(self._marked and _bare(key) in self._marked)
+
+    def _hide(self, value: Any, depth: int) -> Any:
+        if depth > 2 * DEEPEST:
+            return self._hidden(value)
+        if isinstance(value, dict):
+            return {
+                key: self._hidden(each) if self._is_secret(key) else self._hide(each, depth + 1)
+                for key, each in value.items()
+            }
+        if isinstance(value, list):
+            if len(value) == 2 and isinstance(value[0], str) and _is_header(value[0]):
+                return [value[0], self._hidden(value[1])]
+            return [self._hide(each, depth + 1) for each in value]
+        if isinstance(value, str) and "://" in value:
+            self._values += [match[2] for match in _URL_PASSWORD.finditer(value)]
+            return _URL_PASSWORD.sub(rf"\1{HIDDEN}", value)
+        return value
+
+    def _hidden(self, value: Any) -> Any:
+        left = [value]
+        while left:
+            each = left.pop()
+            if isinstance(each, dict | list):
+                left += each.values() if isinstance(each, dict) else each
+            elif not isinstance(each, bool | None):
+                self._values.append(str(each))
+        return None if value is None else HIDDEN
+
+
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name[:200]).lower()
+    words = words.rstrip("0123456789")
+    return bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def _bare(name: str) -> str:
+    """The same for a field that is stored in camel or kebab case."""
+    return name.replace("_", "").replace("-", "").lower()
+
+
+def _is_header(name: str) -> bool:
+    """HTTP headers often come as pairs."""
+    return name.lower() in ("authorization", "proxy-authorization", "cookie", "x-api-key")
+
+
+def _spellings(value: str) -> Iterator[str]:
+    """As an error message may quote it."""
+    yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], repr(value.encode())[2:-1])
+    yield from (quote(value), quote(value, safe=""), quote_plus(value))
+    yield from (part for part in value.split() if len(part) >= 2 * _SHORT)
+    yield from (line for line in value.splitlines() if len(line) >= _SHORT)
+    with suppress(ValueError):  # bytes are stored in base64
+        raw = base64.b64decode(value, validate=True)
+        if len(raw) >= _SHORT:
+            yield repr(raw)[2:-1]
+            yield raw.decode()
+
+
+def marked_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Its parameters that are marked, and the marked fields of their types."""
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    names: set[str] = set()
+    seen: set[type] = set()
+
+    def is_marked(hint: Any, scope: dict[str, Any]) -> bool:
+        hint = getattr(hint, "__forward_arg__", hint)
+        if isinstance(hint, str):
+            try:
+                # A name that is not defined yet must not hide a mark beside it.
+                known = ChainMap(scope, scope.get("__builtins__", {}), defaultdict(lambda: Any))
+                resolved = eval(hint, {}, known)
+            except Exception:
+                resolved = None
+            if re.search(r"\bSecret\b", hint):
+                return True
+            return resolved != hint and is_marked(resolved, scope)
+        if hint is Secret or isinstance(hint, Secret):
+            return True
+        if isinstance(hint, type) and hint not in seen:
+            seen.add(hint)
+            for base in hint.__mro__:
+                home = getattr(inspect.getmodule(base), "__dict__", scope)
+                if not base.__module__.startswith(("pydantic.", "builtins")):
+                    with suppress(NameError):
+                        collect(inspect.get_annotations(base), home)
+        origin, parts = typing.get_origin(hint), typing.get_args(hint)
+        if origin is typing.Literal:
+            return False
+        if origin is typing.Annotated:  # its texts are notes, not types
+            parts = (parts[0], *(part for part in parts[1:] if not isinstance(part, str)))
+        if type(hint).__name__ == "TypeAliasType" and hint not in seen:
+            seen.add(hint)
+            with suppress(NameError):
+                marked = is_marked(hint.__value__, scope)
+                seen.discard(hint)
+                return marked
+        return sum(is_marked(part, scope) for part in parts) > 0
+
+    def collect(hints: dict[str, Any], scope: dict[str, Any]) -> None:
+        names.update([name for name, hint in hints.items() if is_marked(hint, scope)])
+
+    parameters = inspect.signature(function).parameters
+    collect({name: each.annotation for name, each in parameters.items()}, scope)
+    return tuple(sorted(names))
+
+
+def log_exception(job: _Stored, message: str, *args: object) -> None:
+    """`log.exception`, for an exception that may quote the job's arguments."""
+    if secrets := Secrets(job):
+        log.error(f"{message}\n%s", *args, secrets.scrub(traceback.format_exc()).rstrip())
+    else:
+        log.exception(message, *args)
