@@ -47,7 +47,7 @@ def page(
     found, parts = runs(store, queue, states), []
     start, end = offset, total(found) if limit is None else offset + limit
     for run in found:
-        parts.append(_forward(store, run, max(start, 0), min(end, run.size)))
+        parts.append(forward(store, run, max(start, 0), min(end, run.size)))
         start, end = start - run.size, end - run.size
     return Page(chain.from_iterable(parts), total(found))
 
@@ -58,7 +58,7 @@ def latest_failures(
     """The newest first, across queues."""
     found = runs(store, queue, ["failed"])
     end = total(found) if limit is None else min(offset + limit, total(found))
-    parts = [_backward(store, run, min(end, BATCH_JOBS)) for run in found]
+    parts = [backward(store, run, min(end, BATCH_JOBS)) for run in found]
     merged = heapq.merge(*parts, key=lambda job: (job.at, job.id), reverse=True)
     return Page(islice(merged, min(offset, end), end), total(found))
 
@@ -70,16 +70,18 @@ def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
         yield from store.find(possible[start : start + BATCH_JOBS])
 
 
-def _forward(store: Inspection, run: Run, start: int, end: int) -> Iterator[StoredJob]:
+def forward(
+    store: Inspection, run: Run, start: int, end: int, most: int = BATCH_JOBS
+) -> Iterator[StoredJob]:
     while start < end:
-        jobs = store.browse(run.queue, run.state, start, min(end - start, BATCH_JOBS))
+        jobs = store.browse(run.queue, run.state, start, min(end - start, most))
         if not jobs:
             return
         yield from jobs
         start += len(jobs)
 
 
-def _backward(store: Inspection, run: Run, most: int) -> Iterator[StoredJob]:
+def backward(store: Inspection, run: Run, most: int) -> Iterator[StoredJob]:
     end, step = run.size, most
     while end:
         step = min(step, end)

@@ -1,7 +1,10 @@
 """The jobs that are committed, and have not yet reached their store."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
+from queuekit.contracts import Backend, Counts
 from queuekit.errors import QueueError
 from queuekit.relay.parcels import OUTBOX
 from queuekit.settings.connections import configuration
@@ -28,11 +31,15 @@ class Outbox(Struct):
     """From the stores that could not be asked."""
 
 
-def outbox(connection: str | None = None) -> Outbox:
+def outbox(
+    connection: str | None = None, known: Mapping[Backend, dict[str, Counts]] | None = None
+) -> Outbox:
+    """`known` has the counts of stores that need not be counted again."""
     routes, errors = [], []
     for source in configuration().waiting_rooms(connection):
         try:
-            counts = source.backend.counts()
+            store = source.backend
+            counts = known[store] if known and store in known else store.counts()
         except QueueError as error:
             errors.append(str(error))
             continue
