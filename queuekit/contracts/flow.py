@@ -5,8 +5,8 @@ job at a time holds a name, from its push until it is first reserved or, in mode
 it is done, failed or removed. A job whose name is held is not stored.
 
 A **group** is a name of up to 150 printable characters without spaces, then a space and its
-`Limits` if it has any. A name is used either always with limits or never, and the limits of the
-latest push apply.
+`Limits` if it has any. A name is used either always with limits or never. The limits of the latest
+push apply while the group has ready jobs; after that, those of any job that returns to it may.
 """
 
 import math
@@ -22,7 +22,7 @@ FREED = "x"
 """Holds nothing. Inspection reports a key in this mode once its job has let go of it."""
 
 GROUPS_A_ROUND = 100
-"""A reserve goes in rounds, each shared evenly by up to so many groups whose turn it is."""
+"""A reserve goes in rounds, each shared evenly by so many groups, if so many wait their turn."""
 MOST_ROUNDS = 20
 _STEPS = 50
 """A rate's window is remembered in so many steps, so a start may count for one step too long."""
@@ -54,6 +54,10 @@ def limits_of(group: str) -> Limits | None:
     return _parse(group.partition(" ")[2])
 
 
+def has_limits(group: str) -> bool:
+    return " " in group
+
+
 def is_ordered(group: str) -> bool:
     return bool((limits := limits_of(group)) and limits.ordered)
 
@@ -66,7 +70,7 @@ def _parse(text: str) -> Limits | None:
     return Limits(int(concurrency), int(rate), float(per), int(errors), float(window), int(ordered))
 
 
-class Usage(Struct, omit_defaults=True):
+class Usage(Struct, omit_defaults=True, gc=False):
     """What a group with limits remembers. Redis keeps the same in `groups.lua`."""
 
     starts: list[tuple[float, int]] = []
@@ -74,11 +78,12 @@ class Usage(Struct, omit_defaults=True):
     errors: int = 0
     errors_end: float = 0
     holder: str = ""
-    """The job of an ordered group that was last reserved."""
+    """The job of an ordered group that was last reserved, for a store that has to look for it."""
 
     def allowance(self, limits: Limits, busy: int, now: float) -> tuple[float, float]:
         """How many more may start beside `busy` ones, and when time alone will raise that."""
-        self.starts = [step for step in self.starts if step[0] > now]
+        if self.starts:
+            self.starts = [step for step in self.starts if step[0] > now]
         if self.errors_end <= now:
             self.errors, self.errors_end = 0, 0
         count, until = limits.concurrency - busy if limits.concurrency else math.inf, math.inf

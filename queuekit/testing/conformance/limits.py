@@ -5,6 +5,7 @@ import time
 import pytest
 
 from queuekit.contracts import Backend, Outcome, Reserved
+from queuekit.contracts.flow import GROUPS_A_ROUND
 from queuekit.testing.conformance.keys import ENDINGS
 from queuekit.testing.conformance.steps import (
     HISTORY,
@@ -79,6 +80,20 @@ class GroupLimits:
         assert _waits(backend, HOUR)
         backend.settle([stale, held])
         assert ids(take_all(backend)) == ["b"]
+
+    def test_stale_leases_among_many_free_no_slot(self, backend: Backend) -> None:
+        names = numbered(2 * GROUPS_A_ROUND + 10)
+        backend.push([job(n + id, group=limited(id, concurrency=1)) for n in "abc" for id in names])
+        first = take(backend, 1)
+        held = exhaust(backend, GROUPS_A_ROUND).jobs
+        assert sorted(ids(first + held)) == ["a" + id for id in names]
+        assert _waits(backend, HOUR)
+        backend.renew(first, 0)
+        again = take_all(backend)
+        assert backend.settle([*held, *first]) == set(ids(first))
+        held = exhaust(backend, GROUPS_A_ROUND).jobs
+        assert sorted(each.id[1:] for each in held + again) == names
+        assert {each.id[0] for each in held} == {"b"}
 
     def test_the_limits_of_the_latest_push_apply(self, backend: Backend) -> None:
         (a,) = _start(backend, limited(concurrency=1), "abcde")

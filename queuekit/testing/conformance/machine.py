@@ -192,8 +192,13 @@ class Machine(RuleBasedStateMachine):
 
 def explore(machine: type[Machine], backend: Backend, examples: int) -> None:
     runs = count()
+
+    class Run(machine):  # type: ignore[misc, valid-type]
+        def __init__(self) -> None:
+            super().__init__(backend, next(runs))
+
     run_state_machine_as_test(
-        lambda: machine(backend, next(runs)),
+        Run,
         settings=settings(
             max_examples=examples,
             stateful_step_count=20,

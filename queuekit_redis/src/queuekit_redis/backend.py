@@ -27,6 +27,7 @@ from queuekit.contracts import (
     StoredJob,
     Survey,
     Write,
+    flow,
 )
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_redis import keys, server, topology
@@ -96,7 +97,9 @@ class RedisBackend(Backend):
         finished = _ids(done)
         holding: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for job in done:
-            if job.key or job.group:
+            if (job.key or job.group) and (
+                job.key[:1] == flow.FINISHED or flow.has_limits(job.group)
+            ):
                 holding[job.queue][job.id] = [job.key, job.group]
         others, records = defaultdict(list), defaultdict(list)
         for outcome in outcomes:

@@ -10,6 +10,8 @@ from queuekit_sql.dialects import Dialect
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import READY
 
+_MANY = 20
+
 
 class ById:
     """Change those of some jobs that meet a condition, and tell which they were."""
@@ -36,6 +38,11 @@ class ById:
                 return ids
             session.rollback()
             session.begin()
+        elif len(ids) >= _MANY and self._dialect.name == "mysql":
+            session.raw("SAVEPOINT queuekit")
+            if session.count(self._write, params) == len(ids):
+                return ids
+            session.raw("ROLLBACK TO SAVEPOINT queuekit")
         matched = [id for (id,) in session.rows(self._lock, params)]
         if matched:
             session.count(self._write, {**params, "ids": self._dialect.words(matched)})

@@ -1,4 +1,4 @@
-"""Leases the first ready jobs of a queue without groups."""
+"""Leases the first ready jobs of a queue without groups, or the jobs whose turn it is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -113,3 +113,27 @@ class InSteps:
                 break
         whole = {row[0]: row for row in session.rows(self._read, others())}
         return [whole.get(row[0], row) for row in rows]
+
+
+class Chosen:
+    """Leases those of some jobs that are still ready, in the caller's transaction."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        jobs = dialect.tables.jobs
+        self._dialect = dialect
+        # The sum keeps a planner from looking for the state in the other index.
+        chosen = dialect.keyed(jobs, jobs.c.id, "ids") & (jobs.c.state + inline(0) == inline(READY))
+        update = dialect.by_id(lease(dialect).where(chosen))
+        read = dialect.by_id(select(*details(jobs.c)).where(chosen).with_for_update())
+        self._update = dialect.compile(update)
+        self._claim = dialect.compile(
+            update.returning(*details(jobs.c)) if dialect.returns_rows else read
+        )
+
+    def __call__(self, session: Session, ids: list[str], params: Params) -> list[Reserved]:
+        words = self._dialect.words
+        rows = session.rows(self._claim, {**params, "ids": words(ids)}) if ids else []
+        found = {row[0]: row for row in rows}
+        if found and not self._dialect.returns_rows:
+            session.count(self._update, {**params, "ids": words(found)})
+        return [reserved(params, found[id]) for id in ids if id in found]

@@ -39,10 +39,10 @@ class Holders:
         self._lock_own = dialect.compile(read.where(own).order_by(holder.name).with_for_update())
         self._drop = dialect.compile(dialect.by_id(table.delete(), table).where(own))
         stored = select(job.id, job.holds, job.traits)
-        stored = dialect.by_id(stored.where(dialect.among(job.id, "ids"), job.queue == queue))
+        stored = dialect.by_id(stored.where(dialect.keyed(jobs, job.id, "ids")))
         self._jobs = dialect.compile(stored)
         self._lock_jobs = dialect.compile(stored.where(job.holds > inline(0)).with_for_update())
-        waiting = (job.queue == queue) & (job.holds == inline(UNTIL_STARTED))
+        waiting = dialect.keyed(jobs, job.id, "ids") & (job.holds == inline(UNTIL_STARTED))
         self._delete_waiting = ById(dialect, jobs.delete(), waiting)
 
     def admit(

@@ -1,9 +1,11 @@
-"""News for a group. It is only ever appended, so no push or settle waits for a group's row."""
+"""News for groups. It is only ever appended, so no push or settle waits for a group's row."""
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+
+import msgspec
 
 from queuekit.contracts import Envelope, Outcome, Reserved, flow
 from queuekit_sql import traits
@@ -12,13 +14,20 @@ from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.tables import NUDGE
 
+News = tuple[str, int, int]
+"""A group, the `nice` of jobs that joined its line, and a number of failures."""
 UNKNOWN, NOTHING = -101, 101
-"""A nudge's `nice` if jobs of any priority joined the line, or none did."""
+"""The `nice` if jobs of any priority joined the line, or none did."""
 PUSHED = -1
-"""A nudge's `lane` if its limits are the latest. Otherwise that is a number of failures."""
+"""In place of the failures, if the group's limits are the latest."""
+
+_COLUMNS = ("id", "queue", "state", "nice", "at", "lane", "spec", "usage")
+decode = msgspec.json.Decoder(list[News]).decode
 
 
 class Nudges:
+    """One row has all that a call tells a queue. Its `lane` is 1 if that includes a failure."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._bulk = Bulk(dialect, dialect.tables.groups)
 
@@ -37,14 +46,18 @@ class Nudges:
 
     def settled(self, session: Session, done: Iterable[Reserved], ended: Sequence[Outcome]) -> None:
         jobs = [*done, *(outcome.job for outcome in ended)]
-        news = {(job.queue, job.group): NOTHING for job in jobs if flow.limits_of(job.group)}
+        news = {(job.queue, job.group): NOTHING for job in jobs if flow.has_limits(job.group)}
         released = [outcome.job for outcome in ended if outcome.action == "release"]
         news |= {(job.queue, job.group): UNKNOWN for job in released if job.group}
         failures = Counter((each.job.queue, each.job.group) for each in ended if each.failure)
-        self._append(session, [(*group, nice, failures[group]) for group, nice in news.items()])
+        self._append(session, [(*g, nice, failures.get(g, 0)) for g, nice in news.items()])
 
     def _append(self, session: Session, news: list[tuple[str, str, int, int]]) -> None:
-        if news:
-            stem = f"{time.time_ns():016x}{os.urandom(8).hex()}"
-            rows = [(f"{stem}{n:04x}", NUDGE, 0, *each) for n, each in enumerate(news)]
-            self._bulk.rows(session, ("id", "state", "at", "queue", "spec", "nice", "lane"), rows)
+        by_queue: dict[str, list[News]] = defaultdict(list)
+        for each in news:
+            by_queue[each[0]].append(each[1:])
+        for queue, own in by_queue.items():
+            id = f"{time.time_ns():016x}{os.urandom(8).hex()}"
+            failed = int(any(failures > 0 for _, _, failures in own))
+            text = msgspec.json.encode(own).decode()
+            self._bulk.rows(session, _COLUMNS, [(id, queue, NUDGE, 0, 0, failed, "", text)])

@@ -104,7 +104,7 @@ class Tables:
             Column("lane", BigInteger, nullable=False),
             Column("head", SmallInteger),  # its `nice` while it rests, when the index needs a 0
             Column("spec", String(360), nullable=False),
-            Column("usage", Text),
+            Column("usage", _TEXT),
             Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id"),
             **_MYSQL_OPTIONS,
         )

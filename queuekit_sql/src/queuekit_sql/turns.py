@@ -2,23 +2,21 @@
 
 import heapq
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import func, select
 
-from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, flow
-from queuekit_sql.changes import ById, in_state
-from queuekit_sql.claiming import details, lease, reserved
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, flow
+from queuekit_sql.changes import in_state
+from queuekit_sql.claiming import Chosen
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.groups import Group, Groups
 from queuekit_sql.nudges import NOTHING, UNKNOWN
 from queuekit_sql.statement import Params, inline
-from queuekit_sql.tables import DELAYED, READY, RUNNING
+from queuekit_sql.tables import DELAYED, RUNNING
 
 _FULL = 1 << 62
 
@@ -27,21 +25,24 @@ class Turns:
     """The statements. A `_Reserve` runs them."""
 
     def __init__(self, dialect: Dialect) -> None:
-        job = dialect.tables.jobs.c
+        jobs = dialect.tables.jobs
+        job = jobs.c
         self.dialect = dialect
         self.groups = Groups(dialect)
         self.clock = dialect.compile(select(dialect.now))
         self.firsts = dialect.firsts()
-        self.lease = ById(dialect, lease(dialect), in_state(dialect, READY))
+        self.lease = Chosen(dialect)
         running: Any = select(job.home, func.count()).where(
             job.lane == inline(0), in_state(dialect, RUNNING)
         )
         self.running = dialect.compile(dialect.on_line(running.group_by(job.home)))
-        chosen = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))
         retrying = (job.state == inline(DELAYED)) & (job.at != job.ready_at)
-        holding = select(job.id, job.home).where(chosen, retrying | (job.state == inline(RUNNING)))
+        holding = select(job.id, job.home).where(
+            dialect.keyed(jobs, job.id, "ids"), retrying | (job.state == inline(RUNNING))
+        )
         self.holding = dialect.compile(dialect.by_id(holding))
-        self.read = dialect.compile(dialect.by_id(select(*details(job)).where(chosen)))
+        self.needed: dict[str, int] = {}
+        """By queue, a guess at how many groups it takes to fill a reserve."""
 
     def __call__(self, session: Session, params: Params) -> Reservation:
         return _Reserve(self, session, params).run()
@@ -56,111 +57,128 @@ class _Reserve:
         self._queue, self._limit = params["queue_"], params["limit"]
         self._plain, self._ticket = sql.groups.lock(session, self._queue)
         self._now = session.rows(sql.clock)[0][0] / 1e6
-        self._waiting: list[tuple[int, int, Group]] = []
-        self._changed: dict[int, Group] = {}
-        self._ids: list[str] = []
+        self._waiting: list[tuple[int, int, int, float, Group]] = []
+        self._changed = sql.groups.with_news(session, self._queue, self._now)
+        self._jobs: list[Reserved] = []
         self._room = BATCH_BYTES
+        self._turns = 0
         self._waited = 0.0
 
-    def run(self) -> Reservation:
-        sql, session, queue = self._sql, self._session, self._queue
-        self._changed = sql.groups.with_news(session, queue, self._now)
-        page = sql.groups.in_turn(session, queue, self._limit)
+        size = min(self._limit, max(sql.needed.get(self._queue, BATCH_JOBS), flow.GROUPS_A_ROUND))
+        page = sql.groups.in_turn(session, self._queue, size)
         # Groups beyond the page are not known here, and must not be passed over.
-        horizon = (page[-1].nice, page[-1].ticket) if len(page) == self._limit else (NOTHING,)
+        self._horizon = (page[-1].nice, page[-1].ticket) if len(page) == size else (NOTHING,)
+        self._crowded = len(page) == size >= flow.GROUPS_A_ROUND
         self._groups = [*(g for g in page if g.lane not in self._changed), *self._changed.values()]
+
+    def run(self) -> Reservation:
         for group in (self._plain, *self._groups):
             self._line_up(group)
         for _ in range(flow.MOST_ROUNDS):
-            if len(self._ids) == self._limit or self._room <= 0 or not self._round(horizon):
+            if len(self._jobs) == self._limit or self._room <= 0 or not self._round():
                 break
+        filled = len(self._jobs) == self._limit
+        self._sql.needed[self._queue] = self._turns if filled else BATCH_JOBS
         self._changed.pop(0, None)
-        sql.groups.save(session, queue, list(self._changed.values()), self._plain, self._ticket)
-        jobs = {row[0]: reserved(self._params, row) for row in self._by_id(sql.read, self._ids)}
+        state = self._changed.values(), self._plain, self._ticket
+        self._sql.groups.save(self._session, self._queue, *state, crowded=self._crowded)
         # The next reserve finds out cheaply whether there are more.
-        return Reservation([jobs[id] for id in self._ids], 0, self._waited)
+        return Reservation(self._jobs, 0, self._waited)
 
-    def _round(self, horizon: tuple[Any, ...]) -> bool:
-        waiting, left = self._waiting, self._limit - len(self._ids)
-        level = waiting[0][0] if waiting else NOTHING
-        most = BATCH_JOBS if level == UNKNOWN else min(left, flow.GROUPS_A_ROUND)
-        groups: list[Group] = []
-        while waiting and waiting[0][0] == level and len(groups) < most:
-            if level != UNKNOWN and waiting[0][:2] > horizon:
-                break
-            groups.append(heapq.heappop(waiting)[2])
-        if not groups:
+    def _round(self) -> bool:
+        if not (shares := self._share_out()):
             return False
-        each = 0 if level == UNKNOWN else left // len(groups)
-        wanted = {group.lane: int(min(each, self._allowance(group))) for group in groups}
+        most = max(count for _, count in shares)
+        lanes = [group.lane for group, _ in shares]
         lines = defaultdict(list)
-        for lane, *job in self._sql.firsts(
-            self._session, self._queue, wanted, max(wanted.values()) + 1
-        ):
-            lines[lane].append(job)
-        ids = [id for g in groups for id in self._take(g, sorted(lines[g.lane]), wanted[g.lane])]
-        leased = set(self._sql.lease(self._session, ids, self._params)) if ids else set()
-        self._ids += [id for id in ids if id in leased]
+        for row in self._sql.firsts(self._session, self._queue, lanes, most + 1):
+            lines[row[0]].append(row)
+        ids = [id for g, count in shares for id in self._take(g, sorted(lines[g.lane]), count)]
+        self._jobs += self._sql.lease(self._session, ids, self._params)
         return True
+
+    def _share_out(self) -> list[tuple[Group, int]]:
+        """The groups of a round, and what each may take. One of unknown urgency is only read."""
+        waiting, left = self._waiting, self._limit - len(self._jobs)
+        level = waiting[0][0] if waiting else NOTHING
+
+        def pop() -> tuple[Group, float] | None:
+            if not waiting or waiting[0][0] != level:
+                return None
+            if level != UNKNOWN and waiting[0][:2] > self._horizon:
+                return None
+            _, _, _, allowed, group = heapq.heappop(waiting)
+            return group, allowed
+
+        first: list[tuple[Group, float]] = []
+        most = BATCH_JOBS if level == UNKNOWN else min(left, flow.GROUPS_A_ROUND)
+        while len(first) < most and (found := pop()):
+            first.append(found)
+        each = 0 if level == UNKNOWN or not first else left // len(first)
+        shares = [(group, int(min(each, allowed))) for group, allowed in first]
+        left -= sum(count for _, count in shares)
+        while left > 0 and each and (found := pop()):  # what limits have left over
+            shares.append((found[0], int(min(each, found[1], left))))
+            left -= shares[-1][1]
+        return shares
 
     def _take(self, group: Group, line: list[Any], most: int) -> list[str]:
         ids = []
-        for _, _, id, size in takewhile(lambda job: job[0] <= group.nice, line[:most]):
-            if self._room > 0:
-                ids.append(id)
-                self._room -= size
-        if ids:
-            self._waited = max(self._waited, self._now - line[0][1] / 1e6)
-            group.ticket = self._next_ticket()
-            if limits := flow.limits_of(group.spec):
-                group.usage.started(limits, ids, self._now)
-            if limits and (limits.concurrency or limits.errors):
-                self._busy[group.lane] += len(ids)
-        group.nice = line[len(ids)][0] if len(line) > len(ids) else NOTHING
+        for _, nice, _, id, size in line[:most]:
+            if nice > group.nice or self._room <= 0:
+                break
+            ids.append(id)
+            self._room -= size
+        group.nice = line[len(ids)][1] if len(line) > len(ids) else NOTHING
         self._changed[group.lane] = group
+        if ids:
+            self._turns += 1
+            self._waited = max(self._waited, self._now - line[0][2] / 1e6)
+            group.ticket = self._next_ticket()
+            if limits := group.limits:
+                group.usage.started(limits, ids, self._now)
+                if limits.concurrency or limits.errors:
+                    self._busy[group.lane] += len(ids)
+            # By its next turn, a group in a crowd has most likely a free slot again.
+            if self._crowded and group.lane and self._horizon[0] <= group.nice < NOTHING:
+                return ids
         self._line_up(group)
         return ids
 
     def _line_up(self, group: Group) -> None:
         """Among those that wait for a turn, or else at rest."""
-        if self._allowance(group) and group.nice != NOTHING:
+        allowed = math.inf
+        if limits := group.limits:
+            busy = self._busy[group.lane] if limits.concurrency or limits.errors else 0
+            allowed, group.until = group.usage.allowance(limits, busy, self._now)
+        if allowed and group.nice != NOTHING:
             if group.ticket is None:
                 group.ticket = self._next_ticket()
-            heapq.heappush(self._waiting, (group.nice, group.ticket, group))
+            heapq.heappush(self._waiting, (group.nice, group.ticket, group.lane, allowed, group))
         elif group is not self._plain:
             group.ticket = None
             self._changed[group.lane] = group
             if group.nice == NOTHING:
                 group.until = group.usage.forgotten_at() or math.inf
 
-    def _allowance(self, group: Group) -> float:
-        if not (limits := flow.limits_of(group.spec)):
-            return math.inf
-        busy = self._busy[group.lane] if limits.concurrency or limits.errors else 0
-        count, group.until = group.usage.allowance(limits, busy, self._now)
-        return count
-
     @cached_property
-    def _busy(self) -> Counter[int]:
+    def _busy(self) -> dict[int, int]:
         """The slots in use, by lane. An ordered job keeps its slot while it waits for a retry."""
-        busy = Counter(self._session.mapping(self._sql.running, self._params))
-        ordered = [group for group in self._groups if group.usage.holder]
-        homes = dict(self._by_id(self._sql.holding, [group.usage.holder for group in ordered]))
-        for group in ordered:
-            if homes.get(group.usage.holder) == group.lane:
-                busy[group.lane] += 1
-            else:
-                group.usage.holder = ""
-        limits = (flow.limits_of(group.spec) for group in self._groups)
-        if any(each and each.errors for each in limits):
+        sql, session = self._sql, self._session
+        busy = defaultdict(int, session.mapping(sql.running, self._params))
+        if ordered := [group for group in self._groups if group.usage.holder]:
+            ids = sql.dialect.words(group.usage.holder for group in ordered)
+            homes = session.mapping(sql.holding, {"queue_": self._queue, "ids": ids})
+            for group in ordered:
+                if homes.get(group.usage.holder) == group.lane:
+                    busy[group.lane] += 1
+                else:
+                    group.usage.holder = ""
+        if any(group.limits and group.limits.errors for group in self._groups):
             # A failure since the news was read has freed its slot, but is not counted yet.
-            busy.update(dict.fromkeys(self._sql.groups.failing(self._session, self._queue), _FULL))
+            busy |= dict.fromkeys(sql.groups.failing(session, self._queue), _FULL)
         return busy
 
     def _next_ticket(self) -> int:
         self._ticket += 1
         return self._ticket
-
-    def _by_id(self, statement: Any, ids: Iterable[str]) -> Any:
-        params = {"queue_": self._queue, "ids": self._sql.dialect.words(ids)}
-        return self._session.rows(statement, params) if ids else []

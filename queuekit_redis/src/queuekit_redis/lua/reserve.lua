@@ -18,9 +18,7 @@ local due = call('ZRANGEBYSCORE', delayed, '-inf', now, 'WITHSCORES', 'LIMIT', 0
 for i = 1, #due, 2 do make_ready(due[i], mark_of(due[i]), due[i + 1]) end
 if #due > 0 then call('ZREMRANGEBYRANK', delayed, 0, #due / 2 - 1) end
 
-for _, name in ipairs(call('ZRANGEBYSCORE', resting, '-inf', now, 'LIMIT', 0, BATCH)) do
-  load_group(name)
-end
+load_groups(call('ZRANGEBYSCORE', resting, '-inf', now, 'LIMIT', 0, BATCH))
 for name, group in pairs(loaded) do
   if group then review(name, group) end
 end
@@ -28,6 +26,12 @@ end
 local lease, marked = base .. 'lease:' .. token, call('EXISTS', marks) == 1
 local ids, found, taken = {}, {}, 0
 local entries, key_names, key_ids = {}, {}, {}
+
+-- Numbers as text, since Redis is slow to format one.
+local whole = setmetatable({}, {__index = function(known, n)
+  known[n] = tostring(n)
+  return known[n]
+end})
 
 -- How many of these jobs fit. Notes their marks, and the keys that they are to let go of.
 local function admit(first)
@@ -52,7 +56,7 @@ local function take(line, most, alone)
   if alone then
     first = call('ZRANGE', key, 0, most)
   else
-    scored = call('ZRANGE', key, 0, most, 'WITHSCORES')
+    scored = call('ZRANGE', key, '0', whole[most], 'WITHSCORES')
     for i = 1, #scored / 2 do first[i] = scored[2 * i - 1] end
   end
   local size = #first
@@ -64,30 +68,29 @@ local function take(line, most, alone)
     if scored then entries[#entries + 1], entries[#entries + 2] = scored[2 * i], first[i] end
   end
   taken = taken + count
-  if count > 0 then call('ZREMRANGEBYRANK', key, 0, count - 1) end
+  if count > 0 then call('ZREMRANGEBYRANK', key, '0', whole[count - 1]) end
   if count == size then close_line(line) end
   return count, count < size
 end
 
-local function take_from_group(line, most)
-  local priority, name = string.match(line, '^([^:]+):(.*)')
-  local group = load_group(name)
+local function take_from_group(line, name, most)
+  local group = loaded[name]
   local allowed = group and allowance(group) or math.huge
   local count, more = 0, true
   if allowed > 0 then count, more = take(line, math.min(most, allowed)) end
   grouped = grouped - count
   if group and count > 0 then note_starts(group, count) end
-  if more and count < allowed then
-    call('ZADD', turns, back_of(priority), line)
+  if count == allowed then
+    set_blocked(name, group, true)
   elseif more then
-    call('ZADD', turns, digits(BLOCKED), line)
-    group.blocked = nil -- its other lines follow when it is reviewed
+    moved[line] = back_of(string.match(line, '^[^:]+'))
   end
 end
 
 -- The lines of the most urgent level whose turn it is. The one without a group is a number.
 local function whose_turn(plain, most)
-  local page = call('ZRANGEBYSCORE', turns, '-inf', '(' .. digits(BLOCKED), 'WITHSCORES', 'LIMIT', 0, most)
+  save_turns()
+  local page = call('ZRANGEBYSCORE', turns, '-inf', '(' .. BLOCKED_SCORE, 'WITHSCORES', 'LIMIT', 0, most)
   if #page == 0 then return {plain} end
   local its_score = plain and -plain * LEVEL + tonumber(call('HGET', meta, 'plain') or 0) or math.huge
   local level_ends = (math.floor(math.min(tonumber(page[2]), its_score) / LEVEL) + 1) * LEVEL
@@ -109,13 +112,21 @@ while taken < limit and room > 0 and rounds < MOST_ROUNDS do
   local round, shared = whose_turn(plain, math.min(limit - taken, GROUPS_A_ROUND))
   if #round == 0 then break end
   local each = math.floor((limit - taken) / #round)
+  local names, name_of = {}, {}
+  for _, line in ipairs(round) do
+    if line ~= plain then
+      name_of[line] = string.match(line, ':(.*)')
+      names[#names + 1] = name_of[line]
+    end
+  end
+  load_groups(names)
   for _, line in ipairs(round) do
     if room <= 0 then break end
     if line == plain then
       take(line, each, taken == 0 and not shared)
       if shared then call('HSET', meta, 'plain', digits(next_ticket())) end
     else
-      take_from_group(line, each)
+      take_from_group(line, name_of[line], each)
     end
   end
   if shared then rounds = rounds + 1 end

@@ -1,13 +1,17 @@
 -- Delete finished jobs, and release, fail, replace or annotate the others.
 --
 -- ARGV[2]   JSON: the ids of finished jobs by token
--- ARGV[3]   JSON: {key, group} by id, for those of them that have either
+-- ARGV[3]   JSON: {key, group} by id, for those of them that may hold a key or a slot
 -- ARGV[4]   JSON: a list of {id, token, action, history, delay, failure, successor}
 -- ARGV[5..] the records of the successors
 -- Returns   the ids whose token is stale
 
 run_even_if_full()
 local stale, holding = {}, cjson.decode(ARGV[3])
+
+local limited = {}
+for _, its in pairs(holding) do limited[#limited + 1] = string.match(its[2], '^(%S+) ') end
+load_groups(limited)
 
 for token, ids in pairs(cjson.decode(ARGV[2])) do
   local lease, done = base .. 'lease:' .. token, {}
@@ -20,7 +24,7 @@ for token, ids in pairs(cjson.decode(ARGV[2])) do
       if its and string.sub(its[1], 1, 1) == 'f' then
         key_names[#key_names + 1], key_ids[#key_ids + 1] = string.sub(its[1], 2), id
       end
-      if its then free_slot(its[2]) end
+      if its and limited[1] then free_slot(its[2]) end
     elseif held[id] == nil then
       stale[#stale + 1] = id
     end

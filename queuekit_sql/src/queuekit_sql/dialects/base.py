@@ -93,6 +93,14 @@ class Dialect(ABC):
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         """An INSERT that, for a row whose key exists, writes only the columns in `overwrite`."""
 
+    def keyed(self, table: Table, column: Any, parameter: str) -> ColumnElement[bool]:
+        """Some rows of one queue, by the first column of their primary key."""
+        return self.among(column, parameter) & (table.c.queue == bindparam("queue_"))
+
+    def keep_to_indexes(self, session: "Session") -> None:
+        """For the rest of a transaction whose every statement has an index that suits it."""
+        return
+
     def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
         """As `among`, for a parameter that `texts` has made, whose items may have spaces."""
         return self.among(column, parameter)

@@ -144,7 +144,9 @@ class MySQL(Dialect):
 
         def read(session: "Session", queue: str, lanes: Iterable[int], limit: int) -> Rows:
             known = {"queue_": session.connection.escape(queue), "limit": limit}
-            return session.raw(" UNION ALL ".join(sql % (known | {"lane_": n}) for n in lanes))
+            parts = [sql % (known | {"lane_": lane}) for lane in lanes]
+            unions = (" UNION ALL ".join(parts[n : n + 100]) for n in range(0, len(parts), 100))
+            return [row for union in unions for row in session.raw(union)]
 
         return read
 

@@ -100,6 +100,16 @@ class Postgres(Dialect):
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
 
+    def keyed(self, table: Table, column: Any, parameter: str) -> ColumnElement[bool]:
+        # Believing a table empty, the planner would as soon read all of an index with the queue.
+        queue = table.c.queue.concat(literal_column("''"))
+        return self.among(column, parameter) & (queue == bindparam("queue_"))
+
+    def keep_to_indexes(self, session: "Session") -> None:
+        session.raw(
+            "; ".join(f"SET LOCAL {n} = off" for n in ("enable_sort", "enable_seqscan", "jit"))
+        )
+
     def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
         texts = func.string_to_array(bindparam(parameter), func.chr(literal_column("10")))
         return column == any_(texts)  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@
 -- `grouped` counts the jobs in groups' lines.
 
 local LEVEL, BLOCKED, STEPS = 2 ^ 44, 2 ^ 52, 50
+local BLOCKED_SCORE = '4503599627370496'
 local loaded, parsed = {}, {}
 local ticket, grouped = nil, 0
 
@@ -16,6 +17,32 @@ end
 
 local function back_of(priority)
   return digits(-priority * LEVEL + next_ticket())
+end
+
+-- Sends the arguments, as many at a time as `unpack` can take.
+local function call_in_parts(command, key, arguments)
+  for first = 1, #arguments, 4 * BATCH do
+    call(command, key, unpack(arguments, first, math.min(first + 4 * BATCH - 1, #arguments)))
+  end
+end
+
+-- New scores of lines that are in `turns`, until `save_turns` writes them all at once.
+local moved = {}
+
+local function save_turns()
+  local entries, count = {}, 0
+  for line, score in pairs(moved) do
+    entries[count + 1], entries[count + 2], count = score, line, count + 2
+  end
+  call_in_parts('ZADD', turns, entries)
+  moved = {}
+end
+
+-- Read the states of up to BATCH groups at once, ahead of `load_group`.
+local function load_groups(names)
+  for i, stored in ipairs(names[1] and call('HMGET', groups, unpack(names)) or {}) do
+    if loaded[names[i]] == nil then loaded[names[i]] = stored and cmsgpack.unpack(stored) end
+  end
 end
 
 -- The state of a group that has limits, or nil. `text` supplies limits if there are none yet.
@@ -84,8 +111,8 @@ local function free_slot(text, failure)
   local _, group = group_of(text)
   if not group then return end
   group.busy = group.busy - 1
-  local limits = limits_of(group)
-  if failure and limits.errors > 0 then
+  local limits = failure and limits_of(group)
+  if limits and limits.errors > 0 then
     if group.errors_end <= now then
       group.errors, group.errors_end = 0, math.ceil(now + limits.errors_span)
     end
@@ -94,16 +121,18 @@ local function free_slot(text, failure)
   return group
 end
 
--- Let a group's lines take turns or not, as its limits say, and store or forget its state.
+local function set_blocked(name, group, blocked)
+  group.blocked = blocked
+  for priority in pairs(group.lines) do
+    moved[priority .. ':' .. name] = blocked and BLOCKED_SCORE or back_of(priority)
+    if not blocked then wake() end
+  end
+end
+
+-- Let a group's lines take turns or not, as its limits say. Returns whether its state is needed.
 local function review(name, group)
   local count, time = allowance(group)
-  if group.blocked ~= (count == 0) then
-    for priority in pairs(group.lines) do
-      call('ZADD', turns, count == 0 and digits(BLOCKED) or back_of(priority), priority .. ':' .. name)
-      if count > 0 then wake() end
-    end
-    group.blocked = count == 0
-  end
+  if group.blocked ~= (count == 0) then set_blocked(name, group, count == 0) end
   local waiting = next(group.lines)
   if not waiting then
     local last = group.starts[#group.starts]
@@ -115,16 +144,22 @@ local function review(name, group)
     if rests and waiting then wake() end
     group.rests = rests
   end
-  if waiting or rests or group.retrying or group.busy > 0 then
-    call('HSET', groups, name, cmsgpack.pack(group))
-  else
-    call('HDEL', groups, name)
-  end
+  return waiting or rests or group.retrying or group.busy > 0
 end
 
 local function save_groups()
-  for name, group in pairs(loaded) do
-    if group then review(name, group) end
+  if next(loaded) then
+    local kept, count, forgotten = {}, 0, {}
+    for name, group in pairs(loaded) do
+      if group and review(name, group) then
+        kept[count + 1], kept[count + 2], count = name, cmsgpack.pack(group), count + 2
+      elseif group then
+        forgotten[#forgotten + 1] = name
+      end
+    end
+    call_in_parts('HSET', groups, kept)
+    call_in_parts('HDEL', groups, forgotten)
+    save_turns()
   end
   if ticket then call('HSET', meta, 'ticket', digits(ticket)) end
   if grouped ~= 0 then call('HINCRBY', meta, 'grouped', grouped) end

@@ -37,7 +37,7 @@ local function make_ready(id, mark, time)
   opened[line] = true
   local blocked = group and group.blocked
   if group then group.lines[tostring(priority)] = true end
-  local score = blocked and digits(BLOCKED) or back_of(priority)
+  local score = blocked and BLOCKED_SCORE or back_of(priority)
   if call('ZADD', turns, 'NX', score, line) == 1 and not blocked then wake() end
 end
 
@@ -50,7 +50,7 @@ end
 local function close_line(line)
   local priority, name = string.match(line, '^([^:]+):(.*)')
   if not name then return call('ZREM', lines, line) end
-  opened[line] = nil
+  opened[line], moved[line] = nil, nil
   call('ZREM', turns, line)
   local group = load_group(name)
   if group then group.lines[priority] = nil end
