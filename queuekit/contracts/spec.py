@@ -35,6 +35,10 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """The steps that follow its success, packed."""
     secrets: tuple[str, ...] = ()
     """The names that are marked as secret, for a process that lacks the job's code."""
+    trace: dict[str, str] = {}
+    """The context of the span that dispatched it."""
+    extra: str = ""
+    """A framework's own notes, such as those on a Django task."""
 
     @property
     def followed(self) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import astuple, replace
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import Target, new_id, read_headers
 from queuekit.errors import InvalidJob
+from queuekit.jobs import tracing
 from queuekit.jobs.arguments import check_size
 from queuekit.jobs.options import DispatchOptions, check
 from queuekit.jobs.traits import Traits
@@ -126,5 +127,7 @@ def _prepare(
             if job.key:
                 handle = unanswered[job.id] = KeyedHandle(*astuple(handle)[:-1])
         handles.append(handle)
+    if tracing.tracer() and parts:
+        dispatch.span = tracing.start_sending([job for part in parts for job in part[3]])
     sort(parts, dispatch, blocking=blocking)
     return dispatch

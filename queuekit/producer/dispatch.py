@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from queuekit.contracts import Envelope
 from queuekit.errors import QueueError
+from queuekit.jobs import tracing
 from queuekit.producer import inline, sender
 from queuekit.producer.handle import Handle, answer
 from queuekit.producer.pushing import push_all
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Dispatch:
-    __slots__ = ("_single", "answer", "direct", "handles", "unsent")
+    __slots__ = ("_single", "answer", "direct", "handles", "span", "unsent")
 
     def __init__(self, single: bool) -> None:
         self._single = single
@@ -25,8 +26,12 @@ class Dispatch:
         self.unsent: dict[Connection, list[Envelope]] = {}
         self.direct: tuple[Direct, ...] = ()
         """Jobs to write on a psycopg connection."""
+        self.span: Any = None
 
     def send(self) -> Any:
+        if self.span:
+            with tracing.inside(self._take_span()):
+                return self.send()
         while self.direct:
             self.direct[0].write()
             self.direct = self.direct[1:]
@@ -39,6 +44,9 @@ class Dispatch:
         return self.answer or (self.handles[0] if self._single else self.handles)
 
     async def asend(self) -> Any:
+        if self.span:
+            with tracing.inside(self._take_span()):
+                return await self.asend()
         while self.direct:
             await self.direct[0].awrite()
             self.direct = self.direct[1:]
@@ -49,6 +57,10 @@ class Dispatch:
             elif error := await sender.push_from_loop(connection, jobs):
                 raise self._failed(error)
         return self.send()
+
+    def _take_span(self) -> Any:
+        span, self.span = self.span, None
+        return span
 
     def _failed(self, shared: BaseException) -> BaseException:
         """The error as this dispatch's own, because a batch of dispatches can fail as one."""

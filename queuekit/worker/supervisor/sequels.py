@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from queuekit.contracts import Envelope, Outcome
 from queuekit.contracts.batching import batches
-from queuekit.contracts.spec import JobSpec, Sequel, derived_id
+from queuekit.contracts.spec import JobSpec, Sequel, derived_id, read_headers
 from queuekit.producer.call import envelope
 from queuekit.settings.connections import Connection, configuration
 from queuekit.worker.supervisor.link import Link
@@ -31,6 +32,8 @@ class Sequels:
             if sequel := self.follow(outcome):
                 id = derived_id("on_failure", outcome.job.id, outcome.job.token)
                 job = envelope(id, sequel.target, sequel.payload or _arguments(sequel, outcome))
+                if trace := read_headers(outcome.job.headers).trace:
+                    job.headers = replace(read_headers(job.headers), trace=trace).encode()
                 jobs[configuration().connection(sequel.target.connection)].append(job)
         for connection, own in jobs.items():
             if connection not in self._links:

@@ -1,0 +1,145 @@
+"""OpenTelemetry spans from dispatch to handler, for an application that has a tracer provider.
+
+Nothing here imports OpenTelemetry before the application has.
+"""
+
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from queuekit.contracts import Envelope, Reserved
+from queuekit.contracts.spec import read_headers
+from queuekit.errors import Release
+from queuekit.jobs.running import RunningJob
+from queuekit.jobs.secrets import Secrets
+
+
+def tracer() -> Any:
+    """None unless the application has set a provider, which it may do at any time."""
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return None
+    try:
+        return _tracer_of(trace.get_tracer_provider())
+    except AttributeError:  # another thread is still importing it
+        return None
+
+
+@lru_cache(maxsize=1)
+def _tracer_of(provider: Any) -> Any:
+    from opentelemetry.trace import NoOpTracerProvider, ProxyTracerProvider
+
+    unset = isinstance(provider, NoOpTracerProvider | ProxyTracerProvider)
+    return None if unset else provider.get_tracer("queuekit")
+
+
+def start_sending(jobs: Sequence[Envelope]) -> Any:
+    """Start one span for all the jobs, and put its context in their headers."""
+    from opentelemetry.trace import SpanKind, set_span_in_context
+
+    queues, names = {job.queue for job in jobs}, {job.name for job in jobs}
+    attributes = _attributes("send", _only(queues), _only(names))
+    if len(jobs) == 1:
+        attributes |= _of_one(jobs[0])
+    else:
+        attributes["messaging.batch.message_count"] = len(jobs)
+    title = f"send {_only(queues)}".strip()
+    span = tracer().start_span(title, kind=SpanKind.PRODUCER, attributes=attributes)
+    stamp(jobs, set_span_in_context(span))
+    return span
+
+
+def stamp(jobs: Sequence[Envelope], context: Any = None) -> None:
+    from opentelemetry.propagate import inject
+
+    carrier: dict[str, str] = {}
+    inject(carrier, context)
+    stamped = {
+        text: replace(read_headers(text), trace=carrier).encode()
+        for text in {job.headers for job in jobs}
+    }
+    for job in jobs:
+        job.headers = stamped[job.headers]
+
+
+@contextmanager
+def inside(span: Any, job: Reserved | None = None) -> Iterator[None]:
+    """Make it the current span, and end it."""
+    from opentelemetry.trace import use_span
+
+    with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            yield
+        except Release:
+            span.set_attribute("messaging.queuekit.job.released", True)
+            raise
+        except BaseException as error:
+            if span.is_recording():
+                _record(span, error, job)
+            raise
+
+
+@contextmanager
+def processing(job: Reserved) -> Iterator[None]:
+    if not (own := tracer()):
+        yield
+        return
+    from opentelemetry.context import attach, detach
+    from opentelemetry.propagate import extract
+    from opentelemetry.trace import Link, SpanKind, get_current_span
+
+    context = extract(read_headers(job.headers).trace)
+    origin = get_current_span(context).get_span_context()
+    attributes = _attributes("process", job.queue, job.name) | _of_one(job)
+    attributes["messaging.queuekit.job.attempt"] = RunningJob(job).attempt
+    links = [Link(origin)] if origin.is_valid else []
+    span = own.start_span(f"process {job.queue}", context, SpanKind.CONSUMER, attributes, links)
+    token = attach(context)  # for its baggage
+    try:
+        with inside(span, job):
+            yield
+    finally:
+        detach(token)
+
+
+def _record(span: Any, error: BaseException, job: Reserved | None) -> None:
+    """As `record_exception`, without the secret arguments that an error may quote."""
+    from opentelemetry.trace import StatusCode
+
+    kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+    span.set_attribute("error.type", kind)
+    if job is None:  # on the sync connection, it may be a handler's
+        span.set_status(StatusCode.ERROR)
+        return
+    scrub = Secrets(job).scrub
+    message = scrub("".join(traceback.format_exception_only(error)).strip())
+    span.set_status(StatusCode.ERROR, message)
+    details = {
+        "exception.type": kind,
+        "exception.message": message.removeprefix(f"{kind}: "),
+        "exception.stacktrace": scrub("".join(traceback.format_exception(error))),
+    }
+    span.add_event("exception", details)
+
+
+def _attributes(operation: str, queue: str, name: str) -> dict[str, Any]:
+    attributes = {
+        "messaging.system": "queuekit",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": queue,
+        "messaging.queuekit.job.name": name,
+    }
+    return {key: value for key, value in attributes.items() if value}
+
+
+def _of_one(job: Envelope | Reserved) -> dict[str, Any]:
+    return {"messaging.message.id": job.id, "messaging.message.body.size": len(job.payload)}
+
+
+def _only(values: set[str]) -> str:
+    return next(iter(values)) if len(values) == 1 else ""
