@@ -57,7 +57,7 @@ def clone(tmp_path_factory):
     clone = tmp_path_factory.mktemp("clone")
     for name in (*PACKAGES, "docs", "tests"):
         shutil.copytree(ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "pytest_queuekit.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, clone)
     bare = {"GIT_CONFIG_GLOBAL": os.devnull}
     for command in ("init", "add .", "-c user.name=test -c user.email=test commit -m test"):
@@ -84,7 +84,7 @@ def test_a_wheel_holds_its_whole_package_and_nothing_else(clone, dist, package):
     files = {str(file.relative_to(source.parent)) for file in source.rglob("*") if file.is_file()}
     with zipfile.ZipFile(wheel(dist, package)) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert names == files
+    assert names == files | ({"pytest_queuekit.py"} if package == "queuekit" else set())
     assert f"{package}/py.typed" in names
     assert ("queuekit_redis/lua/reserve.lua" in names) == (package == "queuekit_redis")
 
@@ -93,7 +93,13 @@ def test_the_core_s_sdist_holds_only_the_core(dist):
     [file] = dist.glob("queuekit-*.tar.gz")
     with tarfile.open(file) as archive:
         top = {Path(name).parts[1] for name in archive.getnames()}
-    assert top - {".gitignore"} == {"queuekit", "pyproject.toml", "README.md", "PKG-INFO"}
+    assert top - {".gitignore"} == {
+        "queuekit",
+        "pytest_queuekit.py",
+        "pyproject.toml",
+        "README.md",
+        "PKG-INFO",
+    }
 
 
 @pytest.mark.stores("redis", "sqlite")

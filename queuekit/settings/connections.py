@@ -5,8 +5,8 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -42,6 +42,9 @@ class Connection:
         """The connection whose store holds this one's jobs: another only for `failover`."""
         self.fallbacks: list[Connection] = []
         self._backend: Backend | None = None
+        if _stand_ins and kind != "failover":
+            self.kind, self.in_default_file = "stand-in", False
+            self._backend = _stand_ins[-1](self.name)
 
     @property
     def backend(self) -> Backend:
@@ -182,6 +185,7 @@ _lock = threading.RLock()
 _current: Configuration | None = None
 _configured: dict[str, str] = {}
 _clients: dict[str, object] = {}
+_stand_ins: list[Callable[[str], Backend]] = []
 
 
 def configuration() -> Configuration:
@@ -226,6 +230,18 @@ def adopt(new: Configuration | None) -> None:
     old, _current = _current, new
     if old:
         old.close()
+
+
+@contextmanager
+def stand_in(store_for: Callable[[str], Backend]) -> Iterator[None]:
+    """Give every connection a test's store, by its name, whatever is configured meanwhile."""
+    _stand_ins.append(store_for)
+    adopt(None)
+    try:
+        yield
+    finally:
+        _stand_ins.remove(store_for)
+        adopt(None)
 
 
 def reset() -> None:

@@ -39,4 +39,8 @@ def noted() -> list[Transaction]:
     return [each for each in dict.fromkeys(own) if each and not each.over]
 
 
-sender.on_fork.append(lambda: _notes.set(()))
+def forget() -> None:
+    _notes.set(())
+
+
+sender.on_fork.append(forget)

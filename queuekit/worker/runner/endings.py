@@ -23,9 +23,11 @@ def without_handler(job: Reserved) -> Exception:
     return Mismatch(f"This worker has no job named {job.name}.{suggestion(job.name, handlers)}")
 
 
-def judge(job: Reserved, rules: Rules, error: BaseException, cause: str) -> tuple[Ending, Outcome]:
+def judge(
+    job: Reserved, rules: Rules, error: BaseException, cause: str, now: float | None = None
+) -> tuple[Ending, Outcome]:
     """`cause` is why the handler was cancelled, if it was."""
-    now, handler = time.time(), handlers.get(job.name)
+    now, handler = now or time.time(), handlers.get(job.name)
     if cause == LEASE_LOST:
         return "released", retry.after_release(job, 0)
     marked = read_headers(handler.spec.target.headers).secrets if handler else ()
