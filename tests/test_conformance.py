@@ -5,9 +5,10 @@ import sys
 from contextlib import closing
 
 import pytest
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from queuekit.contracts import ConnectionSettings, Envelope, History
+from queuekit.contracts import ConnectionSettings, Envelope, History, flow
 from queuekit.testing import MemoryBackend
 from queuekit.testing.conformance import BackendConformance
 
@@ -40,12 +41,12 @@ class IgnoresTokens(MemoryBackend):
 
 class IgnoresPriority(MemoryBackend):
     def push(self, jobs):
-        super().push([replace(job, priority=0) for job in jobs])
+        return super().push([replace(job, priority=0) for job in jobs])
 
 
 class FoldsCase(MemoryBackend):
     def push(self, jobs):
-        super().push([replace(job, queue=job.queue.lower()) for job in jobs])
+        return super().push([replace(job, queue=job.queue.lower()) for job in jobs])
 
 
 class ReleasesToTheBack(MemoryBackend):
@@ -58,6 +59,56 @@ class ForgetsCrashes(MemoryBackend):
         return super().reclaim(queue, prefix, crashed=False)
 
 
+class Rewrites(MemoryBackend):
+    """Applies its `changes` to each job on the way in."""
+
+    def push(self, jobs):
+        return super().push([replace(job, **self.changes(job)) for job in jobs])
+
+
+class FreesKeysAtTheStart(Rewrites):
+    def changes(self, job):
+        return {"key": job.key and "s" + job.key[1:]}
+
+
+class IgnoresLimits(Rewrites):
+    def changes(self, job):
+        return {"group": flow.group_name(job.group)}
+
+
+class IgnoresOrder(Rewrites):
+    def changes(self, job):
+        return {"group": job.group.removesuffix(" 1") + " 0" if job.group else ""}
+
+
+class TakesNoTurns(MemoryBackend):
+    def reserve(self, *args):
+        self._groups._turns.clear()
+        return super().reserve(*args)
+
+
+class ForgetsErrors(MemoryBackend):
+    def settle(self, done, outcomes=()):
+        return super().settle(done, [replace(each, failure=False) for each in outcomes])
+
+
+class ForgetsIdleGroups(MemoryBackend):
+    def reserve(self, *args):
+        if not self._jobs:
+            self._groups._usage.clear()
+        return super().reserve(*args)
+
+
+class NeverRests(MemoryBackend):
+    def reserve(self, *args):
+        return replace(super().reserve(*args), wait=0)
+
+
+class IgnoresExpectations(MemoryBackend):
+    def write_records(self, writes):
+        return super().write_records([replace(write, expect=UNSET) for write in writes])
+
+
 @pytest.mark.parametrize(
     ("broken", "test", "arguments"),
     [
@@ -67,11 +118,22 @@ class ForgetsCrashes(MemoryBackend):
         (ReleasesToTheBack, "test_a_release_gives_a_job_its_old_place", []),
         (ForgetsCrashes, "test_reclaim_takes_back_the_tokens_with_a_prefix", [True]),
         (IgnoresTokens, "test_random_operations_match_the_model", []),
+        (FreesKeysAtTheStart, "test_a_key_can_be_held_until_the_job_is_finished", []),
+        (IgnoresLimits, "test_sixteen_threads_get_no_more_than_the_limits_allow", []),
+        (IgnoresLimits, "test_a_rate_is_a_sliding_window", []),
+        (IgnoresOrder, "test_a_retry_holds_back_an_ordered_job_that_comes_later", []),
+        (TakesNoTurns, "test_groups_take_turns_with_the_jobs_without_one", []),
+        (IgnoresTokens, "test_a_late_holder_frees_no_slot", []),
+        (ForgetsErrors, "test_a_failure_frees_its_slot_and_counts_in_one_step", []),
+        (ForgetsErrors, "test_random_keys_and_groups_match_the_model", []),
+        (ForgetsIdleGroups, "test_a_rate_counts_every_reserve_and_outlives_the_jobs", []),
+        (NeverRests, "test_a_full_group_holds_back_only_its_own_jobs", []),
+        (IgnoresExpectations, "test_writes_happen_only_if_all_is_as_expected", []),
     ],
 )
 def test_the_suite_catches_a_broken_backend(broken, test, arguments):
     # Only an assert that pytest has rewritten shows what it compared.
-    with pytest.raises(AssertionError, match=r"assert .* == "):
+    with pytest.raises(AssertionError, match=r"assert .* [=<]= "):
         getattr(BackendConformance(), test)(broken(), *arguments)
 
 

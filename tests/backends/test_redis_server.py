@@ -17,6 +17,7 @@ from queuekit.testing.conformance.steps import (
     hold,
     ids,
     job,
+    limited,
     numbered,
     one_of_each,
     take,
@@ -43,6 +44,9 @@ def fill(backend):
     """Jobs in every condition, a pause and a record."""
     leases = one_of_each(backend)
     backend.push([job("urgent", priority=5), job("bulky", payload=b"x" * 5000)])
+    groups = limited("slots", concurrency=1), limited("ordered", concurrency=1, ordered=1), "free"
+    for n, group in enumerate(groups):
+        backend.push([job(f"g{n}{mode}", key=f"{mode}{mode}{n}", group=group) for mode in "sdf"])
     backend.pause(QUEUE, HOUR)
     backend.write_record("worker", "a", b"", HOUR)
     return leases
@@ -56,7 +60,10 @@ def drain(backend, leases):
     assert backend.revive(QUEUE, ["failed"]) == {"failed"}
     assert backend.remove(QUEUE, "delayed", ["delayed"]) == {"delayed"}
     backend.settle([], [Outcome(each, "release", History(1), 0) for each in take(backend)])
-    assert backend.settle(take(backend)) == set()
+    first = take(backend, 1)[0]
+    backend.settle([], [Outcome(first, "replace", successor=job(first.id, key="sk", group="g"))])
+    while held := take(backend):
+        assert backend.settle(held) == set()
     assert backend.counts() == {}
 
 
@@ -116,6 +123,9 @@ def test_a_full_server_refuses_jobs_and_can_be_drained(server, connect):
     for queue in QUEUE, "new":
         with pytest.raises(BackendFull, match="maxmemory"):
             backend.push([job(id, queue) for id in numbered(3)])
+    for traits in {"key": "snew"}, {"key": "dd0"}, {"group": "free"}:
+        with pytest.raises(BackendFull, match="maxmemory"):
+            backend.push([job("a", **traits)])
     drain(backend, leases)
 
 
@@ -127,8 +137,8 @@ def test_jobs_that_no_replica_confirms_are_reported(store, backend, connect):
 
 
 def test_the_documented_acl_names_every_command_of_the_scripts():
-    scripts = "".join(path.read_text() for path in ROOT.glob("queuekit_redis/src/*/lua/*.lua"))
-    commands = {f"+{name.lower()}" for name in re.findall(r"call\('(\w+)'", scripts)}
+    scripts = "".join(path.read_text() for path in ROOT.glob("queuekit_redis/src/*/lua/**/*.lua"))
+    commands = {f"+{name.lower()}" for name in re.findall(r"call\w*\('(\w+)'", scripts)}
     assert "+zadd" in commands
     assert commands <= set(documented_acl())
 

@@ -8,11 +8,12 @@ from sqlalchemy import MetaData, inspect, make_url
 from sqlalchemy.schema import CreateTable
 
 from queuekit.errors import ConfigError
-from queuekit.testing.conformance.steps import PATIENCE, hold, ids, job, numbered, take
+from queuekit.testing.conformance.steps import PATIENCE, hold, ids, job, limited, numbered, take
 from queuekit_sql.alembic import name_filter
 from tests.backends.sql import engine_of, table
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql57")
+TABLES = ["jobs", "holders", "groups", "records"]
 
 
 def apply(store, script):
@@ -55,7 +56,7 @@ def test_racing_backends_create_the_tables_once(store, connect):
     assert sorted(ids(take(backends[0]))) == numbered(8)
 
 
-@pytest.mark.parametrize("dropped", [["jobs"], ["records"], ["jobs", "records"]], ids="+".join)
+@pytest.mark.parametrize("dropped", [*([name] for name in TABLES), TABLES], ids="+".join)
 def test_tables_that_vanish_are_an_error_until_migrate(store, backend, dropped):
     backend.migrate()
     take(backend)
@@ -64,7 +65,7 @@ def test_tables_that_vanish_are_an_error_until_migrate(store, backend, dropped):
         store.server.execute(f"DROP TABLE {table(store, name)}")
     for _ in range(2):
         with pytest.raises(ConfigError, match=r"tables are missing.*queuekit migrate"):
-            take(backend)
+            backend.push([job("b", key="sk")]) if dropped == ["holders"] else take(backend)
     backend.migrate()
     assert definitions(store) == whole
     hold(backend, "a")
@@ -74,8 +75,8 @@ def test_the_script_gives_the_same_schema_as_migrate(store, connect):
     backend = connect(store.env, QUEUE_AUTO_MIGRATE="false")
     backend.migrate()
     migrated = definitions(store)
-    assert len(migrated) == 2
-    for name in "jobs", "records":
+    assert len(migrated) == len(TABLES)
+    for name in TABLES:
         store.server.execute(f"DROP TABLE {table(store, name)}")
     apply(store, backend.migration_script())
     assert definitions(store) == migrated
@@ -94,7 +95,7 @@ def test_the_alembic_filter_hides_only_queuekits_tables(store, connect):
 
     with engine_of(url) as engine, engine.begin() as connection:
         connection.exec_driver_sql("CREATE TABLE jobs (id INTEGER)")
-        assert len(dropped()) == 3
+        assert len(dropped()) == len(TABLES) + 1
         assert dropped(include_name=name_filter(store.prefix)) == ["jobs"]
 
 
@@ -112,9 +113,10 @@ def test_the_documented_grants_are_enough(store, connect):
     apply(store, backend.migration_script())
     if store.kind == "postgres":
         run(f"GRANT USAGE ON SCHEMA {store.prefix} TO {user}")
-    for name in "jobs", "records":
+    for name in TABLES:
         run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table(store, name)} TO {user}")
     backend.watch().close()
     backend.pause("default", 0)
-    assert backend.settle([hold(backend, "a")]) == set()
+    assert backend.settle([hold(backend, "a", key="fk", group=limited(concurrency=1))]) == set()
+    assert take(backend) == []
     assert "error" not in {each.level for each in backend.diagnose()}

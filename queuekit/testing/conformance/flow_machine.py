@@ -14,6 +14,7 @@ from hypothesis.stateful import initialize, precondition, rule
 from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
+from queuekit.contracts.flow import Limits, group_text
 from queuekit.testing.conformance.machine import (
     HISTORIES,
     LETTERS,
@@ -30,21 +31,13 @@ from queuekit.testing.memory.job import Job
 
 _WINDOW = 3 * HOUR
 _GROUPS = [
+    limited("errors", errors=1, errors_seconds=_WINDOW),
+    limited("ordered", concurrency=1, ordered=1),
     "",
     "free",
     limited("slots", concurrency=2),
-    limited("ordered", concurrency=1, ordered=1),
     limited("rate", rate=3, rate_seconds=_WINDOW),
-    limited("errors", errors=2, errors_seconds=_WINDOW),
-    limited(
-        "all",
-        concurrency=1,
-        rate=4,
-        rate_seconds=_WINDOW,
-        errors=2,
-        errors_seconds=_WINDOW,
-        ordered=1,
-    ),
+    group_text("all", Limits(1, 4, _WINDOW, 2, _WINDOW, 1)),
 ]
 _fields = st.fixed_dictionaries(
     {
@@ -77,8 +70,6 @@ class _FlowMachine(Machine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__(backend, run)
         self.model = _Model(count(time.time(), 0.001).__next__)
-        # Few groups in a run, so that its few jobs reach their limits.
-        self.groups = [_GROUPS[(run + step) % len(_GROUPS)] for step in (0, 0, 1 + run // 7)]
 
     def compare_waits(self, actual: float | None, expected: float | None) -> None:
         """A survey may be early while a backend has news that only a reserve takes in."""
@@ -89,8 +80,9 @@ class _FlowMachine(Machine):
     def with_group(self, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {"group": self.groups[fields["group"]]}
 
-    @initialize(pushes=_pushes, seconds=SPANS)
-    def start_with_work(self, pushes: Any, seconds: float) -> None:
+    @initialize(pushes=_pushes, seconds=SPANS, groups=st.permutations(_GROUPS))
+    def start_with_work(self, pushes: Any, seconds: float, groups: list[str]) -> None:
+        self.groups = groups[:3]  # few, so that the few jobs of a run reach their limits
         self.push(pushes)
         self.reserve(0, 2, 0, seconds)
 

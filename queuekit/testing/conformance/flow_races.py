@@ -126,6 +126,7 @@ class FlowRaces:
             fail = partial(backend.settle, [], [Outcome(held, "fail", failure=True)])
             calls: list[Callable[[], Any]] = [fail, partial(take, backend)]
             assert together(calls) == [set(), []]
+        assert take_all(backend) == []
 
     def test_conditional_writes_lose_no_update(self, backend: Backend) -> None:
         def add(step: int) -> None:

@@ -135,16 +135,13 @@ class Keys:
         assert [(each.id, each.payload) for each in take(backend)] == [("b", b"c")]
 
     def test_a_key_can_be_held_until_the_job_is_finished(self, backend: Backend) -> None:
-        def is_held() -> bool:
-            return backend.push([job("b", key="fk")]) == {"b": "a"}
-
-        stale = hold(backend, "a", 0, key="fk")
-        assert is_held()
+        twin, stale = [job("b", key="fk")], hold(backend, "a", 0, key="fk")
+        assert backend.push(twin) == {"b": "a"}
         (held,) = take(backend)
         assert backend.settle([stale]) == backend.settle([], [Outcome(stale, "fail")]) == {"a"}
-        assert is_held()
+        assert backend.push(twin) == {"b": "a"}
         backend.settle([], [Outcome(held, "release", HISTORY, HOUR)])
-        assert is_held()
+        assert backend.push(twin) == {"b": "a"}
         assert stored(backend, "a").key == "fk"
 
     def test_a_debounced_job_takes_the_holders_place(self, backend: Backend) -> None:

@@ -111,8 +111,9 @@ class GroupLimits:
         backend.settle([], [Outcome(each, "release") for each in _start(backend, group, "a")])
         backend.settle(take_all(backend))
         assert take_all(backend) == []
-        (b,) = _start(backend, group, "bc")
-        backend.settle([b])
+        held = _start(backend, group, "bc")
+        assert ids(held) == ["b"]
+        backend.settle(held)
         assert _waits(backend, 2 * HOUR)
         assert _start(backend, group, "d") == []
 
@@ -153,8 +154,8 @@ class GroupLimits:
     def test_a_retry_holds_back_an_ordered_job_that_comes_later(self, backend: Backend) -> None:
         (a,) = _start(backend, ORDERED, "a")
         backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        assert take_all(backend) == _start(backend, ORDERED, "b") == []
         assert _waits(backend, 2 * HOUR)
-        assert _start(backend, ORDERED, "b") == []
 
     def test_a_revived_job_goes_to_the_back_of_an_ordered_group(self, backend: Backend) -> None:
         (a,) = _start(backend, ORDERED, "abc")

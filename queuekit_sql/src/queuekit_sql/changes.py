@@ -59,6 +59,13 @@ def in_state(dialect: Dialect, state: int) -> ColumnElement[bool]:
     return (job.queue == bindparam("queue_")) & (job.state == inline(state))
 
 
+def in_line(dialect: Dialect, state: int) -> ColumnElement[bool]:
+    """As a range of the secondary index, which leaves out the ready jobs of groups."""
+    job = dialect.tables.jobs.c
+    in_queue = dialect.line_queue(job) == bindparam("queue_")
+    return (job.lane == inline(0)) & in_queue & (job.state == inline(state))
+
+
 def first_in_line(
     dialect: Dialect, state: int, *conditions: ColumnElement[bool], skip_locked: bool
 ) -> Select[Any]:
@@ -68,7 +75,7 @@ def first_in_line(
     query = (
         select()
         .select_from(dialect.tables.jobs)
-        .where(job.lane == inline(0), in_state(dialect, state))
+        .where(in_line(dialect, state))
         .where(*conditions, *([] if state == READY else [job.nice == inline(0)]))
         .order_by(*order)
         .limit(dialect.limit)

@@ -57,7 +57,8 @@ class Groups:
         self._to_back = dialect.compile(dialect.by_id(to_back, table))
 
         def first(columns: list[Any], state: int, *conditions: Any) -> Statement:
-            query = select(*columns).where(row.queue == bindparam("queue_"), *conditions)
+            in_queue = dialect.line_queue(row) == bindparam("queue_")
+            query = select(*columns).where(in_queue, *conditions)
             query = query.where(row.state == inline(state)).order_by(row.nice, row.at, row.id)
             return dialect.compile(dialect.on_line(query.limit(dialect.limit), table))
 

@@ -42,7 +42,7 @@ class Holders:
         stored = dialect.by_id(stored.where(dialect.keyed(jobs, job.id, "ids")))
         self._jobs = dialect.compile(stored)
         self._lock_jobs = dialect.compile(stored.where(job.holds > inline(0)).with_for_update())
-        waiting = dialect.keyed(jobs, job.id, "ids") & (job.holds == inline(UNTIL_STARTED))
+        waiting = (job.queue == queue) & (job.holds == inline(UNTIL_STARTED))
         self._delete_waiting = ById(dialect, jobs.delete(), waiting)
 
     def admit(

@@ -46,10 +46,12 @@ class Inspecting:
         }
 
         def reading(run: Any, *, grouped: bool = False) -> tuple[Any, Any]:
-            where = (job.lane > inline(0) if grouped else job.lane == inline(0), in_queue, run)
-            order = [job.at, job.id]
+            queue = dialect.line_queue(job)
+            lanes = job.lane > inline(0) if grouped else job.lane == inline(0)
+            where = (lanes, queue == bindparam("queue_"), run)
+            order: list[Any] = [job.at, job.id]
             order = [job.nice, *order] if run is runs["ready"][1] else order
-            order = [job.lane, job.queue, job.state, *order] if grouped else order
+            order = [job.lane, queue, job.state, *order] if grouped else order
             page = select(job.id, job.size).where(*where).order_by(*order)
             page = page.limit(bindparam("limit")).offset(bindparam("offset"))
             count = select(func.count()).select_from(table).where(*where)

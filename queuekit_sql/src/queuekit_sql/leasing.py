@@ -57,7 +57,8 @@ class Leasing:
         }
         groups = dialect.tables.groups
         state = groups.c.state
-        grouped = select(state).where(groups.c.queue == queue, state < inline(LOCK)).order_by(state)
+        grouped = select(state).where(dialect.line_queue(groups.c) == queue, state < inline(LOCK))
+        grouped = grouped.order_by(state)
         grouped = dialect.on_line(grouped.limit(inline(1)), groups)
         firsts = [dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY)]
         self._look = dialect.compile(

@@ -90,7 +90,8 @@ class Schema:
                 f"{self._database.address} holds jobs in format {int(stamp.value)}, and this "
                 f"release of queuekit reads format {FORMAT}. Upgrade queuekit and queuekit-sql."
             )
-        session.raw(f"SELECT 1 FROM {self._quoted(self._database.dialect.tables.jobs)} LIMIT 0")
+        tables = self._database.dialect.tables.metadata.sorted_tables
+        session.raw(f"SELECT 1 FROM {', '.join(map(self._quoted, tables))} LIMIT 0")
         return stamp is not None
 
     def _quoted(self, table: Table) -> str:

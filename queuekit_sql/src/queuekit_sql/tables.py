@@ -27,6 +27,11 @@ FOR_EVER = 10**18
 BULKY = 4096
 """Up to this many bytes, a job's `size` is 0."""
 
+LINE_COLLATION = "POSIX"
+"""PostgreSQL takes no hints, and would as soon read all of an index that it believes empty. This
+sorts as "C" does, but a condition on the queue then fits either the primary key or the line."""
+
+_LINE_OPTIONS: dict[str, Any] = {"postgresql_ops": {"queue": f'COLLATE "{LINE_COLLATION}"'}}
 _MYSQL_OPTIONS: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
 _BYTES = LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")
 _TEXT = Text().with_variant(mysql.LONGTEXT(), "mysql")
@@ -81,7 +86,9 @@ class Tables:
             Column("error", Text),
             Column("notes", _TEXT),
             Column("payload", _BYTES, nullable=False),
-            Index(f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id"),
+            Index(
+                f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id", **_LINE_OPTIONS
+            ),
             **_MYSQL_OPTIONS,
         )
         self.holders = Table(
@@ -105,7 +112,7 @@ class Tables:
             Column("head", SmallInteger),  # its `nice` while it rests, when the index needs a 0
             Column("spec", String(360), nullable=False),
             Column("usage", _TEXT),
-            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id"),
+            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id", **_LINE_OPTIONS),
             **_MYSQL_OPTIONS,
         )
         self.records = Table(

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, flow
-from queuekit_sql.changes import in_state
+from queuekit_sql.changes import in_line
 from queuekit_sql.claiming import Chosen
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
@@ -32,13 +32,12 @@ class Turns:
         self.clock = dialect.compile(select(dialect.now))
         self.firsts = dialect.firsts()
         self.lease = Chosen(dialect)
-        running: Any = select(job.home, func.count()).where(
-            job.lane == inline(0), in_state(dialect, RUNNING)
-        )
+        running: Any = select(job.home, func.count()).where(in_line(dialect, RUNNING))
         self.running = dialect.compile(dialect.on_line(running.group_by(job.home)))
-        retrying = (job.state == inline(DELAYED)) & (job.at != job.ready_at)
+        state = job.state + inline(0)  # as in `Chosen`
+        retrying = (state == inline(DELAYED)) & (job.at != job.ready_at)
         holding = select(job.id, job.home).where(
-            dialect.keyed(jobs, job.id, "ids"), retrying | (job.state == inline(RUNNING))
+            dialect.keyed(jobs, job.id, "ids"), retrying | (state == inline(RUNNING))
         )
         self.holding = dialect.compile(dialect.by_id(holding))
         self.needed: dict[str, int] = {}

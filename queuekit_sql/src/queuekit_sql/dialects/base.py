@@ -108,6 +108,10 @@ class Dialect(ABC):
     def texts(self, texts: Iterable[str]) -> object:
         return self.words(texts)
 
+    def line_queue(self, row: Any) -> ColumnElement[str]:
+        """The queue column, for a query that is to use the secondary index."""
+        return row.queue  # type: ignore[no-any-return]
+
     def on_line(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
         """Make a query on the jobs, or the groups, use their one secondary index."""
         return query
@@ -126,7 +130,8 @@ class Dialect(ABC):
         row = table.c
         query = (
             select(row.at)
-            .where(*self._in_no_lane(table), row.queue == queue, row.state == inline(state))
+            .where(*self._in_no_lane(table), self.line_queue(row) == queue)
+            .where(row.state == inline(state))
             .order_by(row.nice, row.at)
             .limit(inline(1))
         )
@@ -137,8 +142,9 @@ class Dialect(ABC):
         through the index rather than read it."""
 
         def after(name: Any) -> Any:
-            query = select(table.c.queue).where(*self._in_no_lane(table), table.c.queue > name)
-            return query.order_by(table.c.queue).limit(inline(1)).scalar_subquery()
+            queue = self.line_queue(table.c)
+            query = select(table.c.queue).where(*self._in_no_lane(table), queue > name)
+            return query.order_by(queue).limit(inline(1)).scalar_subquery()
 
         queues = select(after(literal_column("''")).label("name"))
         walk = queues.cte(f"queues_of_{'jobs' if table is self.tables.jobs else 'groups'}", True)
@@ -162,7 +168,8 @@ class Dialect(ABC):
         """Rows of (lane, nice, at, id, size) for the first `limit` jobs that wait in a lane."""
         return (
             select(job.lane, job.nice, job.at, job.id, job.size)
-            .where(job.lane == lane, job.queue == bindparam("queue_"), job.state == inline(READY))
+            .where(job.lane == lane, self.line_queue(job) == bindparam("queue_"))
+            .where(job.state == inline(READY))
             .order_by(job.nice, job.at, job.id)
             .limit(self.limit)
         )

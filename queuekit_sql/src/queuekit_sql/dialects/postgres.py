@@ -22,6 +22,7 @@ from sqlalchemy.dialects.postgresql import base, insert
 
 from queuekit.contracts import Finding
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.tables import LINE_COLLATION
 
 if TYPE_CHECKING:
     from queuekit_sql.database import Session
@@ -100,15 +101,11 @@ class Postgres(Dialect):
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
 
-    def keyed(self, table: Table, column: Any, parameter: str) -> ColumnElement[bool]:
-        # Believing a table empty, the planner would as soon read all of an index with the queue.
-        queue = table.c.queue.concat(literal_column("''"))
-        return self.among(column, parameter) & (queue == bindparam("queue_"))
+    def line_queue(self, row: Any) -> ColumnElement[str]:
+        return row.queue.collate(LINE_COLLATION)  # type: ignore[no-any-return]
 
     def keep_to_indexes(self, session: "Session") -> None:
-        session.raw(
-            "; ".join(f"SET LOCAL {n} = off" for n in ("enable_sort", "enable_seqscan", "jit"))
-        )
+        session.raw("SET LOCAL enable_seqscan = off")
 
     def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
         texts = func.string_to_array(bindparam(parameter), func.chr(literal_column("10")))

@@ -1,0 +1,207 @@
+"""`FakeQueue`: every connection in memory, on a clock that the test moves."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from itertools import product
+from typing import Any, Self, Unpack
+
+from queuekit.contracts import BATCH_JOBS, State
+from queuekit.contracts.spec import JobSpec
+from queuekit.errors import InvalidJob, QueueError
+from queuekit.jobs import cron
+from queuekit.jobs.handler import handlers
+from queuekit.jobs.options import DispatchOptions, Duration, check
+from queuekit.producer import sender
+from queuekit.producer.handle import store_of
+from queuekit.settings.connections import configuration, stand_in
+from queuekit.testing.calling import Caller, FromSyncTest, finish, from_async_test
+from queuekit.testing.matching import Pattern, Where, account, name_of
+from queuekit.testing.outer import Outer
+from queuekit.testing.recording import Clock, Dispatched, Recording
+from queuekit.testing.working import Run, Worker
+from queuekit.tracking import schedules
+
+Arguments = Mapping[str, Any] | None
+_INSTANT = 1e-6
+_SLACK = 1e-4
+"""For the rounding of times."""
+_REMOVABLE: tuple[State, ...] = ("ready", "delayed", "failed")
+
+
+class FakeQueue:
+    """Inside `with`, dispatches reach no server. They are recorded, and run only on request.
+
+    A `job` is a `@job`, a call of one made with `.bind()`, a Django task, or a job's name.
+    """
+
+    def __init__(self, *, max_runs: int = 10_000) -> None:
+        self.max_runs = max_runs
+        """For one call. More means that jobs dispatch, release or retry for ever."""
+        self.outer = Outer()
+        self._clock = Clock()
+        self._log: dict[str, Dispatched] = {}
+        self._stores: dict[str, Recording] = {}
+        self._schedules: dict[str, JobSpec] = {}
+        self._from_sync_test = FromSyncTest()
+        self._exit: ExitStack | None = None
+
+    def __enter__(self) -> Self:
+        sender.flush()
+        with ExitStack() as stack:
+            stack.enter_context(stand_in(self._store))
+            stack.callback(sender.flush)
+            stack.callback(self._from_sync_test.close)
+            self.outer.see_through(stack)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stack, self._exit = self._exit, None
+        if stack:
+            stack.close()
+
+    @property
+    def now(self) -> datetime:
+        """The queue's time. The application's own clock is left alone."""
+        return datetime.fromtimestamp(self._clock.now, UTC)
+
+    def dispatched(
+        self, job: Any = None, arguments: Arguments = None, **where: Unpack[Where]
+    ) -> list[Dispatched]:
+        """The jobs that have been stored, in order, whether or not they have run since."""
+        sender.flush()  # an event loop leaves the push after a commit to a thread
+        return list(filter(Pattern(job, arguments, where).matches, list(self._log.values())))
+
+    def assert_dispatched(
+        self, job: Any, arguments: Arguments = None, *, times: int = 1, **where: Unpack[Where]
+    ) -> None:
+        """Exactly so many of the stored jobs have these arguments, among others, and options."""
+        __tracebackhide__ = True
+        if (found := len(self.dispatched(job, arguments, **where))) != times:
+            expected = {0: "no dispatch", 1: "1 dispatch"}.get(times, f"{times} dispatches")
+            raise AssertionError(
+                f"Expected {expected} of {Pattern(job, arguments, where)}, and found {found}."
+                + account(self.dispatched())
+            )
+
+    def assert_not_dispatched(
+        self, job: Any, arguments: Arguments = None, **where: Unpack[Where]
+    ) -> None:
+        __tracebackhide__ = True
+        self.assert_dispatched(job, arguments, times=0, **where)
+
+    def assert_nothing_dispatched(self) -> None:
+        __tracebackhide__ = True
+        self.assert_dispatched(None, times=0)
+
+    def clear(self) -> None:
+        """Forget the dispatches so far, and remove their jobs."""
+        sender.flush()
+        self._log.clear()
+        for store in self._stores.values():
+            for queue, state in product(store.counts(), _REMOVABLE):
+                while jobs := store.browse(queue, state, 0, BATCH_JOBS):
+                    store.remove(queue, state, [job.id for job in jobs])
+
+    def schedule(self, *jobs: Any) -> None:
+        """From now on, dispatch the ticks of these cron jobs, or else of all that are imported."""
+        self._check_entered()
+        for name in map(name_of, jobs) if jobs else [n for n, h in handlers.items() if h.spec.cron]:
+            if name not in handlers or not handlers[name].spec.cron:
+                raise InvalidJob(f"{name} has no schedule. Give its @job the option cron.")
+            self._schedules[name] = handlers[name].spec
+        self._tick()
+
+    def run(self, *, allow_errors: bool = False) -> list[Run]:
+        """Run the jobs that are ready, and those that they make ready. The clock stands still.
+
+        A handler's exception is raised, once its job is settled, unless errors are allowed.
+        """
+        return finish(self._work(self._from_sync_test, 0, allow_errors), "run")
+
+    def advance(self, by: Duration | datetime, *, allow_errors: bool = False) -> list[Run]:
+        """Move the clock by so long, or to a time, and run each job as it falls due."""
+        return finish(self._work(self._from_sync_test, self._after(by), allow_errors), "advance")
+
+    def drain(self, *, allow_errors: bool = False) -> list[Run]:
+        """Advance until no job is waiting, through all delays and retries."""
+        return finish(self._work(self._from_sync_test, math.inf, allow_errors), "drain")
+
+    async def arun(self, *, allow_errors: bool = False) -> list[Run]:
+        """`run`, with async handlers on the test's event loop."""
+        return await self._work(from_async_test, 0, allow_errors)
+
+    async def aadvance(self, by: Duration | datetime, *, allow_errors: bool = False) -> list[Run]:
+        return await self._work(from_async_test, self._after(by), allow_errors)
+
+    async def adrain(self, *, allow_errors: bool = False) -> list[Run]:
+        return await self._work(from_async_test, math.inf, allow_errors)
+
+    async def _work(self, caller: Caller, until: float, allow_errors: bool) -> list[Run]:
+        self._check_entered()
+        runs: list[Run] = []
+        while True:
+            next_tick, idle = self._tick(), True
+            for name, queue, wait in list(self._waits()):
+                worker = Worker(configuration().connection(name), lambda: self._clock.now)
+                if not wait and (taken := await worker.take(queue, caller)) is not None:
+                    runs += taken
+                    idle = False
+                    self._check(runs, taken, allow_errors)
+            if not idle:
+                continue
+            now = self._clock.now
+            soonest = min((now + max(wait, _INSTANT) for *_, wait in self._waits()), default=None)
+            if soonest is None and until == math.inf:
+                return runs
+            moment = min(soonest or math.inf, next_tick)
+            if moment > until + _SLACK:
+                self._clock.reach(until)
+                return runs
+            self._clock.reach(moment)
+
+    def _check(self, runs: list[Run], latest: list[Run], allow_errors: bool) -> None:
+        for run in latest:
+            if run.exception and run.outcome != "released" and not allow_errors:
+                run.exception.add_note(
+                    f"Raised by attempt {run.attempt} of the job {run.name}. If the test expects "
+                    "that, pass allow_errors=True."
+                )
+                raise run.exception
+        if len(runs) > self.max_runs:
+            name, count = Counter(run.name for run in runs).most_common(1)[0]
+            raise AssertionError(
+                f"The jobs do not end: {name} has run {count:,} times. Use advance() for a set "
+                "time, or raise max_runs."
+            )
+
+    def _waits(self) -> Iterator[tuple[str, str, float]]:
+        sender.flush()
+        for name, store in list(self._stores.items()):
+            for queue, wait in sorted(store.survey().waits.items()):
+                yield name, queue, wait
+
+    def _tick(self) -> float:
+        """Returns the time of the next."""
+        now, upcoming = self._clock.now, math.inf
+        for spec in self._schedules.values():
+            schedules.dispatch_due(store_of(spec.target.connection), spec, now)
+            upcoming = min(upcoming, next(cron.ticks(spec.cron, spec.timezone, now), math.inf))
+        return upcoming
+
+    def _after(self, by: Duration | datetime) -> float:
+        option = "at" if isinstance(by, datetime) else "delay"
+        value: float = check({option: by}, DispatchOptions, "advance()")[option]
+        if option == "at" and value < self._clock.now - _SLACK:
+            raise InvalidJob(f"advance() cannot go back to {by}: it is {self.now} already.")
+        return value if option == "at" else self._clock.now + value
+
+    def _store(self, connection: str) -> Recording:
+        return self._stores.setdefault(connection, Recording(connection, self._clock, self._log))
+
+    def _check_entered(self) -> None:
+        if not self._exit:
+            raise QueueError("This FakeQueue is not in use. Write `with FakeQueue() as queue:`.")

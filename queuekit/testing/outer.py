@@ -1,0 +1,43 @@
+"""The transactions that a test suite opens around a test, and rolls back after it.
+
+To the application they are not there: its outermost transaction inside one counts as the real one.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib import import_module
+
+from queuekit.transactions import callers
+from queuekit.transactions.delivery import Delivery, Held
+from queuekit.transactions.transaction import tick
+
+_SUPPORT = {
+    "queuekit.transactions.django": "queuekit.testing.outer_django",
+    "queuekit.transactions.sqlalchemy_core": "queuekit.testing.outer_sqlalchemy",
+}
+
+
+class Outer:
+    test_began = math.inf
+    """A tick. What began earlier is the suite's."""
+
+    def see_through(self, patches: ExitStack) -> None:
+        for loaded, support in _SUPPORT.items():
+            if loaded in sys.modules:
+                import_module(support).see_through(self, patches)
+        self.close()
+
+    def keep_open(self) -> None:
+        """Transactions that begin from now until `close` are the suite's too."""
+        self.test_began = math.inf
+
+    def close(self) -> None:
+        self.test_began = tick()
+        for transaction in callers.noted():  # rows that a fixture has flushed count as committed
+            transaction.wrote = False
+
+
+def deliver(held: Sequence[Held]) -> None:
+    Delivery(held).send()

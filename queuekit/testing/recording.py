@@ -1,0 +1,86 @@
+"""A store in memory that remembers what was dispatched to it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from time import time
+from typing import Any
+
+import msgspec
+
+from queuekit.contracts import Envelope, flow
+from queuekit.jobs.arguments import Mismatch
+from queuekit.jobs.handler import handlers
+from queuekit.testing.memory import MemoryBackend
+
+
+class Clock:
+    """Stands still until it is moved."""
+
+    def __init__(self) -> None:
+        self.now = time()
+
+    def reach(self, moment: float) -> None:
+        self.now = max(self.now, moment)
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    """A job that has been stored."""
+
+    name: str
+    arguments: dict[str, Any]
+    """By name, as the handler will get them, with its defaults."""
+    id: str
+    queue: str
+    connection: str
+    priority: int
+    delay: float
+    at: datetime | None
+    payload: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        options = {"priority": self.priority, "delay": self.delay, "at": self.at}
+        given = "".join(f", {name} {value}" for name, value in options.items() if value)
+        return f"{show_call(self.name, self.arguments)} on {self.queue}{given}"
+
+
+class Recording(MemoryBackend):
+    def __init__(self, connection: str, clock: Clock, log: dict[str, Dispatched]) -> None:
+        super().__init__(lambda: clock.now)
+        self._connection = connection
+        self._time = clock
+        self._log = log
+
+    def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
+        if any(job.at for job in jobs):
+            # It was probably computed from the real time, so "in an hour" must be an hour away.
+            self._time.reach(time())
+        duplicates = super().push(jobs)
+        for job in jobs:
+            if job.queue.startswith("@"):
+                continue
+            if job.id not in duplicates:
+                self._log.setdefault(job.id, self._describe(job))
+            elif job.key[0] == flow.DEBOUNCED:
+                first = duplicates[job.id]
+                self._log[first] = replace(self._describe(job), id=first)
+        return duplicates
+
+    def _describe(self, job: Envelope) -> Dispatched:
+        at = None if job.at is None else datetime.fromtimestamp(job.at, UTC)
+        place = job.id, job.queue, self._connection, job.priority, job.delay, at
+        return Dispatched(job.name, arguments_of(job.name, job.payload), *place, job.payload)
+
+
+def arguments_of(name: str, payload: bytes) -> dict[str, Any]:
+    if handler := handlers.get(name):
+        with suppress(Mismatch):
+            return handler.arguments.named(payload)
+    return msgspec.json.decode(payload, type=dict[str, Any])
+
+
+def show_call(name: str, arguments: dict[str, Any]) -> str:
+    shown = (f"{key}={value!r}" for key, value in arguments.items())
+    return f"{name}({', '.join(text if len(text) < 200 else f'{text[:200]}...' for text in shown)})"
