@@ -32,6 +32,7 @@ class Reservation(Struct):
 
     0 if more may be ready now. None if the queue is paused or nothing in it is waiting or leased.
     Jobs that a group's limits hold back count only from when time alone will let them go.
+    A store may also ask for a few reserves in vain, to take in news of a group or to forget one.
     """
     waited: float = 0
     """Seconds for which the first of the jobs, or else the oldest, had been ready."""
@@ -49,6 +50,7 @@ class Outcome(Struct, array_like=True, gc=False):
     delay: float | None = None
     """For a release: seconds until it is ready again. None gives it back its old place."""
     failure: bool = False
-    """It counts against its group's limit on errors."""
+    """It counts against its group's limit on errors, unless the lease is kept."""
     successor: Envelope | None = None
-    """Has the job's id and queue. Unless it is delayed, it also gets the job's old place."""
+    """Has the job's id and queue. Unless it is delayed, it also gets the job's old place.
+    Like any push, it may turn out a duplicate, which is not reported."""
