@@ -1,4 +1,4 @@
-"""`queuekit retry`, `forget`, `prune` and `clear`."""
+"""`queuekit cancel`, `retry`, `forget`, `prune` and `clear`."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -6,16 +6,40 @@ from typing import Annotated
 import typer
 
 from queuekit.cli import output, typed
-from queuekit.cli.connecting import open_store
+from queuekit.cli.connecting import connect, open_store
 from queuekit.cli.interaction import confirm, progress
 from queuekit.cli.options import ConnectionOption, ForceOption, JsonOption, QueueOption
 from queuekit.cli.text import plural
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError
-from queuekit.operations import changing
-from queuekit.operations.browsing import find, total
+from queuekit.operations import batches, changing
+from queuekit.operations.browsing import find, is_id, total
 
 _IDS = typer.Argument(metavar="ID...", help="Ids from `queuekit failed`.", show_default=False)
+
+
+def cancel(
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a job or a batch.")],
+    connection: ConnectionOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Keep a job or a batch from starting, and tell what is running to stop."""
+    id, link = " ".join(typed.ids([id])), connect(connection)
+    store = link.backend
+    if not is_id(id):
+        raise QueueError(typed.no_such_job(id, store))
+    if not (kind := changing.cancel(link.name, id)):
+        if batch := batches.find(store, id):
+            raise QueueError(f"Batch {id} has ended already: its state is {batch.state}.")
+        if any(find(store, [id])):
+            raise QueueError(f"Job {id} has failed already. `queuekit forget` deletes it.")
+        raise QueueError(typed.no_such_job(id, store))
+    if json:
+        output.as_json({"cancelled": kind, "id": id})
+    elif kind == "job" and any(find(store, [id])):
+        output.say(f"Job {id} is running, and its worker tells it to stop. It will not be retried.")
+    else:
+        output.say(f"Cancelled {kind} {id}.")
 
 
 def retry(
@@ -56,18 +80,28 @@ def prune(
     connection: ConnectionOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Delete old failed jobs."""
+    """Delete old failed jobs and, without --queue, old finished batches."""
     if not hours >= 0:
         raise QueueError(f"--hours {hours:g} must be a number of at least 0.")
     store, moment = open_store(connection), changing.cutoff(hours)
     queue = typed.queue_filter(store, queue)
     count = total(changing.failed_before(store, moment, queue))
+    old = [] if queue else batches.prunable(store, hours * 3600)
+    if (count or old) and not force:
+        confirm(f"delete {_pruned(count, len(old))} from {store.address}")
     if count:
-        if not force:
-            confirm(f"delete {plural(count, 'failed job')} from {store.address}")
         with progress("Pruning") as report:
             count = changing.prune(store, moment, queue, report)
-    _report("Removed", count, "failed job", json, f" older than {hours:g} h" if hours else "")
+    gone = batches.prune(store, old)
+    if json:
+        output.as_json({"removed": count, "batches": gone})
+    else:
+        output.say(f"Removed {_pruned(count, gone)}{f' older than {hours:g} h' if hours else ''}.")
+
+
+def _pruned(jobs: int, finished: int) -> str:
+    also = f" and {finished:,} finished {'batch' if finished == 1 else 'batches'}"
+    return plural(jobs, "failed job") + (also if finished else "")
 
 
 def clear(

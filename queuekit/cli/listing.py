@@ -19,7 +19,7 @@ from queuekit.cli.options import (
 from queuekit.cli.text import duration, plural
 from queuekit.contracts import State
 from queuekit.errors import QueueError, suggestion
-from queuekit.operations import browsing
+from queuekit.operations import batches, browsing
 from queuekit.operations.browsing import STATES, Page
 from queuekit.operations.details import JobDetails, details
 
@@ -75,12 +75,15 @@ def failed(
 
 
 def show(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The job's id.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a job or a batch.")],
     connection: ConnectionOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show one job, with its arguments and traceback."""
+    """Show one job, with its arguments and traceback, or a batch's progress."""
     id, store = " ".join(typed.ids([id])), open_store(connection)
+    if batch := batches.find(store, id):
+        _show_batch(batch, json)
+        return
     job = next(map(details, browsing.find(store, [id])), None)
     if job is None:
         raise QueueError(typed.no_such_job(id, store))
@@ -98,12 +101,27 @@ def show(
         "Priority": str(job.priority),
         "Attempts": attempts if job.attempts else "0",
         "Options": ", ".join(options),
+        "Group": job.group,
+        "Unique key": job.unique_key,
+        "Batch": job.batch,
+        "Progress": " of ".join(
+            f"{n:,.15g}" for n in (job.progress or {}).values() if n is not None
+        ),
         "Error": job.error,
     }
     output.fields({label: value for label, value in facts.items() if value})
     output.section("Corrupt payload" if job.arguments is None else "Arguments", _arguments(job, 2))
     if job.traceback:
         output.section("Traceback", job.traceback)
+
+
+def _show_batch(batch: batches.BatchDetails, json: bool) -> None:
+    if json:
+        output.as_json(batch)
+        return
+    ended = f"{batch.succeeded:,} succeeded, {batch.failed:,} failed, {batch.cancelled:,} cancelled"
+    members = f"{batch.total:,} ({ended}, {batch.pending:,} pending)"
+    output.fields({"Batch": batch.id, "State": batch.state, "Members": members})
 
 
 def _state(text: str) -> State:

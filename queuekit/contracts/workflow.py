@@ -85,19 +85,29 @@ def member_id(part: str, index: int) -> str:
     return f"{part[:24]}{index + 1:08x}"
 
 
+def part_id(digest: str, size: int) -> str:
+    """It tells the part's size, so no member can be counted before its whole part is."""
+    return f"{digest[:24]}{size:08x}"
+
+
+def part_size(part: str) -> int:
+    return int(part[24:], 16)
+
+
 def launch(node: Node, setting: Setting, *, once: bool = False) -> list[Envelope]:
+    """`once` is for jobs that a worker pushes, since it pushes them again after a crash."""
     if isinstance(node, Series):
         first, *others = node.steps
         return launch(first, replace(setting, rest=[*others, *setting.rest]), once=once)
     if isinstance(node, Fan):
-        jobs = launch_members(node.members, node.id, node.id, setting.outer)
+        jobs = launch_members(node.members, node.id, node.id, setting.outer, once=once)
         plan = Plan(node.callbacks, setting)
         opening = Opening(node.id, node.id, len(node.members), node.allow_failures, plan)
         return [*jobs, opening.as_job()]
     job = node.job
     headers = replace(
         read_headers(job.headers),
-        once=once,
+        once=once or bool(setting.rest),
         member=setting.member,
         within=setting.within,
         about=setting.about,
@@ -108,12 +118,13 @@ def launch(node: Node, setting: Setting, *, once: bool = False) -> list[Envelope
 
 
 def launch_members(
-    nodes: Sequence[Node], batch: str, part: str, within: tuple[str, ...]
+    nodes: Sequence[Node], batch: str, part: str, within: tuple[str, ...], *, once: bool
 ) -> list[Envelope]:
+    part = "" if part == batch else part
     return [
         job
         for index, node in enumerate(nodes)
-        for job in launch(node, Setting((), Member(batch, index, part * (part != batch)), within))
+        for job in launch(node, Setting((), Member(batch, index, part), within), once=once)
     ]
 
 

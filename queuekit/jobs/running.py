@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from numbers import Real
 
 from queuekit.contracts import Reserved
 from queuekit.contracts.retry import read_notes
@@ -61,7 +62,7 @@ class RunningJob:
     def progress(self, done: float, total: float | None = None) -> None:
         """Tell whoever has the job's handle how far it is. This never blocks."""
         for number in (done, 0 if total is None else total):
-            if not isinstance(number, int | float) or not math.isfinite(number):
+            if not isinstance(number, int | float | Real) or not math.isfinite(number):
                 raise QueueError(f"progress() takes numbers, such as (3, 10), and not {number!r}.")
         if serving.progress:
             serving.progress(self._job, done, total)

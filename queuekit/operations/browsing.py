@@ -63,9 +63,13 @@ def latest_failures(
     return Page(islice(merged, min(offset, end), end), total(found))
 
 
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch("[A-Za-z0-9]{1,64}", text))
+
+
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
     """Those that are stored. Text that cannot be an id finds nothing."""
-    possible = [id for id in dict.fromkeys(ids) if re.fullmatch("[A-Za-z0-9]{1,64}", id)]
+    possible = [id for id in dict.fromkeys(ids) if is_id(id)]
     for start in range(0, len(possible), BATCH_JOBS):
         yield from store.find(possible[start : start + BATCH_JOBS])
 

@@ -1,4 +1,4 @@
-"""Retries and removes jobs, a batch at a time. Each can be stopped and run again."""
+"""Cancels, retries and removes jobs, a batch at a time. Each can be stopped and run again."""
 
 import math
 import time
@@ -6,10 +6,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 from queuekit.contracts import BATCH_JOBS, Backend, Inspection, StoredJob
 from queuekit.contracts.batching import chunks
 from queuekit.operations.browsing import Run, find, runs, total
+from queuekit.producer.handle import Handle
+from queuekit.producer.workflow_handles import find_batch
 from queuekit.tracking.removing import withdraw
 
 Progress = Callable[[int, int], object]
@@ -21,6 +24,14 @@ _Change = Callable[[Sequence[StoredJob]], set[str]]
 
 def _unobserved(done: int, total: int) -> None:
     pass
+
+
+def cancel(connection: str, id: str) -> Literal["job", "batch"] | None:
+    """Which of the two it was, or None if nothing by that id is unfinished."""
+    batch = find_batch(id, connection=connection)
+    if batch.status() != "unknown":
+        return "batch" if batch.cancel() else None
+    return "job" if Handle(id, "", connection).cancel() else None
 
 
 def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:

@@ -2,12 +2,11 @@
 
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import unquote
 
-import msgspec
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import UNSET, Struct
 
-from queuekit.contracts import History, State, StoredJob
+from queuekit.contracts import History, State, StoredJob, flow
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
 from queuekit.jobs.secrets import Secrets
@@ -28,6 +27,13 @@ class JobDetails(Struct):
     traceback: str
     options: dict[str, Any]
     """Those of its dispatch."""
+    group: str | None
+    unique_key: str | None
+    """A digest, while the job holds its key."""
+    batch: str | None
+    """The id of the batch of which it is a member or a callback."""
+    progress: dict[str, float | None] | None
+    """`done` and `total`, as a running job last reported them."""
     arguments: dict[str, Any] | None
     """With the secrets hidden, as in the texts."""
     corrupt_payload: str | None
@@ -37,8 +43,14 @@ class JobDetails(Struct):
 def details(job: StoredJob) -> JobDetails:
     history, notes = job.history or History(), read_notes(job.history)
     secrets = Secrets(job)
-    # The rest of a chain holds the arguments of its later jobs.
-    options = replace(read_headers(job.headers), rest="", secrets=())
+    headers = read_headers(job.headers)
+    options = {
+        "max_attempts": headers.max_attempts,
+        "timeout": headers.timeout,
+        "keep_result": headers.keep or UNSET,
+    }
+    progress = notes.progress if job.state == "running" else None
+    holds_key = job.key and job.key[0] != flow.FREED and job.state != "failed"
     return JobDetails(
         id=job.id,
         name=job.name,
@@ -51,7 +63,11 @@ def details(job: StoredJob) -> JobDetails:
         crashes=history.crashes,
         error=secrets.scrub(history.error),
         traceback=secrets.scrub(notes.traceback),
-        options=msgspec.to_builtins(options),
+        options={name: value for name, value in options.items() if value is not UNSET},
+        group=unquote(flow.group_name(job.group).partition("!")[0]) or None,
+        unique_key=job.key[1:] if holds_key else None,
+        batch=headers.member.batch if headers.member else headers.about or None,
+        progress={"done": progress[0], "total": progress[1]} if progress else None,
         arguments=secrets.arguments,
         corrupt_payload=secrets.scrub_corrupt(job.payload) if secrets.arguments is None else None,
     )

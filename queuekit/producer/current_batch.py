@@ -1,13 +1,15 @@
 """The batch of the job that is running, to which a member can add others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Mapping
 from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
 
 import msgspec
 
 from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import Member, derived_id, read_headers
-from queuekit.contracts.workflow import Opening, launch_members
+from queuekit.contracts.workflow import Opening, launch_members, part_id
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.jobs.running import running, serving
 from queuekit.producer import inline
@@ -18,7 +20,10 @@ from queuekit.settings.connections import configuration
 from queuekit.tracking import tallies
 from queuekit.tracking.tallies import News
 
-_additions: ContextVar[int] = ContextVar("queuekit.additions", default=0)
+_additions: ContextVar[Mapping[str, int]] = ContextVar(
+    "queuekit.additions", default=MappingProxyType({})
+)
+"""How often this run has added the same calls."""
 
 
 class CurrentBatch(BatchHandle):
@@ -28,13 +33,17 @@ class CurrentBatch(BatchHandle):
     def add(self, calls: Iterable[Part]) -> None:
         """Dispatch more members now, whatever transaction is open. If this job runs again and
         adds the same calls, they are not added twice."""
-        if self.member is None:
-            raise InvalidJob(
-                "Only a member can add to its batch. In a callback, dispatch a new one."
-            )
+        self._store(self._openings(calls))
+
+    def aadd(self, calls: Iterable[Part]) -> Coroutine[Any, Any, None]:
+        """`add` without blocking the event loop."""
+        import asyncio
+
+        return asyncio.to_thread(self._store, self._openings(calls))
+
+    def _store(self, openings: list[Opening]) -> None:
         store = store_of(self.connection)
-        _additions.set(_additions.get() + 1)
-        for opening in self._openings(batch(calls).parts):
+        for opening in openings:
             if store.read_records(tallies.PARTS + self.id, [opening.part]):
                 continue
             if configuration().connection(self.connection).kind == "sync":
@@ -44,19 +53,25 @@ class CurrentBatch(BatchHandle):
             # Before this member ends, or the batch could end without them.
             tallies.update(store, {self.id: News(openings=[opening])})
 
-    def _openings(self, parts: Sequence[Part]) -> list[Opening]:
-        builder, openings = Builder(), []
+    def _openings(self, calls: Iterable[Part]) -> list[Opening]:
+        if self.member is None:
+            raise InvalidJob(
+                "Only a member can add to its batch. In a callback, dispatch a new one."
+            )
+        parts, builder, openings = batch(calls).parts, Builder(), []
         drafts = [msgspec.msgpack.encode(_shape(part)) for part in parts]
-        start = 0
-        for some in sized(parts, map(len, drafts)):
-            content = drafts[start : start + len(some)]
-            part = derived_id(running.get().id, _additions.get(), start, content)
-            jobs = launch_members(builder.members(some, part), self.id, part, self.within)
-            check_carried(jobs, connection := builder.destination()[0])
+        content = derived_id(running.get().id, drafts)
+        times = _additions.get().get(content, 0)
+        for number, some in enumerate(sized(parts, map(len, drafts))):
+            part = part_id(derived_id(content, times, number), len(some))
+            jobs = launch_members(
+                builder.members(some, part), self.id, part, self.within, once=True
+            )
+            check_carried(jobs, connection := builder.connection())
             if connection.primary is not configuration().connection(self.connection).primary:
                 raise InvalidJob(f"This batch is on {self.connection}, and not {connection.name}.")
             openings.append(Opening(self.id, part, len(some), jobs=jobs))
-            start += len(some)
+        _additions.set({**_additions.get(), content: times + 1})
         return openings
 
 

@@ -9,8 +9,9 @@ from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from queuekit.contracts import Backend, Envelope
+from queuekit.contracts import Backend, Envelope, StoredJob
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
 from queuekit.errors import InvalidJob, JobFailed, QueueError
@@ -21,7 +22,7 @@ from queuekit.relay.parcels import OUTBOX
 from queuekit.settings.connections import configuration
 from queuekit.tracking import cancelling, results
 from queuekit.tracking.results import Result
-from queuekit.tracking.status import Status, look_up
+from queuekit.tracking.status import Sighting, Status, look_up
 
 R = TypeVar("R", covariant=True)
 
@@ -47,21 +48,22 @@ class Handle(Struct, Generic[R], gc=False):
 
     def status(self) -> Status:
         """A job that is gone, and has kept no result, is `unknown`."""
-        if (status := look_up(self._store, self.id).status) != "unknown":
-            return status
-        return "ready" if self._in_outbox() else look_up(self._store, self.id).status
+        return self._sighting().status
 
     def progress(self) -> Progress | None:
         """What the running job last reported."""
         job = look_up(self._store, self.id).job
-        progress = read_notes(job.history).progress if job else None
+        progress = read_notes(job.history).progress if job and job.state == "running" else None
         return Progress(*progress) if progress else None
 
     def cancel(self) -> bool:
         """Keep it from starting, or tell it if it has. False if it had ended already."""
         if cancelling.cancel_job(self._store, self.id):
             return True
-        return cancelling.cancel_job(self._store, self.id, on_its_way=self._in_outbox())
+        if not (parcel := in_outbox(self.connection, self.id)):
+            return cancelling.cancel_job(self._store, self.id)  # it may just have arrived
+        cancelling.cancel_on_arrival(self._store, [parcel.id])
+        return True
 
     def result(self, timeout: options.Duration | None = None) -> R:
         """Wait for the return value. Raises `JobFailed`, or `TimeoutError` if the time runs out."""
@@ -83,12 +85,12 @@ class Handle(Struct, Generic[R], gc=False):
     def _store(self) -> Backend:
         return store_of(self.connection)
 
-    def _in_outbox(self) -> bool:
-        for room in configuration().waiting_rooms(self.connection):
-            with suppress(QueueError):
-                if any(job.queue.startswith(OUTBOX) for job in room.backend.find([self.id])):
-                    return True
-        return False
+    def _sighting(self) -> Sighting:
+        if (seen := look_up(self._store, self.id)).status != "unknown":
+            return seen
+        if parcel := in_outbox(self.connection, self.id):
+            return Sighting(replace(parcel, state="ready"), None)
+        return look_up(self._store, self.id)  # it may just have arrived
 
     def _await_result(self, timeout: options.Duration | None) -> Generator["_Step", None, None]:
         """Asks at a twentieth of the time waited so far, so the wait grows by 5% at most."""
@@ -115,8 +117,8 @@ class Handle(Struct, Generic[R], gc=False):
             yield _Step(False, min(pause, began + patience - now))
 
     def _raise_if_hopeless(self) -> None:
-        status, seen = self.status(), look_up(self._store, self.id)
-        if status == seen.status == "failed":
+        seen = self._sighting()
+        if (status := seen.status) == "failed":
             history = seen.job.history if seen.job else None
             error = history.error if history else seen.result.error if seen.result else ""
             raise JobFailed(f"{self.name} {self.id} failed: {error}")
@@ -163,6 +165,18 @@ def answer(jobs: Sequence[Envelope], duplicates: Mapping[str, str]) -> None:
 def store_of(connection: str | None) -> Backend:
     found = configuration().connection(connection)
     return inline.store() if found.kind == "sync" else found.backend
+
+
+def in_outbox(connection: str, id: str) -> StoredJob | None:
+    """The parcel in which a job waits to be carried to its store."""
+    if configuration().connection(connection).kind == "sync":
+        return None
+    for room in configuration().waiting_rooms(connection):
+        with suppress(QueueError):
+            for job in room.backend.find([id]):
+                if job.queue.startswith(OUTBOX):
+                    return job
+    return None
 
 
 def find(id: str, *, connection: str | None = None) -> Handle[Any]:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from queuekit.contracts import BATCH_JOBS, Backend, Envelope, Reserved
+from queuekit.contracts.presence import CANCEL, SIGNAL
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import WORKFLOW_QUEUE, read_opening
 from queuekit.errors import InvalidJob, suggestion
@@ -14,6 +15,7 @@ from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.calling import call
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.secrets import Secrets, log_exception
+from queuekit.tracking.cancelling import batches_around
 from queuekit.tracking.concluding import Ending, conclude
 from queuekit.tracking.results import Result
 
@@ -46,7 +48,7 @@ def _with_what_follows(jobs: list[Envelope]) -> Iterator[Any]:
     jobs.clear()
     followed = any(job.headers or job.queue == WORKFLOW_QUEUE for job in waiting)
     while waiting:
-        yield from waiting
+        yield from sorted(waiting, key=lambda job: job.queue != WORKFLOW_QUEUE)
         waiting = []
         for queue in store().counts() if followed else ():
             for state in ("ready", "delayed"):
@@ -85,10 +87,16 @@ async def _run(envelope: Envelope) -> None:
     job = Reserved(
         envelope.id, envelope.queue, "", envelope.name, envelope.payload, envelope.headers
     )
-    result = Result(job.name, job.queue, "succeeded")
+    result = Result(job.name, job.queue, "failed", error="It did not finish.")
     try:
+        if (around := batches_around(job)) and store().read_records(
+            SIGNAL, [CANCEL + id for id in around]
+        ):
+            result.fate = "cancelled"
+            return None
         value = call(handler, job)
         value = await value if handler.is_async else value
+        result.fate = "succeeded"
         if headers.keep:
             result.value, result.error = handler.returned.encode(value)
     except Mismatch as error:

@@ -67,13 +67,31 @@ class Job(Generic[P, R]):
         vars(amended).update(vars(self), route=self.route.amended(options))
         return amended
 
+    @overload
+    def bind(
+        self: "Job[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Call[T]: ...
+    @overload
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[Any]:
         """Check and capture the arguments, to dispatch later or with others."""
         return _bind(self.route, self.handler.arguments, args, kwargs)
 
+    @overload
+    def dispatch(
+        self: "Job[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Handle[T]: ...
+    @overload
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]: ...
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[Any]:
         return _bind(self.route, self.handler.arguments, args, kwargs).dispatch()
 
+    @overload
+    def adispatch(
+        self: "Job[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, Handle[T]]: ...
+    @overload
+    def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle[R]]: ...
     def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle[Any]]:
         """`dispatch` without blocking the event loop."""
         return _bind(self.route, self.handler.arguments, args, kwargs).adispatch()

@@ -1,19 +1,23 @@
 """What the dispatch of a workflow returns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
+from queuekit.contracts.workflow import Opening, read_opening
 from queuekit.errors import InvalidJob, JobFailed
 from queuekit.jobs.options import Duration
-from queuekit.producer.handle import Handle, store_of, tidy_id
+from queuekit.producer.handle import Handle, in_outbox, store_of, tidy_id
 from queuekit.settings.connections import configuration
 from queuekit.tracking import cancelling
-from queuekit.tracking.status import Status
+from queuekit.tracking.status import UNFINISHED, Status
 from queuekit.tracking.tallies import Tally
 
 R = TypeVar("R", covariant=True)
+
+_PASSED = ("succeeded", "unknown")
 
 
 class BatchProgress(NamedTuple):
@@ -37,16 +41,37 @@ class BatchHandle(Struct):
 
     def status(self) -> Status:
         """`running` until every member has ended. `unknown` before it starts, or once pruned."""
-        tally = cancelling.read_batch(store_of(self.connection), self.id)
+        tally = self._tally()
         return "unknown" if tally is None else tally.fate or "running"
 
     def progress(self) -> BatchProgress:
-        tally = cancelling.read_batch(store_of(self.connection), self.id) or Tally()
+        tally = self._tally() or Tally()
         return BatchProgress(tally.total, tally.succeeded, tally.failed, tally.cancelled)
 
     def cancel(self) -> bool:
         """Keep its waiting members from starting, and tell the running ones."""
-        return cancelling.cancel_batch(store_of(self.connection), self.id)
+        coming = bool(self._in_outbox())
+        return cancelling.cancel_batch(store_of(self.connection), self.id, on_its_way=coming)
+
+    def _tally(self) -> Tally | None:
+        store = store_of(self.connection)
+        if tally := cancelling.read_batch(store, self.id):
+            return tally
+        if opening := self._in_outbox():
+            return Tally(opening.size or None)
+        return cancelling.read_batch(store, self.id)  # it may just have arrived
+
+    def _in_outbox(self) -> Opening | None:
+        if parcel := in_outbox(self.connection, self.id):
+            with suppress(DecodeError):  # it is a job's parcel
+                return read_opening(parcel.payload)
+        return None
+
+    def _stage(self) -> Status:
+        """Its status, which is not `succeeded` until the next step is stored."""
+        if (tally := self._tally()) is None:
+            return "unknown"
+        return "running" if "succeeded" in tally.due else tally.fate or "running"
 
 
 class StepHandle(Handle[R]):
@@ -54,24 +79,34 @@ class StepHandle(Handle[R]):
 
     before: Sequence[Any] = ()
 
+    def __repr__(self) -> str:
+        return f"<StepHandle {self.name} {self.id}>"
+
+    def _stage(self) -> Status:
+        """Its status, which is not `succeeded` until the next step is stored."""
+        seen = self._sighting()
+        return "running" if seen.status == "succeeded" and seen.job else seen.status
+
     def _may_come(self) -> bool:
-        for step in self.before:
-            status = step.status()
-            if status in ("failed", "cancelled"):
-                raise JobFailed(f"{self.name} will not run: an earlier step is {status}.")
-            if status in ("ready", "delayed", "running"):
-                return True
-        return self.status() != "unknown"
+        _, status = _reached(self.before)
+        if status in ("failed", "cancelled"):
+            raise JobFailed(f"{self.name} will not run: an earlier step is {status}.")
+        return status not in _PASSED or self.status() != "unknown"
+
+
+def _reached(steps: Sequence[Any]) -> tuple[int, Status]:
+    """The step that a chain has come to. Each is stored before the last is gone, so a search from
+    the start cannot be overtaken."""
+    status: Status = "unknown"
+    for index, step in enumerate(steps):
+        if (status := step._stage()) not in _PASSED:
+            return index, status
+    return len(steps), status
 
 
 class ChainHandle(Struct):
     steps: list[Any]
-    """A handle for each step."""
-
-    def __post_init__(self) -> None:
-        for index, step in enumerate(self.steps):
-            if isinstance(step, StepHandle):
-                step.before = self.steps[:index]
+    """A handle for each job and batch, also of the chains inside it."""
 
     @property
     def id(self) -> str:
@@ -80,15 +115,16 @@ class ChainHandle(Struct):
 
     def status(self) -> Status:
         """That of the step that it has come to."""
-        status: Status = "unknown"
-        for step in self.steps:
-            if (status := step.status()) not in ("succeeded", "unknown"):
-                break
-        return status
+        return _reached(self.steps)[1]
 
     def cancel(self) -> bool:
         """Cancel the step that it has come to, after which no other follows."""
-        return any([step.cancel() for step in self.steps])  # noqa: C419
+        index, status = _reached(self.steps)
+        if status not in UNFINISHED:
+            return False
+        later = self.steps[index + 1 :]
+        cancelling.cancel_later_steps(store_of(self.steps[0].connection), [s.id for s in later])
+        return any(step.cancel() for step in self.steps[index:]) or bool(later)
 
     def result(self, timeout: Duration | None = None) -> Any:
         """That of its last step."""

@@ -56,7 +56,9 @@ class Workflow(Generic[H]):
     def options(self, **options: Unpack[WorkflowOptions]) -> Self:
         """The same workflow, dispatched with these options."""
         amended = object.__new__(type(self))
-        vars(amended).update(vars(self), _options=check(options, WorkflowOptions, "A workflow"))
+        given = check(options, WorkflowOptions, "A workflow")
+        earlier = {} if "transaction" in given else self._options
+        vars(amended).update(vars(self), _options=earlier | given)
         return amended
 
     def dispatch(self) -> H:
@@ -69,15 +71,13 @@ class Workflow(Generic[H]):
     def _prepare(self, *, blocking: bool) -> Dispatch:
         builder = Builder()
         node = builder.node(self, new_id())
-        connection, route = builder.destination()
+        connection = builder.connection()
         jobs = launch(node, Setting())
         check_carried(jobs, connection)
         dispatch = Dispatch(single=True)
         dispatch.answer = _handle(node, connection.name)
-        after_commit = self._options.get("after_commit", route is None or route.after_commit)
-        transaction = self._options.get("transaction", route.transaction if route else None)
+        transaction, after_commit = builder.way()
         handles: list[Handle[Any]] = [Handle(job.id, job.queue, connection.name) for job in jobs]
-        transaction = transaction if after_commit else None
         sort([(connection, transaction, after_commit, jobs, handles)], dispatch, blocking=blocking)
         return dispatch
 
@@ -120,6 +120,7 @@ class Builder:
 
     def __init__(self) -> None:
         self._routes: dict[int, Route] = {}
+        self._options: list[dict[str, Any]] = []
 
     def node(self, part: Part, first: str) -> Node:
         """The other ids follow from that of its first job, so a repeat makes no twins."""
@@ -128,7 +129,9 @@ class Builder:
             job = envelope(first, part.route.target, part.payload)
             job.group = part.group
             return Step(job)
-        others = (derived_id(first, number) for number in count())
+        self._options.append(part._options)
+        # A workflow shares its first job with the one around it, but not its depth.
+        others = (derived_id(first, part.depth, number) for number in count())
         if part.callbacks is None:
             ids = (next(others) if n else first for n in count())
             return Series([self.node(step, next(ids)) for step in part.parts])
@@ -140,16 +143,26 @@ class Builder:
     def members(self, parts: Sequence[Part], part_id: str) -> list[Node]:
         return [self.node(part, member_id(part_id, index)) for index, part in enumerate(parts)]
 
-    def destination(self) -> tuple[Connection, Route | None]:
-        """With the route of a call that names a transaction or declines one, if any does."""
+    def connection(self) -> Connection:
         routes = self._routes.values()
         connections = {configuration().connection(route.target.connection) for route in routes}
         if len(connections) > 1:
             names = " and ".join(sorted(each.name for each in connections))
             raise InvalidJob(f"A workflow's jobs must share one connection, and these use {names}.")
-        particular = [r for r in routes if r.transaction is not None or not r.after_commit]
-        connection = connections.pop() if connections else configuration().connection()
-        return connection, particular[0] if particular else None
+        return connections.pop() if connections else configuration().connection()
+
+    def way(self) -> tuple[Any, bool]:
+        """The `transaction` and `after_commit` that the workflow, or any part of it, asks for."""
+        asked = [(route.transaction, route.after_commit) for route in self._routes.values()]
+        asked += [(own.get("transaction"), own.get("after_commit", True)) for own in self._options]
+        named = {id(each): each for each, joins in asked if joins and each is not None}
+        at_once = not all(joins for _, joins in asked)
+        if len(named) + at_once > 1:
+            raise InvalidJob(
+                "A workflow is dispatched as a whole, and its parts differ in transaction or "
+                "after_commit. Give that option once, in the outermost workflow's options()."
+            )
+        return next(iter(named.values()), None), not at_once
 
 
 def check_carried(jobs: Sequence[Envelope], connection: Connection) -> None:
@@ -182,6 +195,11 @@ def _handle(node: Node, connection: str) -> Any:
     if isinstance(node, Fan):
         return BatchHandle(node.id, connection)
     if isinstance(node, Series):
-        return ChainHandle([_handle(step, connection) for step in node.steps])
+        inner = (_handle(step, connection) for step in node.steps)
+        steps = [step for each in inner for step in getattr(each, "steps", [each])]
+        for position, step in enumerate(steps):
+            if isinstance(step, StepHandle):
+                step.before = steps[:position]
+        return ChainHandle(steps)
     job = node.job
     return StepHandle(job.id, job.queue, connection, job.name, '"keep"' in job.headers)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from queuekit.contracts import BATCH_JOBS, Backend, Envelope, State, StoredJob
+from queuekit.contracts import BATCH_JOBS, Backend, Envelope, State, StoredJob, flow
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import QueueError
 from queuekit.relay.carrying import carry
+from queuekit.tracking import merging
 
 _STATES: tuple[State, ...] = ("delayed", "ready", "failed")
 """In this order, because a delayed job may become ready meanwhile."""
@@ -24,18 +26,23 @@ def move(
 ) -> int:
     """Jobs that arrive meanwhile may stay behind, so that it ends however fast they come."""
     _refuse_same_store(source, destination)
+    if queue:
+        merging.open_batches(source)
+    # Before the jobs, for those that must not run. After them, for what has ended meanwhile.
+    merging.merge(source, destination)
     sizes = {
         name: sum(getattr(counts, state) for state in _STATES)
         for name, counts in sorted(source.counts().items())
-        if name == queue or (queue is None and not name.startswith("@"))
+        if name == queue or (queue is None and (name[0] != "@" or name == WORKFLOW_QUEUE))
     }
-    moved = 0
+    moved, total = 0, sum(sizes.values()) - sizes.get(WORKFLOW_QUEUE, 0)
     for name, size in sizes.items():
         with _paused(source, destination, name) as keep_paused:
             for count in _batches(source, destination, name, 2 * size + BATCH_JOBS):
                 keep_paused()
-                moved += count
-                progress(moved, max(moved, sum(sizes.values())))
+                moved += count * (name != WORKFLOW_QUEUE)
+                progress(moved, max(moved, total))
+    merging.merge(source, destination)
     return moved
 
 
@@ -44,7 +51,7 @@ def _batches(source: Backend, destination: Backend, queue: str, most: int) -> It
         left = most
         while left > 0 and (jobs := source.browse(queue, state, 0, BATCH_JOBS)):
             delete = partial(_delete, source, queue, state, {job.id for job in jobs})
-            carry(list(map(_envelope, jobs)), destination, delete)
+            carry(list(map(_envelope, jobs)), destination, delete, keep_twins=True)
             left -= len(jobs)
             yield len(jobs)
 
@@ -56,7 +63,12 @@ def _delete(source: Backend, queue: str, state: State, ids: set[str]) -> None:
 
 def _envelope(job: StoredJob) -> Envelope:
     content = job.id, job.queue, job.name, job.payload, job.headers, job.priority
-    return Envelope(*content, at=job.at, history=job.history, failed=job.state == "failed")
+    # As debounced, it would overwrite the arguments of a twin, which are probably newer.
+    key = flow.STARTED + job.key[1:] if job.key.startswith(flow.DEBOUNCED) else job.key
+    failed = job.state == "failed"
+    return Envelope(
+        *content, at=job.at, history=job.history, failed=failed, key=key, group=job.group
+    )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from queuekit.contracts import Backend, Envelope, Write
 from queuekit.contracts.batching import batches, sized
@@ -26,24 +26,22 @@ class Ending(Struct, gc=False):
 
 def conclude(store: Backend, endings: Sequence[Ending], openings: Sequence[Opening] = ()) -> None:
     news: dict[str, News] = defaultdict(News)
-    jobs = [job for opening in openings for job in opening.jobs]
+    jobs = _added_members(store, openings)
     for opening in openings:
         news[opening.batch].openings.append(opening)
     for ending in endings:
         headers, fate = ending.headers, ending.result.fate
         if headers.rest:
-            jobs += _go_on(_setting(ending), fate, news, repeatable=False)
+            jobs += _go_on(*_unpacked(ending), news)
         elif headers.member:
             news[headers.member.batch].fates.append((headers.member, fate))
     # Results come first, because what is dispatched next may read them.
-    _write(
-        store, [results.write(e.id, e.result, e.headers.keep) for e in endings if e.headers.keep]
-    )
+    kept = [results.write(e.id, e.result, e.headers.keep) for e in endings if e.headers.keep]
+    write_all(store, kept)
     _push(store, jobs)
     advance(store, news)
-    _write(
-        store, [once.mark(e.id) for e in endings if e.headers.once and e.result.fate != "failed"]
-    )
+    over = [each for each in endings if each.headers.once and each.result.fate != "failed"]
+    write_all(store, [once.mark(each.id, callback=bool(each.headers.about)) for each in over])
 
 
 def advance(store: Backend, news: dict[str, News]) -> None:
@@ -57,33 +55,40 @@ def advance(store: Backend, news: dict[str, News]) -> None:
         for each in due[id]:
             if each in plan.callbacks:
                 jobs += launch(plan.callbacks[each], Setting(about=id), once=True)
-            elif each in ("succeeded", "failed", "cancelled"):
-                jobs += _go_on(plan.setting, each, outer, repeatable=True)  # type: ignore[arg-type]
+            elif each in tallies.FATES:
+                jobs += _go_on(plan.setting, each, outer)
     _push(store, jobs)
     advance(store, outer)
     advance(store, {id: News(sent=own) for id, own in due.items()})
 
 
-def _go_on(
-    setting: Setting, fate: Fate, news: dict[str, News], *, repeatable: bool
-) -> list[Envelope]:
+def _added_members(store: Backend, openings: Sequence[Opening]) -> list[Envelope]:
+    """None for a batch that is closed, whose opening can only be a repeat."""
+    ids = list({opening.batch for opening in openings if opening.jobs})
+    closed = (
+        {id for id, (tally, _) in tallies.read(store, ids).items() if tally.closed} if ids else ()
+    )
+    return [job for opening in openings if opening.batch not in closed for job in opening.jobs]
+
+
+def _go_on(setting: Setting, fate: Fate, news: dict[str, News]) -> list[Envelope]:
     """The next step of a chain or, if there is none, news for its batch."""
     if setting.rest and fate == "succeeded":
         around = Setting((), setting.member, setting.within, setting.about)
-        return launch(Series(list(setting.rest)), around, once=repeatable)
+        return launch(Series(list(setting.rest)), around, once=True)
     if setting.member:
         news[setting.member.batch].fates.append((setting.member, fate))
     return []
 
 
-def _setting(ending: Ending) -> Setting:
-    headers = ending.headers
+def _unpacked(ending: Ending) -> tuple[Setting, Fate]:
+    headers, fate = ending.headers, ending.result.fate
     try:
         rest = unpack(headers.rest)
-    except (ValueError, zlib.error) as error:
+    except (ValueError, zlib.error, DecodeError) as error:
         log.error("The steps after %s %s are corrupt: %s", ending.result.name, ending.id, error)
-        rest = []
-    return Setting(rest, headers.member, headers.within, headers.about)
+        rest, fate = [], "failed"
+    return Setting(rest, headers.member, headers.within, headers.about), fate
 
 
 def _push(store: Backend, jobs: Sequence[Envelope]) -> None:
@@ -91,7 +96,7 @@ def _push(store: Backend, jobs: Sequence[Envelope]) -> None:
         store.push(batch)
 
 
-def _write(store: Backend, writes: Iterable[Write]) -> None:
+def write_all(store: Backend, writes: Iterable[Write]) -> None:
     distinct = list({write.key: write for write in writes}.values())
     for some in sized(distinct, [len(write.value) for write in distinct]):
         store.write_records(some)

@@ -9,7 +9,7 @@ import msgspec
 from queuekit.contracts import Backend, State, StoredJob, Write
 from queuekit.contracts.presence import SIGNAL
 from queuekit.contracts.spec import read_headers
-from queuekit.tracking import results
+from queuekit.tracking import once, results
 from queuekit.tracking.concluding import Ending, conclude
 from queuekit.tracking.results import Result
 
@@ -42,12 +42,13 @@ def withdraw(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
 
 
 def finish_abandoned(store: Backend, name: str) -> None:
-    """A job that is gone was either removed, or has ended and been counted already."""
+    """A job that is gone was removed, unless it has left a mark, a result or its count."""
     endings: list[Ending] = []
     for record in store.read_records(_KIND, [name]).values():
         endings = msgspec.msgpack.decode(record.value, type=list[Ending])
     ids = [ending.id for ending in endings]
     accounted = {job.id for job in store.find(ids)} | results.read(store, ids).keys()
+    accounted |= once.repeats(store, ids)
     _finish(store, name, [ending for ending in endings if ending.id not in accounted])
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from queuekit.contracts import Records, Write
 
@@ -19,6 +20,7 @@ class Result(Struct, array_like=True, gc=False):
     value: bytes = b""
     """JSON. If it is empty, `error` says why."""
     error: str = ""
+    kept_for: float = 0
 
 
 _decode = msgspec.msgpack.Decoder(Result).decode
@@ -29,4 +31,16 @@ def read(store: Records, ids: Sequence[str]) -> dict[str, Result]:
 
 
 def write(id: str, result: Result, seconds: float) -> Write:
-    return Write(_KIND, id, msgspec.msgpack.encode(result), seconds)
+    return Write(_KIND, id, msgspec.msgpack.encode(replace(result, kept_for=seconds)), seconds)
+
+
+def copies(source: Records, destination: Records) -> list[Write]:
+    """Those that the destination lacks, or knows only as failures, for the time they have left."""
+    known = destination.read_records(_KIND)
+    writes = []
+    for id, record in source.read_records(_KIND).items():
+        result = _decode(record.value)
+        retried = id in known and _decode(known[id].value).fate == "failed" != result.fate
+        if (id not in known or retried) and (left := result.kept_for - record.age) > 0.001:
+            writes.append(write(id, result, left))
+    return writes

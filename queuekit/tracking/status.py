@@ -9,6 +9,7 @@ from queuekit.tracking import results
 from queuekit.tracking.results import Result
 
 Status = Literal["ready", "delayed", "running", "failed", "succeeded", "cancelled", "unknown"]
+UNFINISHED = ("ready", "delayed", "running")
 
 
 class Sighting(Struct):

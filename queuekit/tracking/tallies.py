@@ -4,6 +4,7 @@ A batch has a `Tally`, its `Plan`, and a byte for each member's fate, in pages. 
 written on condition that the tally is still as it was read.
 """
 
+import logging
 import random
 import time
 from collections import defaultdict
@@ -13,19 +14,22 @@ from itertools import count
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from queuekit.contracts import Records, Write
 from queuekit.contracts.batching import chunks
 from queuekit.contracts.presence import CANCEL, SIGNAL
 from queuekit.contracts.spec import Member
-from queuekit.contracts.workflow import Opening, Plan
+from queuekit.contracts.workflow import Opening, Plan, part_size
 from queuekit.tracking.results import Fate
 
-BATCH, PLAN, FATES, PARTS = "batch", "plan", "fates", "parts:"
+log = logging.getLogger("queuekit")
+
+BATCH, PLAN, PAGES, PARTS = "batch", "plan", "fates", "parts:"
 CLOSED_FOR = 7 * 86400.0
 """Seconds for which a batch that can change no more stays readable."""
 _PAGE = 1024
-_FATES: tuple[Fate, ...] = ("succeeded", "failed", "cancelled")
+FATES: tuple[Fate, ...] = ("succeeded", "failed", "cancelled")
 
 
 class Tally(Struct, omit_defaults=True):
@@ -44,11 +48,15 @@ class Tally(Struct, omit_defaults=True):
 
     @property
     def total(self) -> int:
-        return (self.size or 0) + self.added
+        return max((self.size or 0) + self.added, self.done)
+
+    @property
+    def done(self) -> int:
+        return self.succeeded + self.failed + self.cancelled
 
     @property
     def fate(self) -> Fate | None:
-        if self.size is None or self.succeeded + self.failed + self.cancelled < self.total:
+        if self.size is None or self.done < self.total:
             return None
         if self.failed and not (self.allow_failures or self.stopped):
             return "failed"
@@ -69,6 +77,8 @@ class News:
     openings: list[Opening] = field(default_factory=list)
     sent: list[str] = field(default_factory=list)
     stop: bool = False
+    close: Tally | None = None
+    """The last state of a batch that has ended in another store."""
 
 
 _decode = msgspec.json.Decoder(Tally).decode
@@ -80,28 +90,39 @@ def read(store: Records, ids: Sequence[str] | None = None) -> dict[str, tuple[Ta
 
 
 def read_plans(store: Records, ids: Sequence[str]) -> dict[str, Plan]:
-    records = store.read_records(PLAN, ids)
-    return {id: msgspec.msgpack.decode(each.value, type=Plan) for id, each in records.items()}
+    plans = {}
+    for id, record in store.read_records(PLAN, ids).items() if ids else ():
+        try:
+            plans[id] = msgspec.msgpack.decode(record.value, type=Plan)
+        except msgspec.DecodeError as error:
+            log.error("The batch %s is corrupt, and its callbacks will not run: %s", id, error)
+    return plans
 
 
 def read_parts(store: Records, id: str, tally: Tally) -> dict[str, int]:
     """The sizes, by `Member.part`."""
     added = store.read_records(PARTS + id) if tally.added else {}
-    return {"": tally.size or 0} | {part: int(each.value) for part, each in added.items()}
+    return {"": tally.size or 0} | {part: part_size(part) for part in added}
 
 
-def read_fates(store: Records, id: str, tally: Tally) -> list[tuple[Member, Fate]]:
-    pages = {
-        _page_key(Member(id, start, part)): (part, start)
-        for part, size in read_parts(store, id, tally).items()
-        for start in range(0, size, _PAGE)
-    }
-    return [
-        (Member(id, pages[key][1] + offset, pages[key][0]), _FATES[code - 1])
-        for key, page in _read_pages(store, pages).items()
-        for offset, code in enumerate(page)
-        if code
-    ]
+def read_pages(store: Records) -> dict[str, dict[str, bytes]]:
+    """All of them, by batch and then by key."""
+    pages: dict[str, dict[str, bytes]] = defaultdict(dict)
+    for key, record in store.read_records(PAGES).items():
+        pages[key.partition(":")[0]][key] = record.value
+    return pages
+
+
+def fates_in(pages: Mapping[str, bytes]) -> list[tuple[Member, Fate]]:
+    fates = []
+    for key, page in pages.items():
+        id, part, number = key.split(":")
+        fates += [
+            (Member(id, index, part), FATES[code - 1])
+            for index, code in enumerate(page, int(number) * _PAGE)
+            if code
+        ]
+    return fates
 
 
 def update(store: Records, news: Mapping[str, News]) -> dict[str, Tally]:
@@ -122,17 +143,35 @@ def update(store: Records, news: Mapping[str, News]) -> dict[str, Tally]:
         if not writes or store.write_records(writes):
             break
         time.sleep(random.uniform(0, min(0.001 * 2 ** min(tries, 8), 0.1)))
-    for id in live:
-        if tallies[id].closed:
-            drop_details(store, id, tallies[id])
+    for id, tally in tallies.items():
+        if tally.closed:  # also if it was before: whoever closed it may have died here
+            _drop_details(store, id, tally)
     return tallies
 
 
-def drop_details(store: Records, id: str, tally: Tally) -> None:
+def delete(store: Records, id: str, tally: Tally) -> bool:
+    """Unless it has changed. It is closed first, so that nothing is counted in half its pages."""
+    closed = msgspec.json.encode(replace(tally, closed=True))
+    if not store.write_records([Write(BATCH, id, closed, CLOSED_FOR, msgspec.json.encode(tally))]):
+        return False
+    _drop_details(store, id, tally)
+    store.write_records(
+        [Write(SIGNAL, CANCEL + id, b"", 0)] * tally.stopped + [Write(BATCH, id, b"", 0)]
+    )
+    return True
+
+
+def _drop_details(store: Records, id: str, tally: Tally) -> None:
     parts = read_parts(store, id, tally)
-    records = [(PLAN, id), *((PARTS + id, part) for part in parts if part)]
-    for part, size in parts.items():
-        records += [(FATES, _page_key(Member(id, start, part))) for start in range(0, size, _PAGE)]
+    pages = [
+        _page_key(Member(id, start, part))
+        for part, size in parts.items()
+        for start in range(0, size, _PAGE)
+    ]
+    if tally.size is None:
+        pages = list(read_pages(store)[id])
+    # The parts go last, because they tell which pages there are.
+    records = [(PLAN, id), *((PAGES, key) for key in pages), *((PARTS + id, p) for p in parts if p)]
     for some in chunks(records):
         store.write_records([Write(kind, key, b"", 0) for kind, key in some])
 
@@ -140,16 +179,22 @@ def drop_details(store: Records, id: str, tally: Tally) -> None:
 def _apply(
     store: Records, id: str, tally: Tally, news: News, pages: dict[str, bytearray]
 ) -> list[Write]:
+    if news.close:
+        lifted = [Write(SIGNAL, CANCEL + id, b"", 0)] * tally.stopped
+        for name, value in asdict(news.close).items():
+            setattr(tally, name, value)
+        return lifted
     was_over, writes = tally.fate, []
-    added = {each.part: each.size for each in news.openings if each.plan is None}
-    for part in added.keys() - (store.read_records(PARTS + id, list(added)) if added else {}):
-        tally.added += added[part]
-        writes.append(Write(PARTS + id, part, b"%d" % added[part], None))
+    added = {each.part for each in news.openings if each.plan is None}
+    added |= {member.part for member, _ in news.fates if member.part}
+    for part in added.difference(store.read_records(PARTS + id, list(added)) if added else ()):
+        tally.added += part_size(part)
+        writes.append(Write(PARTS + id, part, b"", None))
     for opening in news.openings:
         if opening.plan and tally.size is None:
             tally.size, tally.allow_failures = opening.size, opening.allow_failures
             writes.append(Write(PLAN, id, msgspec.msgpack.encode(opening.plan), None))
-    writes += [Write(FATES, key, bytes(pages[key]), None) for key in _count(tally, news, pages)]
+    writes += [Write(PAGES, key, bytes(pages[key]), None) for key in _count(tally, news, pages)]
     stopping = news.stop and not (tally.stopped or was_over)
     tally.stopped |= stopping
     if tally.stopped and (stopping or tally.fate):
@@ -162,16 +207,16 @@ def _apply(
 
 def _count(tally: Tally, news: News, pages: dict[str, bytearray]) -> set[str]:
     """A member's first fate stands, unless that was failure and a retry has succeeded."""
-    changed, counts = set(), dict.fromkeys(_FATES, 0)
+    changed, counts = set(), dict.fromkeys(FATES, 0)
     for member, fate in news.fates:
         page, offset = pages[key := _page_key(member)], member.index % _PAGE
         if offset >= len(page):
             page += bytes(offset + 1 - len(page))
-        if page[offset] and (_FATES[page[offset] - 1], fate) != ("failed", "succeeded"):
+        if page[offset] and (FATES[page[offset] - 1], fate) != ("failed", "succeeded"):
             continue
         counts["failed"] -= bool(page[offset])
         counts[fate] += 1
-        page[offset] = _FATES.index(fate) + 1
+        page[offset] = FATES.index(fate) + 1
         changed.add(key)
     for fate, more in counts.items():
         setattr(tally, fate, getattr(tally, fate) + more)
@@ -185,5 +230,5 @@ def _page_key(member: Member) -> str:
 def _read_pages(store: Records, keys: Iterable[str]) -> dict[str, bytearray]:
     pages: dict[str, bytearray] = defaultdict(bytearray)
     for some in chunks(list(keys)):
-        pages |= {key: bytearray(r.value) for key, r in store.read_records(FATES, some).items()}
+        pages |= {key: bytearray(r.value) for key, r in store.read_records(PAGES, some).items()}
     return pages

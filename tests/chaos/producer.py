@@ -38,6 +38,14 @@ class Sender:
             _note_doubt(result, since)
         return [handle for result in results for handle in self._finish(result)]
 
+    def workflow(self, workflow: Any) -> Any:
+        """Its handle's id is no job's, so its workload must account for it."""
+        result = _attempt(workflow.dispatch)
+        while isinstance(result, ConnectionFailed | OutcomeUnknown):
+            time.sleep(0.05)
+            result = _attempt(result.resend)
+        return result
+
     def send(self, dispatch: Callable[[], Any]) -> list[Any]:
         return self._finish(_attempt(dispatch))
 

@@ -31,14 +31,14 @@ def test_failed_jobs_are_listed_pruned_forgotten_and_retried(cli):
     expected = {"id": mail[0], "name": "shop.send", "attempts": 3, "error": "ValueError: no"}
     assert expected.items() <= cli.json("failed", "--queue", "mail")[0].items()
 
-    assert cli.json("prune", "--hours", 1, "--force") == {"removed": MANY}
+    assert cli.json("prune", "--hours", 1, "--force") == {"removed": MANY, "batches": 0}
     assert cli("forget", new[0]) == "Removed 1 failed job.\n"
     assert cli.json("retry", new[1], new[2]) == {"retried": 2}
     assert cli.json("show", new[1])["attempts"] == 0
     assert cli.json("retry", "--all", "--queue", "default") == {"retried": MANY - 3}
     assert cli.counts() == (MANY - 1, 0, 0, 0)
     assert cli.ids("failed") == mail
-    assert cli.json("prune", "--hours", 0, "--force") == {"removed": 1}
+    assert cli.json("prune", "--hours", 0, "--force") == {"removed": 1, "batches": 0}
 
 
 def test_workers_are_steered_through_the_store(cli):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from queuekit.contracts import Reserved
 from queuekit.contracts.presence import CANCEL
-from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
+from queuekit.tracking.cancelling import batches_around
 
 
 class Cancellations:
@@ -21,9 +22,5 @@ class Cancellations:
 
     def covers(self, job: Reserved) -> bool:
         if job.id in self.ids or job.id in self.told:
-            return True
-        if not (self.ids and job.headers):
-            return False
-        headers = read_headers(job.headers)
-        batches = (headers.member.batch, *headers.within) if headers.member else ()
-        return not self.ids.isdisjoint(batches)
+            return job.queue != WORKFLOW_QUEUE  # a batch's opening has the batch's id
+        return bool(self.ids and job.headers) and not self.ids.isdisjoint(batches_around(job))

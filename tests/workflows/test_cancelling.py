@@ -1,0 +1,97 @@
+"""`cancel`, wherever the job is."""
+
+import signal
+
+import pytest
+
+import queuekit
+from queuekit import JobFailed, batch, chain
+from queuekit.relay import parcels
+from queuekit.settings.connections import configuration
+from queuekit.tracking import cancelling
+from tests.support import wait_until
+from tests.workflows.conftest import callbacks, names, wait_for_baseline
+
+pytestmark = pytest.mark.stores("redis")
+
+
+@pytest.mark.stores("default")
+def test_a_waiting_job_never_starts_and_a_running_one_is_told(app, flows):
+    waiting = [flows.waits.dispatch("ready"), flows.waits.options(delay=600).dispatch("delayed")]
+    assert [handle.status() for handle in waiting] == ["ready", "delayed"]
+    assert all(handle.cancel() for handle in waiting)
+    running = [flows.waits.dispatch("sync"), flows.awaits.dispatch("async")]
+    steps = chain(flows.waits.bind("step"), flows.mark.bind("later")).dispatch()
+    members = [flows.waits.bind("member"), batch([flows.waits.bind("inner")])]
+    members += [flows.mark.options(delay=600).bind("late member")]
+    whole = batch(members, **callbacks(flows)).dispatch()
+    app.worker("--concurrency", 5)
+    wait_until(lambda: len(names(app)) == 5, 60)
+    assert all(handle.cancel() for handle in [*running, steps, whole])
+    for handle in [*waiting, *running]:
+        with pytest.raises(JobFailed, match="was cancelled"):
+            handle.result(60)
+        assert (handle.status(), handle.cancel()) == ("cancelled", False)
+    app.wait_for(1, name="finally")
+    app.wait_until_empty()
+    assert (steps.status(), whole.status(), whole.progress()) == (*["cancelled"] * 2, (3, 0, 0, 3))
+    assert sorted(names(app)) == ["async", "finally", "inner", "member", "step", "sync"]
+    assert len(app.records(cancelled=True)) == 4
+    cancelling.tidy(app.backend, app.backend.survey().signals)  # as workers do after a minute
+    wait_for_baseline(app.backend)
+
+
+def test_a_prefetched_job_never_starts(app, flows):
+    """The supervisor is frozen while it holds them, so that it cannot hand them back first."""
+    worker = app.worker()
+    for round in range(20):
+        calls = [flows.mark.bind("quick")] * 200
+        calls += [flows.waits.bind(f"slow {round}", f"gate{round}"), flows.waits.bind("behind")]
+        *_, behind = queuekit.dispatch_many(calls)
+        app.wait_for(1, name=f"slow {round}")
+        worker.signal(signal.SIGSTOP)
+        prefetched = behind.status() == "running"
+        assert behind.cancel()
+        worker.signal(signal.SIGCONT)
+        wait_until(lambda: behind.status() == "cancelled")  # noqa: B023
+        app.open(f"gate{round}")
+        if prefetched:
+            break
+    wait_for_baseline(app.backend)
+    assert prefetched
+    assert "behind" not in names(app)
+
+
+def test_a_cancelled_job_whose_worker_dies_does_not_run_again(app, flows):
+    handle = flows.waits.dispatch("deaf", heeds=False)
+    worker = app.worker("--id", "one")
+    app.wait_for(1, name="deaf")
+    assert handle.cancel()
+    worker.kill()
+    app.drain("--id", "one")
+    assert (handle.status(), names(app)) == ("cancelled", ["deaf"])
+    wait_for_baseline(app.backend)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_job_and_a_batch_are_cancelled_in_the_outbox(store, shared_server, make_app, load):
+    redis = {"QUEUE_CONNECTION": "redis", "REDIS_URL": shared_server("redis").url}
+    app = make_app(store.env | redis)
+    queuekit.configure(**app.project.env)
+    flows, settings = load(app.project), configuration()
+
+    def into_outbox(jobs):
+        settings.outbox().backend.push([parcels.wrap(job, "redis") for job in jobs])
+        return {}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings.connection().backend, "push", into_outbox)
+        one = flows.waits.dispatch("one")
+        many = batch([flows.mark.bind("member")] * 2, **callbacks(flows)).dispatch()
+    assert (one.status(), many.status(), many.progress().total) == ("ready", "running", 2)
+    assert one.cancel()
+    assert many.cancel()
+    cancelling.tidy(app.backend, app.backend.survey().signals)  # however long they stay there
+    app.drain()
+    assert (one.status(), many.status(), names(app)) == ("cancelled", "cancelled", ["finally"])
+    wait_for_baseline(app.backend)

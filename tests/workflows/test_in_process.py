@@ -1,0 +1,65 @@
+"""The sync connection, and what is refused before anything is stored."""
+
+import asyncio
+
+import pytest
+
+import queuekit
+from queuekit import InvalidJob, JobFailed, QueueError, batch, chain
+from queuekit.producer import inline
+from tests.workflows.conftest import callbacks, names
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()
+
+
+@pytest.fixture
+def flows(project, load):
+    queuekit.configure(connection="sync")
+    inline.store.cache_clear()
+    return load(project)
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_workflow_runs_inline(project, flows, awaited):
+    members = [flows.atree.bind("t"), flows.fails.bind("bad"), flows.amark.bind("b")]
+    fan = batch(members, **callbacks(flows), allow_failures=True)
+    flow = chain(flows.mark.bind("a"), fan, flows.ainvoices.bind())
+    handle = asyncio.run(flow.adispatch()) if awaited else flow.dispatch()
+    assert handle.result(0) == {"a": flows.INVOICE}
+    assert handle.steps[1].progress() == (6, 5, 1, 0)
+    added = ["ta", "tb", "ttwice", "ttwice"]
+    assert names(project) == ["a", *added, "bad", "b", "catch", "then", "finally"]
+
+
+def test_inline_a_failure_ends_a_chain_and_a_cancel_a_batch(project, flows):
+    with pytest.raises(ValueError, match="bad went wrong"):
+        chain(flows.fails.bind("bad"), flows.mark.bind("never")).dispatch()
+    members = [flows.cancels_batch.bind(), flows.mark.bind("never")]
+    handle = batch(members, **callbacks(flows)).dispatch()
+    assert (handle.status(), names(project)) == ("cancelled", ["bad", "finally"])
+    with pytest.raises(JobFailed, match="cannot be kept"):
+        flows.unkeepable.dispatch().result()
+
+
+def test_a_wrong_workflow_is_refused_with_the_remedy(project, flows):
+    mark = flows.mark.bind("never")
+    elsewhere = mark.options(connection="database")
+    cases = {
+        "1 to 1,000 steps": chain,
+        r"made with \.bind": lambda: batch([flows.mark]),
+        "takes a list": lambda: batch(mark),
+        "unique or debounced": lambda: chain(flows.unique.bind(1)),
+        "share one connection": lambda: batch([mark], then=elsewhere).dispatch(),
+        "differ in transaction": lambda: (
+            chain(mark.options(after_commit=False), mark).options(transaction=object()).dispatch()
+        ),
+    }
+    for message, case in cases.items():
+        with pytest.raises(InvalidJob, match=message):
+            case()
+    with pytest.raises(QueueError, match="outside a batch"):
+        queuekit.current_batch()
+    assert not names(project)
