@@ -60,7 +60,8 @@ def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
         try:
             checked[option] = None if value is None else _RULES[option](value)
         except ValueError as rule:
-            raise InvalidJob(f"{place}: {option}={_shown(value)} {rule}.") from None
+            stop = "" if str(rule).endswith("?") else "."
+            raise InvalidJob(f"{place}: {option}={_shown(value)} {rule}{stop}") from None
     if "delay" in checked and "at" in checked:
         raise InvalidJob(f"{place} was given both delay and at. Keep one.")
     if "transaction" in checked and checked.get("after_commit") is False:
@@ -175,7 +176,7 @@ def _until(value: object) -> str:
 
 def _rate(value: object) -> tuple[int, float]:
     """A number, and the seconds in which it applies."""
-    pattern = r"([\d_,]*\d)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
+    pattern = r"(\d+(?:[_,]\d{3})*)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
     found = re.fullmatch(pattern, value.strip().lower()) if isinstance(value, str) else None
     if found and (unit := _UNITS.get(found[3])):
         count, span = int(re.sub("[_,]", "", found[1])), float(found[2] or 1) * unit

@@ -1,19 +1,18 @@
 """The unique key and the group that a job's options give to each of its calls."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from string import Formatter
 from typing import Any
 from urllib.parse import quote
 
 from queuekit.contracts import flow
 from queuekit.contracts.flow import Limits
 from queuekit.contracts.spec import Target
-from queuekit.errors import InvalidJob, suggestion
+from queuekit.errors import InvalidJob
 from queuekit.jobs import values
+from queuekit.jobs.templates import Template, canonical
 
 OPTIONS = (
     *("unique", "unique_until", "debounce"),
@@ -26,14 +25,15 @@ class Traits:
         place = f"@job on {function.__name__}"
         if problem := _contradiction(options):
             raise InvalidJob(f"{place}: {problem}")
-        parameters = list(inspect.signature(function).parameters)
-        for option in ("unique", "group"):
-            if isinstance(template := options.get(option), str):
-                _check_template(template, parameters, f"{place}: {option}={template!r}")
+        parameters = inspect.signature(function).parameters
+        templates = {
+            option: Template(text, list(parameters), f"{place}: {option}={text!r}")
+            for option in ("unique", "group")
+            if isinstance(text := options.get(option), str)
+        }
         self._name = name
-        self._unique: bool | str = options.get("unique", False)
-        if isinstance(self._unique, str):  # or "{a}{b}" would give (1, 23) and (12, 3) one key
-            self._unique = self._unique.replace("}{", "}\0{")
+        self._defaults = {name: parameter.default for name, parameter in parameters.items()}
+        self._unique: bool | Template = templates.get("unique") or options.get("unique", False)
         self.debounce: float = options.get("debounce", 0)
         self._mode = ""
         if self._unique or self.debounce:
@@ -47,7 +47,7 @@ class Traits:
         slots = options.get("concurrency", int(self.ordered))
         limits = Limits(slots, rate, per, errors, window, int(self.ordered))
         self._limits = limits if any(limits) else None
-        self._group: str | None = options.get("group")
+        self._group = templates.get("group")
         self.has_key, self.has_group = bool(self._mode), bool(self._group or self._limits)
 
     def of(self, arguments: Mapping[str, Any]) -> tuple[str, str]:
@@ -70,18 +70,23 @@ class Traits:
             raise InvalidJob(f"{self._name} is ordered, so no call can go first. Remove priority=.")
 
     def _key_of(self, arguments: Mapping[str, Any]) -> str:
-        if isinstance(self._unique, str):
-            identity = self._unique.format_map(arguments).encode()
-        else:
-            identity = values.encode_sorted(arguments) if self._unique else b""
-        return self._mode + _digest(f"{self._name}\n".encode() + identity)
+        identity = []
+        if isinstance(self._unique, Template):
+            identity = self._unique.fill(arguments)
+        elif self._unique:
+            # Without defaults, which need not be JSON, and which a later release may add.
+            identity = [
+                f"{name}={canonical(value)}"
+                for name, value in sorted(arguments.items())
+                if type(value) is not type(self._defaults[name]) or value != self._defaults[name]
+            ]
+        return self._mode + _digest(values.encode([self._name, *identity]))
 
     def _group_of(self, arguments: Mapping[str, Any]) -> str:
         if not self.has_group:
             return ""
-        return _group(
-            self._group.format_map(arguments) if self._group else self._name, self._limits
-        )
+        text = "".join(self._group.fill(arguments)) if self._group else self._name
+        return _group(text, self._limits)
 
 
 @lru_cache(maxsize=16384)
@@ -111,21 +116,3 @@ def _contradiction(options: Mapping[str, Any]) -> str:
     if options.get("ordered") and options.get("concurrency", 1) != 1:
         return "ordered=True runs one job at a time. Remove concurrency."
     return ""
-
-
-def _check_template(template: str, parameters: list[str], place: str) -> None:
-    try:
-        fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
-    except ValueError as error:
-        raise InvalidJob(
-            f"{place} is not a template: {error}. Write it as 'order:{{id}}'."
-        ) from None
-    if template in parameters:
-        raise InvalidJob(f"{place} is the same for every call. Write it as '{{{template}}}'.")
-    for field in fields:
-        if (name := re.split(r"[.\[]", field)[0]) not in parameters:
-            known = ", ".join(parameters) or "none"
-            raise InvalidJob(
-                f"{place} names {name!r}, which is not a parameter. The function's parameters "
-                f"are: {known}.{suggestion(name, parameters)}"
-            )

@@ -38,7 +38,6 @@ def decode_other(type_: Any, value: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
-encode_sorted = msgspec.json.Encoder(enc_hook=_encode_other, order="deterministic").encode
 
 
 def refuse_row(value: Any) -> None:

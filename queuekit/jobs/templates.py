@@ -1,0 +1,94 @@
+"""Arguments as text that is the same in every process, for unique keys and groups."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from string import Formatter
+from typing import Any
+
+import msgspec
+
+from queuekit.errors import InvalidJob, suggestion
+from queuekit.jobs import models, values
+
+_FORMATTER = Formatter()
+
+
+class Template:
+    def __init__(self, text: str, parameters: Sequence[str], place: str) -> None:
+        try:
+            self._parts = list(_FORMATTER.parse(text))
+        except ValueError as error:
+            raise InvalidJob(
+                f"{place} is not a template: {error}. Write it as 'order:{{id}}'."
+            ) from None
+        if text in parameters:
+            raise InvalidJob(f"{place} is the same for every call. Write it as '{{{text}}}'.")
+        for _, field, spec, conversion in self._parts:
+            if field is not None and (name := re.split(r"[.\[]", field)[0]) not in parameters:
+                raise InvalidJob(
+                    f"{place} names {name!r}, which is not a parameter. The function's parameters "
+                    f"are: {', '.join(parameters) or 'none'}.{suggestion(name, parameters)}"
+                )
+            if "{" in (spec or "") or conversion not in (None, "r", "s", "a"):
+                raise InvalidJob(f"{place} has a format that it cannot use. Write '{{{field}}}'.")
+
+    def fill(self, arguments: Mapping[str, Any]) -> list[str]:
+        """In pieces, because joined, `{a}:{b}` is the same for ('x:y', 'z') and ('x', 'y:z')."""
+        pieces = []
+        for literal, field, spec, conversion in self._parts:
+            pieces.append(literal)
+            if field and field in arguments:
+                pieces.append(_format(arguments[field], spec, conversion))
+            elif field:
+                value = _FORMATTER.get_field(field, (), arguments)[0]
+                pieces.append(_format(value, spec, conversion))
+        return pieces
+
+
+def canonical(value: Any) -> str:
+    """Alike for equal values, whatever the order of their sets and dicts."""
+    if type(value) in (int, str):
+        return repr(value)
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(canonical, value))}]"
+    if (members := _members(value)) is None:
+        return values.encode(value).decode()
+    return f"{{{','.join(sorted(map(canonical, members)))}}}"
+
+
+def _format(value: Any, spec: str | None, conversion: str | None) -> str:
+    if type(value) not in (int, str):
+        if isinstance(value, list | tuple) or _members(value) is not None:
+            value = canonical(value)
+        elif callable(value):
+            raise TypeError(f"{getattr(value, '__name__', 'it')} is a function, not a value")
+    return format(_FORMATTER.convert_field(value, conversion) if conversion else value, spec or "")
+
+
+def _members(value: Any) -> list[Any] | None:
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, msgspec.Struct):
+        fields = list(msgspec.structs.asdict(value).items())
+    elif dataclasses.is_dataclass(value):
+        fields = [(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
+    elif models.is_model(type(value)):
+        return [type(value).__name__, *(_members(_dump(value)) or ())]
+    else:
+        return None
+    return [type(value).__name__, *fields]
+
+
+def _dump(model: Any) -> dict[str, Any]:
+    """As JSON data, since its fields may be of any type, but with sets that are still sets."""
+    data = model.model_dump(mode="json", round_trip=True)
+    if not isinstance(data, dict):
+        return {"root": data}
+    own = dict(model)
+    return {
+        name: sorted(map(canonical, value)) if isinstance(own.get(name), set | frozenset) else value
+        for name, value in data.items()
+    }
