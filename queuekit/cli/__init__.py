@@ -11,6 +11,7 @@ import typer
 from queuekit.cli import changing, dispatching, listing, moving, output, schema, stats, steering
 from queuekit.cli.doctor import doctor
 from queuekit.cli.health import health
+from queuekit.cli.schedule import schedule
 from queuekit.cli.work import work
 from queuekit.errors import QueueError
 
@@ -24,9 +25,9 @@ app = typer.Typer(
 for command in (
     work,
     *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
-    *(changing.retry, changing.forget, changing.prune, changing.clear),
+    *(changing.cancel, changing.retry, changing.forget, changing.prune, changing.clear),
     *(steering.pause, steering.resume, steering.restart, moving.move, schema.migrate),
-    *(doctor, health),
+    *(doctor, health, schedule),
 ):
     app.command()(command)
 

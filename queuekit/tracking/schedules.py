@@ -1,26 +1,71 @@
 """Dispatches a cron job's latest tick. Any number of workers may do so at once."""
 
-from queuekit.contracts import Backend, Envelope, Write
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from queuekit.contracts import Backend, Envelope, Record, Records, Write
 from queuekit.contracts.spec import Headers, JobSpec, derived_id
 from queuekit.jobs import cron
 
 CRON = "cron"
+_MOST_SKEW = 3600.0
 
 
-def record_key(spec: JobSpec) -> str:
-    """A changed schedule starts afresh, and workers that still have the old one keep to theirs."""
-    return derived_id(spec.target.name, spec.cron, spec.timezone)
+class _Mark(Struct, array_like=True):
+    """How far a schedule has come."""
+
+    at: float
+    is_tick: bool
+    """Otherwise it is when a worker first saw the schedule."""
+
+
+_decode = msgspec.json.Decoder(_Mark).decode
 
 
 def dispatch_due(store: Backend, spec: JobSpec, now: float) -> bool:
     """Whether a tick was due. A schedule that is new has missed none."""
-    key, target = record_key(spec), spec.target
-    seen = next((record.value for record in store.read_records(CRON, [key]).values()), None)
-    tick = None if seen is None else cron.latest_tick(spec.cron, spec.timezone, float(seen), now)
-    if tick is not None:
-        headers = Headers(keep=spec.keep_result, once=True).encode()
+    record, mark = _read(store, spec)
+    if record and mark:
+        # A clock that was once far ahead must not silence the schedule until that time.
+        since = mark.at if mark.at <= now + _MOST_SKEW else now - record.age
+        if (tick := cron.latest_tick(spec.cron, spec.timezone, since, now)) is None:
+            return False
+        target, headers = spec.target, Headers(keep=spec.keep_result, once=True).encode()
         id = derived_id(CRON, target.name, tick)
         store.push([Envelope(id, target.queue, target.name, b"{}", headers, target.priority)])
-    if tick is not None or seen is None:
-        store.write_records([Write(CRON, key, repr(tick or now).encode(), None, seen)])
-    return tick is not None
+        mark = _Mark(tick, True)
+    else:
+        mark = _Mark(now, False)
+    expected = record.value if record else None
+    store.write_records([Write(CRON, _key(spec), msgspec.json.encode(mark), None, expected)])
+    return mark.is_tick
+
+
+def last_tick(store: Records, spec: JobSpec) -> float | None:
+    mark = _read(store, spec)[1]
+    return mark.at if mark and mark.is_tick else None
+
+
+def merge(source: Records, destination: Records) -> None:
+    """Bring each schedule in the destination as far as it has come in the source."""
+    known = destination.read_records(CRON)
+    for key, record in source.read_records(CRON).items():
+        seen = known[key].value if key in known else None
+        with suppress(msgspec.DecodeError):
+            if seen is None or _decode(seen).at < _decode(record.value).at:
+                destination.write_records([Write(CRON, key, record.value, None, seen)])
+
+
+def _read(store: Records, spec: JobSpec) -> tuple[Record | None, _Mark | None]:
+    record = store.read_records(CRON, [_key(spec)]).get(_key(spec))
+    try:
+        return record, _decode(record.value) if record else None
+    except msgspec.DecodeError:
+        return record, None
+
+
+def _key(spec: JobSpec) -> str:
+    """A changed schedule starts afresh, and workers that still have the old one keep to theirs."""
+    return derived_id(spec.target.name, spec.cron, spec.timezone)

@@ -46,6 +46,7 @@ class Ticker:
         try:
             own = configuration().connection(spec.target.connection).primary
             if own is not link.connection.primary:
+                log.info("The schedule of %s is left to workers on %s.", spec.target.name, own.name)
                 return math.inf
             upcoming = next(cron.ticks(spec.cron, spec.timezone, now), math.inf)
             await link.threads.run(schedules.dispatch_due, link.backend, spec, now)
