@@ -48,7 +48,8 @@ class Handler:
         headers = read_headers(job.headers)
         if job.key:
             key = flow.FREED + job.key[1:] if job.key[0] != flow.FINISHED else job.key
-        elif job.history or headers.member or headers.rest:  # it must not be dropped as a twin
+        elif (job.history and job.history.attempts) or headers.member or headers.rest:
+            # It has run, or a workflow waits for it, so it must not be dropped as a twin.
             key = key and flow.FREED + key[1:]
         return key, group
 

@@ -1,5 +1,6 @@
 """All the jobs that a worker holds, from reserve to settle."""
 
+import asyncio
 import logging
 import secrets
 from collections.abc import Coroutine
@@ -20,6 +21,9 @@ from queuekit.worker.supervisor.solo import Solo
 from queuekit.worker.supervisor.tray import holds_slot
 
 log = logging.getLogger("queuekit")
+
+_PATIENCE = 1.0
+"""Seconds for which reserves wait for what a full store may refuse until they have drained it."""
 
 
 class Leases:
@@ -63,6 +67,8 @@ class Leases:
         """How many more to reserve now."""
         if self._renewer.behind or self.results.plain.urgent:
             return 0
+        if self.results.followed.urgent_for_under(_PATIENCE):
+            return 0
         if self._settler.backlog > 3 * BATCH_JOBS:
             return 0
         return max(self._pool.wanted() - self._solo.load, 0)
@@ -71,6 +77,10 @@ class Leases:
         results = self.results
         if jobs[0].queue == WORKFLOW_QUEUE:
             return results.followed.add(jobs, [])
+        if any(holds_slot(job) for job in jobs if job.group):
+            self._arriving = jobs
+            await self._renewer.cover_arrivals()
+            jobs, self._arriving = await self._still_held(jobs), []
         if guarded := once.guarded(jobs):
             self._arriving = jobs
             repeats = await self._link.persist(
@@ -98,11 +108,9 @@ class Leases:
     async def _guard_slots(self) -> None:
         """Another worker may fill a group's slot as soon as its lease ends."""
         while True:
-            await self._renewer.until_nearly_expired()
+            if (left := self._renewer.seconds_left) > 0:
+                await asyncio.sleep(left)
+                continue
             for runner in self._pool.runners:
-                if any(map(holds_slot, runner.holding.jobs())):
-                    log.warning(
-                        "Stopping runner %d: its slots cannot be renewed.", runner.process.pid
-                    )
-                    runner.abandon()
-            await self._changed.until(lambda: not self._renewer.behind)
+                runner.give_up_slots()
+            await self._changed.wait(0.02)

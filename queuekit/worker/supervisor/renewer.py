@@ -28,6 +28,7 @@ class Renewer:
         self._lost = lost
         self._changed = changed
         self._renewed_at = monotonic()
+        self._passed_over = False
         self._attempts: set[asyncio.Task[None]] = set()
 
     @property
@@ -35,10 +36,17 @@ class Renewer:
         """A reserve now could take back this worker's own jobs, and run them twice."""
         return monotonic() - self._renewed_at > self._lease * 0.75
 
-    async def until_nearly_expired(self) -> None:
-        margin = max(self._lease / 24, 0.04)
-        while (left := self._renewed_at + self._lease - margin - monotonic()) > 0:
-            await asyncio.sleep(left)
+    @property
+    def seconds_left(self) -> float:
+        """Until the leases are about to end."""
+        return self._renewed_at + self._lease - max(self._lease / 24, 0.04) - monotonic()
+
+    async def cover_arrivals(self) -> None:
+        """Make `seconds_left` true of new leases, which a renewal may have missed on their way."""
+        if self._passed_over:
+            self._passed_over, now = False, monotonic()
+            await self._renew()
+            await self._changed.until(lambda: self._renewed_at >= now)
 
     async def run(self) -> None:
         gap, tried_at = self._lease / 12, 0.0
@@ -48,7 +56,7 @@ class Renewer:
                 # An attempt on a link that has gone silent must not hold up the next.
                 overlap = now - tried_at >= gap and len(self._attempts) < _MOST_ATTEMPTS_AT_ONCE
                 if overlap or not self._attempts:
-                    tried_at = now
+                    tried_at, self._passed_over = now, True
                     attempt = asyncio.create_task(self._renew())
                     self._attempts.add(attempt)
                     attempt.add_done_callback(self._attempts.discard)

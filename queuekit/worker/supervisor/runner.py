@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from time import monotonic
 from typing import NamedTuple
 
-from queuekit.contracts import Envelope, Outcome, Reserved, flow, retry
+from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
@@ -26,8 +26,10 @@ from queuekit.worker.protocol import (
 )
 from queuekit.worker.supervisor.holding import Holding
 from queuekit.worker.supervisor.pace import Pace
+from queuekit.worker.supervisor.placing import placed
 from queuekit.worker.supervisor.process import Process
 from queuekit.worker.supervisor.results import Results, throttles
+from queuekit.worker.supervisor.tray import holds_slot
 
 log = logging.getLogger("queuekit")
 
@@ -97,6 +99,11 @@ class Runner:
         """Stop its jobs now, at no cost to them."""
         self.retired = self._abandoned = True
         self._kill()
+
+    def give_up_slots(self) -> None:
+        if not self._killed and any(map(holds_slot, self.holding.jobs())):
+            log.warning("Stopping runner %d: its slots cannot be renewed.", self.process.pid)
+            self.abandon()
 
     def halt_lost(self, leases: Collection[tuple[str, str]]) -> None:
         """Stop the jobs with these ids and tokens, which are no longer this worker's."""
@@ -214,14 +221,6 @@ class Runner:
         self._finished(1, took, monotonic())
         return job, took
 
-    def _placed(self, job: Reserved, key: str, group: str) -> Outcome:
-        assert self.ready
-        target = self.ready.specs[job.name].target
-        successor = Envelope(job.id, target.queue, job.name, job.payload, job.headers)
-        successor.history, successor.key, successor.group = job.history, key, group
-        successor.delay = target.delay if key.startswith(flow.DEBOUNCED) else 0
-        return Outcome(job, "replace", successor=successor)
-
     def _receive(self, message: ToSupervisor) -> None:
         match message:
             case Idle():
@@ -238,7 +237,10 @@ class Runner:
                 self._results.values[job.id] = value, error
                 self._results.succeeded([job], [took])
             case Unplaced(slot, key, group):
-                self._results.add([self._placed(self._take_reported(slot)[0], key, group)])
+                job = self._take_reported(slot)[0]
+                assert self.ready
+                target = self.ready.specs[job.name].target
+                self._results.add([placed(job, target, key, group)], urgent=True)
             case Progressed(id, done, total):
                 for job in (job for job, _ in self.holding.started() if job.id == id):
                     self._results.plain.note(

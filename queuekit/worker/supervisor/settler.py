@@ -88,10 +88,11 @@ class Settler:
         await self._persist(conclude, backend, [e for e in endings if e.headers.followed], openings)
 
         moved, outcomes = await self._place(outcomes)
-        await self.settle(done + moved, [*outcomes, *damaged.values()])
+        stale = await self.settle(done + moved, [*outcomes, *damaged.values()])
         for queue in {job.queue for job in done if '"rest"' in job.headers}:
             self._expect(queue)
-        if lifted := dropped & results.cancellations.ids:
+        # Whoever holds the job now must still hear that it is cancelled.
+        if lifted := (dropped & results.cancellations.ids & {job.id for job in done}) - stale:
             await self._persist(backend.write_records, cancelling.lift(list(lifted)))
 
     def _ending(self, job: Reserved, fate: Fate, value: bytes = b"", error: str = "") -> Ending:
@@ -109,7 +110,8 @@ class Settler:
         if not successors:
             return [], outcomes
         for found in await self._persist(self._link.backend.find, list(successors)):
-            successors[found.id].priority = found.priority
+            if not flow.is_ordered(successors[found.id].group):
+                successors[found.id].priority = found.priority
         leaving = [o for o in outcomes if o.successor and o.successor.queue != o.job.queue]
         for batch in batches([successors[each.job.id] for each in leaving]):
             await self._persist(self._link.backend.push, batch)

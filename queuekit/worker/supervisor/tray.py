@@ -20,6 +20,7 @@ class Tray:
         """By id, the latest progress of running jobs."""
         self._sending: list[Reserved] = []
         self._urgent = self._sending_urgent = self._frees_slots = False
+        self._urgent_since = 0.0
         self._arrived = Bell()
 
     @property
@@ -31,6 +32,9 @@ class Tray:
         """It holds something that the next reserve must find in the store."""
         return self._urgent or self._sending_urgent
 
+    def urgent_for_under(self, seconds: float) -> bool:
+        return self.urgent and monotonic() - self._urgent_since < seconds
+
     def jobs(self) -> list[Reserved]:
         return self.done + [outcome.job for outcome in self.outcomes] + self._sending
 
@@ -38,8 +42,14 @@ class Tray:
         if done or outcomes:
             self.done += done
             self.outcomes += outcomes
+            if urgent and not self.urgent:
+                self._urgent_since = monotonic()
             self._urgent |= urgent
-            self._frees_slots |= holds_slot(done[0] if done else outcomes[0].job)
+            self._frees_slots = (
+                self._frees_slots
+                or any(holds_slot(job) for job in done if job.group)
+                or any(holds_slot(outcome.job) for outcome in outcomes)
+            )
             self._arrived.ring()
 
     def note(self, outcome: Outcome) -> None:
