@@ -61,7 +61,7 @@ class Trial:
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
 
-    def ask(self, request: str, *arguments: float) -> Any:
+    def ask(self, request: str, *arguments: object) -> Any:
         """Have the producer do something; the requests are the methods of `Driver`."""
         if self._producer is None:
             self._producer = self._spawn([*self._driver, "produce"], self.env, subprocess.PIPE)
@@ -89,14 +89,21 @@ class Trial:
         env = self.env | {"BENCH_JOBS": str(jobs)}
         self.worker = self._spawn([*self._driver, "work", *flags], env, self._log.fileno())
 
-    def starts(self) -> Sequence[float]:
-        """When each job started, given only once all have run and been acknowledged."""
+    def stop_worker(self) -> None:
+        assert self.worker
+        _stop(self.worker)
+        self.worker = None
+
+    def starts(self, *, drained: bool = True) -> Sequence[float]:
+        """When each job started, once all have run and, if `drained`, been acknowledged."""
         report = self._folder / "starts"
         self._wait(report.exists, "not every job ran", PATIENCE_SECONDS)
         starts = array("d", report.read_bytes())
+        report.unlink()
         if missed := starts.count(0.0):
             raise self._failure(f"{missed} jobs had not run when others had run twice")
-        self.wait_until_empty()
+        if drained:
+            self.wait_until_empty()
         return starts
 
     def wait_until_empty(self) -> None:
@@ -105,6 +112,10 @@ class Trial:
     def expect_stored(self, jobs: int, ask: Ask | None = None) -> None:
         if (stored := (ask or self.ask)("unfinished")) != jobs:
             raise self._failure(f"{jobs} jobs were dispatched, but the store holds {stored}")
+
+    def expect_at_least(self, jobs: int) -> None:
+        if (stored := self.ask("unfinished")) < jobs:
+            raise self._failure(f"the backlog ran out: the store holds {stored} jobs")
 
     def _wait(self, condition: Callable[[], bool], problem: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds

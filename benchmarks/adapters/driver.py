@@ -39,6 +39,10 @@ class Driver:
     def unfinished(self) -> int:
         return int(self.call(self.adapter.unfinished))
 
+    def own(self, function: str, *arguments: Any) -> Any:
+        """For a measure that only this adapter has."""
+        return self.call(getattr(self.adapter, function), *arguments)
+
     def load(self, jobs: int) -> None:
         if hasattr(self.adapter, "bulk"):
             for first in range(0, jobs, BULK_SIZE):

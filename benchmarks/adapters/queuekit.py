@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import queuekit
 from benchmarks.adapters import become, tally
@@ -17,6 +18,27 @@ async def empty_async(number: int) -> None:
     tally.start(number)
 
 
+@queuekit.job(unique=True)
+def unique(number: int) -> None:
+    tally.start(number)
+
+
+@queuekit.job(group="tenant:{tenant}")
+def grouped(number: int, tenant: int) -> None:
+    tally.start(number)
+
+
+@queuekit.job(group="tenant:{tenant}", concurrency=1)
+def limited(number: int, tenant: int) -> None:
+    tally.start(number)
+
+
+@queuekit.job(group="tenant:{tenant}")
+def slow(tenant: str) -> None:
+    time.sleep(0.01)
+
+
+GROUPS = 10_000
 chosen = globals()[os.environ.get("BENCH_JOB", "empty")]
 
 
@@ -33,7 +55,28 @@ async def adispatch(number: int) -> None:
 
 
 def bulk(numbers: range) -> None:
-    queuekit.dispatch_many(chosen.bind(number) for number in numbers)
+    if chosen in (grouped, limited):
+        queuekit.dispatch_many(chosen.bind(number, number % GROUPS) for number in numbers)
+    else:
+        queuekit.dispatch_many(chosen.bind(number) for number in numbers)
+
+
+def send_batch(members: int) -> float:
+    """The seconds that it took. The callback is the job numbered after the last member."""
+    began = time.monotonic()
+    queuekit.batch(map(empty.bind, range(members)), then=empty.bind(members)).dispatch()
+    return time.monotonic() - began
+
+
+def send_backlog(jobs: int) -> None:
+    queuekit.dispatch_many([slow.bind("large")] * jobs)
+
+
+def send_for_new_tenant(tenant: int) -> float:
+    """The time at which the call began."""
+    began = time.monotonic()
+    grouped.dispatch(0, tenant)
+    return began
 
 
 def unfinished() -> int:

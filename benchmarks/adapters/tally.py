@@ -15,6 +15,7 @@ def start(number: int) -> None:
     _starts[number] = monotonic()
     _remaining -= 1
     if not _remaining:
+        _remaining = len(_starts)  # The same numbers may be sent again.
         partial = Path("starts.partial")
         partial.write_bytes(_starts)
         partial.rename("starts")
