@@ -17,6 +17,7 @@ from queuekit.contracts.workflow import (
     member_id,
 )
 from queuekit.errors import InvalidJob
+from queuekit.jobs import tracing
 from queuekit.jobs.options import WorkflowOptions, check
 from queuekit.producer.call import Call, Route, envelope
 from queuekit.producer.dispatch import Dispatch
@@ -72,9 +73,11 @@ class Workflow(Generic[H]):
         builder = Builder()
         node = builder.node(self, new_id())
         connection = builder.connection()
+        dispatch = Dispatch(single=True)
+        if tracing.tracer():
+            dispatch.span = tracing.start_sending(builder.jobs)
         jobs = launch(node, Setting())
         check_carried(jobs, connection)
-        dispatch = Dispatch(single=True)
         dispatch.answer = _handle(node, connection.name)
         transaction, after_commit = builder.way()
         handles: list[Handle[Any]] = [Handle(job.id, job.queue, connection.name) for job in jobs]
@@ -119,6 +122,7 @@ class Builder:
     """Gives each job its id, and checks that all go to one store."""
 
     def __init__(self) -> None:
+        self.jobs: list[Envelope] = []
         self._routes: dict[int, Route] = {}
         self._options: list[dict[str, Any]] = []
 
@@ -128,6 +132,7 @@ class Builder:
             self._routes[id(part.route)] = part.route
             job = envelope(first, part.route.target, part.payload)
             job.group = part.group
+            self.jobs.append(job)
             return Step(job)
         self._options.append(part._options)
         # A workflow shares its first job with the one around it, but not its depth.
