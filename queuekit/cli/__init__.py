@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from queuekit.cli import changing, dispatching, listing, moving, output, schema, stats, steering
+from queuekit.cli.dashboard import dashboard
 from queuekit.cli.doctor import doctor
 from queuekit.cli.health import health
 from queuekit.cli.schedule import schedule
@@ -27,7 +28,7 @@ for command in (
     *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
     *(changing.cancel, changing.retry, changing.forget, changing.prune, changing.clear),
     *(steering.pause, steering.resume, steering.restart, moving.move, schema.migrate),
-    *(doctor, health, schedule),
+    *(doctor, health, schedule, dashboard),
 ):
     app.command()(command)
 

@@ -1,30 +1,52 @@
 """`queuekit stats`."""
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
+import typer
 from msgspec.structs import asdict
 
 from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
-from queuekit.cli.text import duration, plural
+from queuekit.cli.text import duration, plural, printable
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError
-from queuekit.operations.outbox import Outbox, outbox
-from queuekit.operations.overview import QueueSummary, overview
+from queuekit.operations.glance import Glance, glance
+from queuekit.operations.outbox import Outbox
+from queuekit.operations.overview import QueueSummary
+from queuekit.settings.connections import Connection
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_COUNTS = ("Ready", "Delayed", "Running", "Failed", "Oldest ready")
+_QUEUES = ("Queue", *_COUNTS, "State")
+_WORKERS = ("Worker", "Host", "PID", "Processes", "Concurrency", "Up", "Queues")
+_NUMBERS = (*_COUNTS, *_WORKERS[2:-1])
+_NO_WORKER = "No worker is running. Start one with `queuekit work`."
 
 
-def stats(connection: ConnectionOption = None, json: JsonOption = False) -> None:
+def stats(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    connection: ConnectionOption = None,
+    json: JsonOption = False,
+) -> None:
     """Count each queue's jobs, and list the live workers."""
+    if watch and (json or not sys.stdout.isatty()):
+        raise QueueError(
+            "--watch draws on a terminal. In a script, repeat `queuekit stats --json`."
+        )
     chosen = connect(connection)
-    address, relayed = chosen.backend.address, outbox(connection)
-    try:
-        seen = overview(chosen.backend)
-    except QueueError as error:
-        relayed.errors = [each for each in relayed.errors if each != str(error)]
-        _describe_outbox(relayed, output.note)  # it matters most while the store is down
-        raise
+    if watch:
+        _watch(chosen)
+    address, now = chosen.backend.address, glance(chosen)
+    seen, relayed = now.seen, now.outbox
+    if isinstance(seen, QueueError):
+        _describe_outbox(relayed, output.note)
+        raise seen
     if json:
         workers = [
             asdict(worker) | {"running": [asdict(job) for job in worker.running]}
@@ -35,16 +57,59 @@ def stats(connection: ConnectionOption = None, json: JsonOption = False) -> None
         return
     output.say(f"{chosen.name}: {address}")
     output.say()
-    numbers = ("Ready", "Delayed", "Running", "Failed", "Oldest ready")
     rows = [_queue_row(name, queue) for name, queue in seen.queues.items()]
-    output.table(("Queue", *numbers, "State"), rows, right=numbers)
+    output.table(_QUEUES, rows, right=_NUMBERS)
     output.say()
     if seen.workers:
-        titles = ("Worker", "Host", "PID", "Processes", "Concurrency", "Up", "Queues")
-        output.table(titles, map(_worker_row, seen.workers), right=titles[2:-1])
+        output.table(_WORKERS, map(_worker_row, seen.workers), right=_NUMBERS)
     else:
-        output.say("No worker is running. Start one with `queuekit work`.")
+        output.say(_NO_WORKER)
     _describe_outbox(relayed, output.say)
+
+
+def _watch(chosen: Connection) -> NoReturn:
+    from rich.live import Live
+
+    with Live(auto_refresh=False) as live:
+        while True:
+            began = time.monotonic()
+            now = glance(chosen)
+            # Counting a large store is work for it, so that is done less often.
+            cost = 0 if isinstance(now.seen, QueueError) else time.monotonic() - began
+            live.update(_screen(chosen, now), refresh=True)
+            time.sleep(min(max(1, 20 * cost), 30))
+
+
+def _screen(chosen: Connection, now: Glance) -> "RenderableType":
+    from rich.console import Group
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    parts: list[RenderableType] = []
+
+    def say(text: str = "", style: str = "") -> None:
+        parts.append(Text(printable(text), style))
+
+    def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        columns = (Column(t, justify="right" if t in _NUMBERS else "left") for t in titles)
+        parts.append(shown := Table(*columns, box=None, pad_edge=False))
+        for row in rows:
+            shown.add_row(*(Text(printable(cell)) for cell in row))
+        say()
+
+    say(f"{chosen.name}: {chosen.backend.address}")
+    say()
+    if isinstance(seen := now.seen, QueueError):
+        say(f"{seen} Trying again.", "red")
+    else:
+        table(_QUEUES, (_queue_row(name, queue) for name, queue in seen.queues.items()))
+        if seen.workers:
+            table(_WORKERS, map(_worker_row, seen.workers))
+        else:
+            say(_NO_WORKER, "yellow")
+    _describe_outbox(now.outbox, say)
+    say(f"As of {time.strftime('%X')}. Ctrl-C stops it.", "dim")
+    return Group(*parts)
 
 
 def _describe_outbox(relayed: Outbox, say: Callable[[str], None]) -> None:

@@ -1,0 +1,48 @@
+"""`queuekit dashboard`."""
+
+from typing import Annotated
+
+import typer
+
+from queuekit.cli import output
+from queuekit.cli.connecting import connect
+from queuekit.cli.options import ConnectionOption
+from queuekit.errors import QueueError
+
+
+def dashboard(
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="Any but loopback needs QUEUE_DASHBOARD_PASSWORD to be set."
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")
+    ] = 8787,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Allow no changes.")] = False,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="Where the scheduled jobs are."),
+    ] = None,
+    connection: ConnectionOption = None,
+) -> None:
+    """Serve the web dashboard."""
+    from queuekit import application
+    from queuekit.dashboard import require
+
+    require("starlette", "jinja2", "uvicorn")
+    from queuekit.dashboard.server import serve
+
+    try:
+        application.load(imports or ())
+    except QueueError as error:  # broken code is when a look at the store is most wanted
+        if imports:
+            raise
+        output.note(f"Schedules may be missing. {error}")
+    address = connect(connection).backend.address
+
+    def announce(url: str) -> None:
+        output.note(f"The dashboard of {address} is at {url} (Ctrl-C stops it).")
+
+    serve(host.strip().strip("\"'"), port, connection, read_only, announce)

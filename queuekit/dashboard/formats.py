@@ -1,0 +1,60 @@
+"""Values as a page shows them. Templates escape whatever these return."""
+
+import json
+import re
+import time
+from datetime import datetime
+from typing import Any
+
+_UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """With the characters that would reorder or hide the text around them spelled out."""
+    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) else f"{value:,.2f}".rstrip("0")
+
+
+def compact(value: float) -> str:
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "\N{EN DASH}"
+    for unit, size, least in (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1), ("s", 1, 1)):
+        if seconds >= size * least:
+            value = seconds / size
+            return f"{value:,.0f} {unit}" if value >= 10 else f"{value:.2g} {unit}"
+    millis = max(seconds, 0) * 1000
+    return f"{millis:.0f} ms" if millis >= 10 else f"{round(millis, 3):.2g} ms"
+
+
+def relative(moment: datetime | float) -> str:
+    ahead = (moment.timestamp() if isinstance(moment, datetime) else moment) - time.time()
+    if abs(ahead) < 1:
+        return "just now"
+    span = duration(round(abs(ahead)))
+    return f"in {span}" if ahead > 0 else f"{span} ago"
+
+
+def percent(part: float, whole: float | None) -> str:
+    return f"{min(max(100 * part / whole, 0), 100) if whole else 0:.3g}%"
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "\N{HORIZONTAL ELLIPSIS}"

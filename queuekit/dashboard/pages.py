@@ -1,0 +1,112 @@
+"""What each page shows: a template's name, and its values."""
+
+import time
+from typing import Any, cast
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from queuekit.dashboard import query
+from queuekit.dashboard.charts import charts
+from queuekit.dashboard.site import Site
+from queuekit.jobs.handler import handlers
+from queuekit.operations import batches as batching
+from queuekit.operations import browsing, searching
+from queuekit.operations import schedules as scheduling
+from queuekit.operations.details import details
+from queuekit.operations.overview import is_internal
+from queuekit.operations.searching import Listing
+from queuekit.operations.trends import trends
+from queuekit.tracking import history
+from queuekit.tracking.status import look_up
+
+View = tuple[str, dict[str, Any]]
+
+SECTIONS = ("queues", "jobs", "failures", "workers", "batches", "schedules")
+ROWS = 50
+_PER = {"hour": "a minute", "day": "in 20 minutes"}
+
+
+def overview(request: Request, site: Site) -> View:
+    period = cast(history.Period, query.choice(request, "period", tuple(history.SPANS), "hour"))
+    queue, name = query.queue(request), query.text(request, "name")
+
+    def read() -> dict[str, Any]:
+        found = trends(history.read(site.store, period, time.time()), queue, name)
+        return {"trends": found, "charts": charts(found.points, found.whole, _PER[period])}
+
+    scope = {"period": period, "queue": queue, "name": name}
+    return "overview", scope | site.cache.get((period, queue, name), read)
+
+
+def queues(request: Request, site: Site) -> View:
+    return "queues", {}
+
+
+def jobs(request: Request, site: Site) -> View:
+    wanted, store = query.filter(request, "ready"), site.reader
+    if "before" in request.query_params and not wanted.narrows:
+        last = request.query_params["before"] == "end"
+        found = searching.listing_before(
+            store, wanted, None if last else query.cursor(request, "before"), ROWS
+        )
+        if not found.before:  # so that the first page is full
+            found = searching.listing(store, wanted, {}, ROWS)
+    else:
+        found = searching.listing(store, wanted, query.cursor(request, "after"), ROWS)
+        if found.total and found.before == found.total and not wanted.narrows:
+            found = searching.listing_before(store, wanted, None, ROWS)
+    return "jobs", {
+        "wanted": wanted,
+        "terms": query.parameters(wanted),
+        "found": found,
+        "by_id": None if found.jobs else _by_id(site, wanted.text),
+        **_cursors(found),
+    }
+
+
+def _by_id(site: Site, text: str) -> object:
+    found = browsing.find(site.store, [query.id(text)])
+    return next((details(job) for job in found if not is_internal(job.queue)), None)
+
+
+def _cursors(found: Listing) -> dict[str, str]:
+    return {"start": query.cursor_text(found.start), "end": query.cursor_text(found.end)}
+
+
+def job(request: Request, site: Site) -> View:
+    id = query.id(request.path_params["id"])
+    sighting = look_up(site.store, id) if id else None
+    if not sighting or sighting.status == "unknown":
+        raise HTTPException(
+            404, "That job is not in the store. A job is deleted once it succeeds or is cancelled."
+        )
+    shown = details(sighting.job) if sighting.job else None
+    return "job", {"id": id, "job": shown, "result": sighting.result}
+
+
+def failures(request: Request, site: Site) -> View:
+    queue, store = query.queue(request), site.reader
+    causes = site.cache.get(("causes", queue), lambda: searching.causes(store, queue))
+    return "failures", {"queue": queue, "causes": causes}
+
+
+def workers(request: Request, site: Site) -> View:
+    return "workers", {}
+
+
+def batches(request: Request, site: Site) -> View:
+    found = site.cache.get("batches", lambda: batching.listing(site.reader))
+    only = query.text(request, "id")
+    found = [each for each in found if each.id == only] if only else found
+    offset = min(query.number(request, "offset"), max(len(found) - 1, 0) // ROWS * ROWS)
+    page = {"batches": found[offset : offset + ROWS], "offset": offset, "rows": ROWS}
+    return "batches", page | {"total": len(found), "only": only}
+
+
+def schedules(request: Request, site: Site) -> View:
+    def read() -> list[scheduling.Schedule]:
+        specs = [handler.spec for handler in list(handlers.values())]
+        return scheduling.schedules(specs, time.time(), 1, site.connection.name)
+
+    return "schedules", {"schedules": site.cache.get("schedules", read), "loaded": len(handlers)}

@@ -1,0 +1,93 @@
+"""Fills a template, with what every page shows around its content."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from queuekit.dashboard import formats, query
+from queuekit.dashboard.site import Site
+from queuekit.operations.browsing import STATES
+from queuekit.operations.glance import Glance
+from queuekit.operations.overview import Overview
+
+_NOTICE = ("done", "n")
+
+
+@cache
+def assets() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: (
+            formats.plain(value) if isinstance(value, str) and type(value) is not Markup else value
+        ),
+    )
+    for name in "as_json", "compact", "cut", "duration", "number", "percent", "plural", "relative":
+        environment.filters[name] = getattr(formats, name)
+    environment.filters["utc"] = lambda seconds: datetime.fromtimestamp(seconds, UTC)
+    environment.globals["version"] = blake2b(b"".join(assets().values())).hexdigest()[:10]
+    return environment
+
+
+def root(request: Request) -> str:
+    """Where the dashboard is mounted. It may hold a path parameter of the application's."""
+    path = request.scope.get("root_path", "").strip("/")
+    return quote(f"/{path}") if path else ""
+
+
+def address(path: str, parameters: Mapping[str, object]) -> str:
+    given = urlencode({name: value for name, value in parameters.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def render(
+    request: Request,
+    site: Site,
+    template: str,
+    seen: Glance | None,
+    status: int = 200,
+    **values: Any,
+) -> HTMLResponse:
+    base = root(request)
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", "").rstrip("/"))
+    kept = {key: value for key, value in request.query_params.items() if key not in _NOTICE}
+    overview = seen.seen if seen and isinstance(seen.seen, Overview) else None
+    queues = overview.queues if overview else {}
+    page = (
+        _environment()
+        .get_template(f"{template}.html")
+        .render(
+            url=lambda path, **parameters: base + address(path, parameters),
+            base=base,
+            address=address,
+            here=address(quote(path) or "/", kept),
+            overview=overview,
+            totals={state: sum(getattr(q, state) for q in queues.values()) for state in STATES},
+            outbox=seen.outbox if seen else None,
+            connection=site.connection if seen else None,
+            counted_ago=site.cache.age("counts"),
+            writable=not site.read_only,
+            chore=site.chores.current,
+            notice=(request.query_params.get("done", ""), query.number(request, "n")),
+            **values,
+        )
+    )
+    return HTMLResponse(page, status)
