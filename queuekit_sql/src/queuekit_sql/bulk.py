@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ARRAY, Table, Text, cast, func, select
+from msgspec.json import encode
+from sqlalchemy import JSON, Table, Text, cast, func, literal_column, select
 
 from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
@@ -31,7 +32,7 @@ class Bulk:
             params = [dict(zip(keys, row, strict=True)) for row in rows]
             return session.many(self._statement(names, None), params)
         varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(values))
-        arrays = {f"{n}_": list(v) if n in varying else v[0] for n, v in columns.items()}
+        arrays = {f"{n}_": encode(v).decode() if n in varying else v[0] for n, v in columns.items()}
         session.count(self._statement(names, varying), arrays)
         return None
 
@@ -43,7 +44,10 @@ class Bulk:
         values: list[Any] = []
         for column in columns:
             type_: Any = Text() if column.type.python_type is str else column.type
-            type_ = ARRAY(type_) if column.name in arrays else type_
-            value = cast(new(column.name, type_), type_)
-            values.append(func.unnest(value) if column.name in arrays else value)
+            value: Any = new(column.name, type_)
+            if column.name in arrays:  # as JSON, which is written far faster than a driver's array
+                value = func.json_array_elements_text(cast(cast(new(column.name), Text), JSON))
+                if column.type.python_type is bytes:
+                    value = func.decode(value, literal_column("'base64'"))
+            values.append(cast(value, type_))
         return self._dialect.compile(insert.from_select(names, select(*values)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, case, func, null, select
+from sqlalchemy import bindparam, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, History, Reserved
 from queuekit_sql import traits
@@ -64,7 +64,8 @@ class InOneStatement:
             .cte("leased")
         ).c
         self._claim = dialect.compile(
-            select(*details(leased)).order_by(leased.priority.desc(), leased.ready_at, leased.id)
+            select(*details(leased)).order_by(leased.priority.desc(), leased.ready_at, leased.id),
+            prepared=True,
         )
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
@@ -77,10 +78,10 @@ class InSteps:
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
         simple = (job.size == inline(0)) & (job.attempts == null())
-        small = [case((simple, column)) for column in (job.payload, job.headers)]
+        columns, self._unpack = dialect.packed(simple, job)
         first = first_in_line(dialect, READY, skip_locked=skip_locked)
         self._dialect = dialect
-        self._pick = dialect.compile(first.add_columns(job.id, job.name, *small, job.traits))
+        self._pick = dialect.compile(first.add_columns(*columns))
         picked = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))
         self._sizes, self._read = (
             dialect.compile(dialect.by_id(select(*columns).where(picked)))
@@ -91,7 +92,7 @@ class InSteps:
 
     def __call__(self, session: Session, params: Params) -> list[Reserved]:
         session.begin()
-        rows = session.rows(self._pick, params)
+        rows = self._unpack(session.rows(self._pick, params))
         if any(row[2] is None for row in rows):
             rows = self._complete(session, params["queue_"], rows)
         if rows and not self._lease.all(session, [row[0] for row in rows], params):

@@ -48,7 +48,10 @@ class Session:
 
     def count(self, statement: Statement, params: Params) -> int:
         self.committing = statement.writes and not self.in_transaction
-        self._cursor.execute(statement.sql, statement.complete(params))
+        if statement.prepared and getattr(self.connection, "prepares", False):
+            self._cursor.execute(statement.sql, statement.complete(params), prepare=True)
+        else:
+            self._cursor.execute(statement.sql, statement.complete(params))
         self.committing = False
         return self._cursor.rowcount  # type: ignore[no-any-return]
 

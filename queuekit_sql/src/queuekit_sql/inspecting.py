@@ -84,6 +84,7 @@ class Inspecting:
 
     def counts(self, session: Session) -> dict[str, Counts]:
         queues: dict[str, Counts] = defaultdict(Counts)
+        self._dialect.allow_scans(session)
         for queue, state, total, due, age in session.rows(self._counts):
             counts = queues[queue]
             ready = total if state == READY else 0 if state == FAILED else due

@@ -62,7 +62,8 @@ class Leasing:
         grouped = dialect.on_line(grouped.limit(inline(1)), groups)
         firsts = [dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY)]
         self._look = dialect.compile(
-            select(dialect.now, is_paused(dialect, queue), *firsts, grouped.scalar_subquery())
+            select(dialect.now, is_paused(dialect, queue), *firsts, grouped.scalar_subquery()),
+            prepared=True,
         )
         self._look_at_groups = dialect.compile(
             select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, NUDGE)))

@@ -86,4 +86,4 @@ class Pushing:
         values: dict[str, Any] = {column.name: new(column.name, column.type) for column in columns}
         for name in ("at", "ready_at"):
             values[name] = self._dialect.now + new(name, BigInteger)
-        return self._dialect.compile(self._dialect.insert(table).values(values))
+        return self._dialect.compile(self._dialect.insert(table).values(values), prepared=True)

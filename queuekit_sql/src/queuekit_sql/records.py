@@ -72,7 +72,7 @@ class Records:
         head = union_all(*heads).subquery("heads").c
         queues = select(sql("''"), head.name, func.min(head.at) - now, null()).group_by(head.name)  # type: ignore[var-annotated]
         self._survey = dialect.compile(
-            union_all(controls, queues.where(head.at < inline(FOR_EVER)))
+            union_all(controls, queues.where(head.at < inline(FOR_EVER))), prepared=True
         )
 
     def write(self, session: Session, writes: Sequence[Write]) -> bool:

@@ -98,8 +98,9 @@ class Settling:
         if not jobs:
             return set()
         ids, tokens = {job.id for job in jobs}, {job.token for job in jobs}
-        if len(ids) < len(jobs) and len(tokens) > 1:
-            # Only the token tells an id's leases apart, and a change reports ids alone.
+        # Only the token tells an id's leases apart, and a change reports ids alone. And for many
+        # jobs, a statement for each token is cheaper than a list of pairs.
+        if len(tokens) > 1 and (len(ids) < len(jobs) or len(jobs) >= 100 * len(tokens)):
             session.begin()
             leases = ([job for job in jobs if job.token == token] for token in tokens)
             return set().union(*(self._apply(session, own, action, params) for own in leases))

@@ -16,7 +16,9 @@ Rows = Sequence[Sequence[Any]]
 class Statement:
     """Compiled at first use, because a short-lived producer runs few of them."""
 
-    def __init__(self, clause: Any, compiler: Dialect) -> None:
+    def __init__(self, clause: Any, compiler: Dialect, *, prepared: bool = False) -> None:
+        self.prepared = prepared
+        """Its plan suits a table of any size, so the server may keep it."""
         self.clause = clause
         self._compiler = compiler
 

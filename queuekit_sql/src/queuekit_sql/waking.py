@@ -28,7 +28,7 @@ class Notifier:
     def __init__(self, database: Database) -> None:
         self._database = database
         notify = func.pg_notify(bindparam("channel"), bindparam("queues"))
-        self._statement = database.dialect.compile(query(notify))
+        self._statement = database.dialect.compile(query(notify), prepared=True)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -117,9 +117,10 @@ class Listener(_OnOwnConnection):
 
 
 def behind_pooler(session: Session) -> bool:
-    """LISTEN fails silently behind a pooler, which shows itself by making up a process id."""
-    announced: int = session.connection.info.backend_pid
-    return bool(session.raw("SELECT pg_backend_pid()")[0][0] != announced)
+    """LISTEN fails silently there."""
+    from queuekit_sql.dialects.postgres import is_pooled
+
+    return is_pooled(session.connection)
 
 
 class ChangeCounter(_OnOwnConnection):

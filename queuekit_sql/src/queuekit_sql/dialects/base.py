@@ -12,6 +12,7 @@ from sqlalchemy import (
     Select,
     Table,
     bindparam,
+    case,
     func,
     literal_column,
     null,
@@ -61,8 +62,17 @@ class Dialect(ABC):
         self.prefix = prefix
         self.tables = Tables(prefix, own_schema=self.own_schema)
 
-    def compile(self, clause: Any) -> Statement:
-        return Statement(clause, self.compiler)
+    def compile(self, clause: Any, *, prepared: bool = False) -> Statement:
+        return Statement(clause, self.compiler, prepared=prepared)
+
+    def allow_scans(self, session: "Session") -> None:
+        """Before a statement that reads a whole table."""
+
+    def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
+        """Columns, and what makes rows of (id, name, payload, headers, traits) from them. The
+        payload is None for a job that is not `simple`."""
+        small = [case((simple, column)) for column in (job.payload, job.headers)]
+        return [job.id, job.name, *small, job.traits], lambda rows: rows
 
     @abstractmethod
     def engine(self, url: URL, timeout: float) -> Engine:

@@ -1,7 +1,7 @@
 """MySQL and MariaDB, through PyMySQL."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
@@ -12,6 +12,7 @@ from sqlalchemy import (
     Select,
     Table,
     bindparam,
+    case,
     create_engine,
     event,
     func,
@@ -108,6 +109,18 @@ class MySQL(Dialect):
     def words(self, words: Iterable[str]) -> object:
         return tuple(words)
 
+    def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
+        """In one column, because PyMySQL takes longer over a field than the server over a row."""
+        empty, newline = literal_column("''"), literal_column("x'0A'")  # type: ignore[var-annotated]
+        texts = (
+            job.id,
+            job.name,
+            func.coalesce(job.headers, empty),
+            func.coalesce(job.traits, empty),
+        )
+        column = case((simple, func.concat_ws(newline, *texts, job.payload)), else_=job.id)
+        return [column], lambda rows: [_unpack(*row[0].split(b"\n", 4)) for row in rows]
+
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         key = next(iter(table.primary_key))
         values = {name: literal_column(f"VALUES(`{name}`)") for name in overwrite}  # type: ignore[var-annotated]
@@ -157,6 +170,12 @@ class MySQL(Dialect):
             except Exception as error:
                 if self.fault(error) is not Fault.EXISTS:
                     raise
+
+
+def _unpack(
+    id: bytes, name: bytes = b"", headers: bytes = b"", traits: bytes = b"", payload: Any = None
+) -> tuple[Any, ...]:
+    return id.decode(), name.decode(), payload, headers.decode(), traits.decode()
 
 
 def _with_one_tls_context(connection_class: Any) -> Any:

@@ -1,5 +1,6 @@
 """PostgreSQL, through psycopg 3."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,14 @@ _FAULTS = {
     "53100": Fault.FULL,
 }
 _KEEP_ALIVE = {"keepalives_idle": "30", "keepalives_interval": "5", "keepalives_count": "3"}
+# A plan that is made for an empty table, and kept, must not read the whole of a large one.
+_KEEP_PLANS = "SET enable_seqscan = off; SET jit = off"
+
+
+def is_pooled(connection: Any) -> bool:
+    """A pooler shows itself by making up a process id."""
+    (actual,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+    return bool(actual != connection.info.backend_pid)
 
 
 class Postgres(Dialect):
@@ -57,6 +66,8 @@ class Postgres(Dialect):
         import psycopg
 
         class Connection(psycopg.Connection[Any]):
+            prepares = False
+
             def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = timeout) -> Any:
                 return super().wait(gen, interval, timeout)
 
@@ -66,8 +77,17 @@ class Postgres(Dialect):
 
         @event.listens_for(engine, "do_connect")
         def connect(dialect: Any, record: Any, args: Any, options: Any) -> Connection:
-            # A prepared plan outlives the table size that it suited, and breaks in a pooler.
-            return Connection.connect(*args, **options, prepare_threshold=None)
+            connection = Connection.connect(
+                *args, **options, prepare_threshold=None, autocommit=True
+            )
+            try:
+                if not is_pooled(connection):  # where settings would leak and statements be lost
+                    connection.execute(_KEEP_PLANS)
+                    connection.prepares, connection.prepare_threshold = True, sys.maxsize
+            except BaseException:
+                connection.close()
+                raise
+            return connection
 
         return engine
 
@@ -76,6 +96,10 @@ class Postgres(Dialect):
         if code in _FAULTS:
             return _FAULTS[code]
         return Fault.LOST if not code or code.startswith(("08", "57", "25P03")) else Fault.OTHER
+
+    def allow_scans(self, session: "Session") -> None:
+        session.begin()
+        session.raw("SET LOCAL enable_seqscan = on")
 
     def socket(self, connection: Any) -> int | None:
         return int(connection.fileno())
