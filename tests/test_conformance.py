@@ -151,5 +151,5 @@ def test_the_memory_backend_follows_the_clock_that_it_is_given():
 
 
 def test_the_memory_backend_needs_no_test_library():
-    code = "import sys, queuekit.testing.memory; print({'pytest', 'hypothesis'} & set(sys.modules))"
+    code = "import sys, queuekit.memory; print({'pytest', 'hypothesis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -23,7 +23,7 @@ from queuekit.tracking.results import Result
 @cache
 def store() -> Backend:
     """Holds results and batches, and for a moment the jobs that a workflow dispatches next."""
-    from queuekit.testing.memory import MemoryBackend
+    from queuekit.memory import MemoryBackend
 
     return MemoryBackend()
 

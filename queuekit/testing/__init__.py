@@ -1,5 +1,22 @@
 """Tools for tests. Only `queuekit.testing.conformance` needs pytest and Hypothesis."""
 
-from queuekit.testing.memory import MemoryBackend
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["MemoryBackend"]
+from queuekit.memory import MemoryBackend
+
+if TYPE_CHECKING:
+    from queuekit.testing.fake import FakeQueue
+    from queuekit.testing.recording import Dispatched
+    from queuekit.testing.working import Run
+else:
+
+    def __getattr__(name: str) -> object:
+        """They load the worker, which a backend's tests do not need."""
+        homes = {"FakeQueue": "fake", "Dispatched": "recording", "Run": "working"}
+        if name not in homes:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{homes[name]}"), name)
+
+
+__all__ = ["Dispatched", "FakeQueue", "MemoryBackend", "Run"]

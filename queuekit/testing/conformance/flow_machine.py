@@ -15,6 +15,8 @@ from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
 from queuekit.contracts.flow import Limits, group_text
+from queuekit.memory import MemoryBackend
+from queuekit.memory.job import Job
 from queuekit.testing.conformance.machine import (
     HISTORIES,
     LETTERS,
@@ -26,8 +28,6 @@ from queuekit.testing.conformance.machine import (
     hours,
 )
 from queuekit.testing.conformance.steps import HOUR, exhaust, job, limited
-from queuekit.testing.memory import MemoryBackend
-from queuekit.testing.memory.job import Job
 
 _WINDOW = 3 * HOUR
 _GROUPS = [

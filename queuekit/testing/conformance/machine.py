@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 
 from queuekit.contracts import Backend, Envelope, History, Outcome, Reserved, State, StoredJob
+from queuekit.memory import MemoryBackend
 from queuekit.testing.conformance.steps import (
     AWKWARD,
     FUTURE,
@@ -30,7 +31,6 @@ from queuekit.testing.conformance.steps import (
     snapshot,
     tally,
 )
-from queuekit.testing.memory import MemoryBackend
 
 LETTERS = "abcdefgh"
 

@@ -6,7 +6,7 @@ from itertools import count
 
 from queuekit.contracts import flow
 from queuekit.contracts.flow import Limits, Usage
-from queuekit.testing.memory.job import Job, fitting
+from queuekit.memory.job import Job, fitting
 
 
 class Groups:

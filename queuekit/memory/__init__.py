@@ -1,5 +1,5 @@
 """The backend contract in its plainest form."""
 
-from queuekit.testing.memory.backend import MemoryBackend
+from queuekit.memory.backend import MemoryBackend
 
 __all__ = ["MemoryBackend"]

@@ -26,8 +26,8 @@ from queuekit.contracts import (
     Write,
     flow,
 )
-from queuekit.testing.memory.groups import Groups
-from queuekit.testing.memory.job import Job, fitting
+from queuekit.memory.groups import Groups
+from queuekit.memory.job import Job, fitting
 
 # Held across a fork, so that a child never inherits half of a change, or a lock without an owner.
 _lock = threading.Condition()
