@@ -20,13 +20,12 @@ from queuekit.settings.connections import configuration, stand_in
 from queuekit.testing.calling import Caller, FromSyncTest, finish, from_async_test
 from queuekit.testing.matching import Pattern, Where, account, name_of
 from queuekit.testing.outer import Outer
-from queuekit.testing.recording import Clock, Dispatched, Recording
+from queuekit.testing.recording import INSTANT, Clock, Dispatched, Recording
 from queuekit.testing.working import Run, Worker
 from queuekit.tracking import schedules
 
 Arguments = Mapping[str, Any] | None
-_INSTANT = 1e-6
-_SLACK = 1e-4
+_SLACK = 5e-4
 """For the rounding of times."""
 _REMOVABLE: tuple[State, ...] = ("ready", "delayed", "failed")
 
@@ -154,11 +153,11 @@ class FakeQueue:
             if not idle:
                 continue
             now = self._clock.now
-            soonest = min((now + max(wait, _INSTANT) for *_, wait in self._waits()), default=None)
+            soonest = min((now + max(wait, INSTANT) for *_, wait in self._waits()), default=None)
             if soonest is None and until == math.inf:
                 return runs
             moment = min(soonest or math.inf, next_tick)
-            if moment > until + _SLACK:
+            if moment > max(until, now) + _SLACK:
                 self._clock.reach(until)
                 return runs
             self._clock.reach(moment)

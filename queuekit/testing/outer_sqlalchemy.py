@@ -1,6 +1,6 @@
 """Sees through a connection's transaction that the test suite began, and binds its sessions to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
@@ -19,7 +19,7 @@ from queuekit.transactions.transaction import Transaction
 
 
 def see_through(outer: Outer, patches: ExitStack) -> None:
-    def replacing(owner: Any, name: str) -> Any:
+    def replacing(owner: Any, name: str) -> Callable[[Any], Any]:
         """As `hooking.wraps`, until the test ends."""
         original = getattr(owner, name)
         return lambda new: patches.enter_context(patch.object(owner, name, new)) and original

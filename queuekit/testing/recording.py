@@ -12,7 +12,9 @@ import msgspec
 from queuekit.contracts import Envelope, flow
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
-from queuekit.testing.memory import MemoryBackend
+from queuekit.testing import MemoryBackend
+
+INSTANT = 1e-6
 
 
 class Clock:
@@ -57,6 +59,7 @@ class Recording(MemoryBackend):
         if any(job.at for job in jobs):
             # It was probably computed from the real time, so "in an hour" must be an hour away.
             self._time.reach(time())
+        self._time.now += INSTANT  # or ids would decide the order
         duplicates = super().push(jobs)
         for job in jobs:
             if job.queue.startswith("@"):
