@@ -9,6 +9,7 @@ import pytest
 import typer
 
 from queuekit.cli import app
+from tests.django import environment
 from tests.support import Store, stores
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +52,16 @@ def run_python(project, code, tag, env):
         (project.path / file).unlink()  # or a later worker would import it
 
 
+def run_django(project, code):
+    if named := re.match(r"# ([\w/]+\.py)\n", code):
+        project.write(named[1], code)
+        return
+    project.interpreter = environment.prepare()
+    project.python(
+        f"import django\ndjango.setup()\n{code}", env={"DJANGO_SETTINGS_MODULE": "settings"}
+    )
+
+
 def run_shell(project, text):
     output = ""
     for words in filter(None, (shlex.split(line, comments=True) for line in text.splitlines())):
@@ -64,6 +75,9 @@ def test_the_examples_run(page, make_project, shared_server):
     for language, tag, text in examples(page):
         if language != "python":
             output += run_shell(project, text)
+            continue
+        if tag == "django":
+            run_django(project, text)
             continue
         env = {}
         if tag not in ("", "fixtures"):

@@ -23,7 +23,11 @@ def load(imports: Sequence[str] = ()) -> list[str]:
         # A module that was just imported may have called `configure(imports=...)`.
         late = [module for module in naming.named(root, imports) if module not in modules]
         importing.import_all(late, root)
-    return list(dict.fromkeys(module.name for module in (*modules, *late)))
+        names = list(dict.fromkeys(module.name for module in (*modules, *late)))
+        if not naming.named(root, imports):
+            django.import_apps_tasks()
+        django.adopt_tasks(names)
+    return names
 
 
 def load_settings(imports: Sequence[str] = ()) -> None:

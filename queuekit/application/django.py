@@ -2,9 +2,12 @@
 
 import os
 import re
+import sys
+from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from queuekit.application import importing
 from queuekit.application.importing import Module
@@ -45,6 +48,38 @@ def set_up(root: Path) -> None:
     if name := read_settings(root):
         with importing.explained(f"the Django apps of {name}", root):
             import_module("django").setup()
+
+
+def import_apps_tasks() -> None:
+    """The `tasks` module of each installed app that uses Django's Tasks, wherever it lies."""
+    for app in import_module("django.apps").apps.get_app_configs() if _task_backends() else ():
+        for name in ("tasks.py", "tasks/__init__.py"):
+            file = Path(app.path, name)
+            if file.is_file() and b"django.tasks" in file.read_bytes():
+                with importing.explained(f"{app.name}.tasks", configuration().root):
+                    import_module(f"{app.name}.tasks")
+
+
+def adopt_tasks(modules: Iterable[str]) -> None:
+    """A task that is defined for another backend may come here by `.using(backend=...)`."""
+    if backends := _task_backends():
+        kind = import_module("django.tasks").Task
+        for module in modules:
+            for value in list(vars(sys.modules[module]).values()):
+                if issubclass(type(value), kind):
+                    backends[0].adopt(value)
+
+
+def _task_backends() -> list[Any]:
+    """Those of queuekit."""
+    conf = sys.modules.get("django.conf")
+    if not (conf and conf.settings.configured and conf.settings.is_overridden("TASKS")):
+        return []
+    if not find_spec("django.tasks"):
+        return []
+    with importing.explained("the backends in Django's TASKS", configuration().root):
+        backends = import_module("django.tasks").task_backends.all()
+    return [each for each in backends if hasattr(each, "job_options")]
 
 
 def _manage_script(root: Path) -> Path | None:

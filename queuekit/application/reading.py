@@ -11,7 +11,8 @@ Exports = dict[str, str]
 """By dotted name, such as `shop.queue.mail_job`: which of queuekit's functions it stands for."""
 
 _FUNCTIONS = ("job", "middleware", "on", "configure")
-_DISPATCHES = ("dispatch", "dispatch_many", "dispatch_by_name")
+_DISPATCHES = ("dispatch", "dispatch_many", "dispatch_by_name", "enqueue")
+_DJANGO_TASK = ("django.tasks.task", "django.tasks.base.task")
 
 
 class Reading:
@@ -31,6 +32,8 @@ class Reading:
             if b"queuekit" in source:
                 found = re.findall(rb"(?m)^(?:@|\w*\.?(?=configure\())[\w.]*?(\w+)\b(?!\.)", source)
                 self.uses = {name.decode() for name in found} & set(_FUNCTIONS)
+            if b"django.tasks" in source and re.search(rb"(?m)^@[\w.]*task\b", source):
+                self.uses.add("job")
             return
         for node in _run_on_import(tree):
             self._read(node)
@@ -73,6 +76,8 @@ class Reading:
         return self._meaning(self._imported.get(first, first) + dot + rest)
 
     def _meaning(self, dotted: str) -> str | None:
+        if dotted in _DJANGO_TASK:
+            return "job"
         parts = dotted.split(".")
         if parts[0] == "queuekit" and parts[-1] in _FUNCTIONS:
             return parts[-1]

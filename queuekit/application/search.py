@@ -14,6 +14,7 @@ _UNLESS_A_PACKAGE = {"build", "dist", "_build", "htmlcov"}
 _SYSTEM = {"/proc", "/sys", "/dev", "/usr", "/var", "/lib", "/etc"}
 _ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _SOURCE = re.compile(r"(?!test_|conftest\.|tests?\.)[^.]+(?<!_test)\.py")
+_DJANGO_TASKS = re.compile(rb"django\.tasks|from django import .*\btasks\b")
 _DECORATOR = re.compile(rb"@([\w.]+)")
 
 
@@ -27,7 +28,7 @@ def search(root: Path, only: str = "") -> list[Reading]:
     decorated: dict[str, set[bytes]] = {}
     for file in _sources(str(root)):
         data = _read(file)
-        if b"queuekit" in data and only.encode() in data:
+        if (b"queuekit" in data or _has_django_tasks(data)) and only.encode() in data:
             readings[file] = Reading(Module.at(Path(file), root), data, exports)
         if not only and b"@" in data:
             decorated[file] = {name.rpartition(b".")[2] for name in _DECORATOR.findall(data)}
@@ -47,6 +48,10 @@ def is_skipped(folder: Path | str) -> bool:
     if name in _UNLESS_A_PACKAGE:
         return not os.path.isfile(os.path.join(folder, "__init__.py"))
     return "." in name or name in _NEVER or name == "__pycache__" or folder in _SYSTEM
+
+
+def _has_django_tasks(data: bytes) -> bool:
+    return b"django" in data and bool(_DJANGO_TASKS.search(data))
 
 
 def _sources(root: str) -> Iterator[str]:

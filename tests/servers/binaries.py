@@ -12,6 +12,7 @@ BUILDS = {
     "redis8": "redis-server=8",
     "valkey": "valkey-server=9",
     "postgres18": "postgresql=18",
+    "python312": "python=3.12",
 }
 
 # Where Debian, Fedora and Homebrew put server programs that are not on a user's PATH.

@@ -22,6 +22,7 @@ Overrides = Mapping[str, str | None] | None
 class Project:
     def __init__(self, path: Path, env: Mapping[str, str]) -> None:
         self.path, self.env = path, dict(env)
+        self.interpreter: Path | str = sys.executable
         self.processes: list[Process] = []
         self.write("pyproject.toml", '[project]\nname = "app"\nversion = "0"\n')
         shutil.copy(ledger.__file__, path)
@@ -46,7 +47,7 @@ class Project:
         """Runs Python with these arguments to its end. With `check`, it must exit 0."""
         __tracebackhide__ = True
         done = subprocess.run(
-            _python(arguments),
+            self._command(arguments),
             cwd=self.path,
             env=self._environment(env),
             input=input,
@@ -72,7 +73,9 @@ class Project:
     def start(self, *arguments: object, env: Overrides = None) -> Process:
         """Starts Python with these arguments in the background, until the test ends."""
         log = self.path / ".logs" / f"{len(self.processes)}.log"
-        self.processes.append(Process(_python(arguments), self.path, self._environment(env), log))
+        self.processes.append(
+            Process(self._command(arguments), self.path, self._environment(env), log)
+        )
         return self.processes[-1]
 
     def spawn(self, code: str, *, env: Overrides = None) -> Process:
@@ -107,6 +110,5 @@ class Project:
         merged = {**os.environ, **fixed, **self.env, **(overrides or {})}
         return {key: value for key, value in merged.items() if value is not None}
 
-
-def _python(arguments: tuple[object, ...]) -> list[str]:
-    return [sys.executable, *map(str, arguments)]
+    def _command(self, arguments: tuple[object, ...]) -> list[str]:
+        return list(map(str, (self.interpreter, *arguments)))

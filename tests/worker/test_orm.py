@@ -19,6 +19,7 @@ SOURCE = """
     settings.configure(DATABASES={"default": {
         "ENGINE": "django.db.backends.postgresql", "NAME": url.database, "USER": url.username,
         "PASSWORD": url.password, "HOST": url.host, "PORT": url.port, "OPTIONS": label,
+        "CONN_MAX_AGE": None,
     }})
 
     @job(name="jobs.alchemy", max_attempts=1)

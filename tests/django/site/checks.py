@@ -1,0 +1,178 @@
+"""Run by pytest-django, in the environment that has Django 6."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
+from django.tasks import default_task_backend, signals
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
+from django.test import TestCase
+from django.utils import timezone
+from shop import tasks
+from shop.models import Order
+
+import queuekit
+from queuekit.django import TaskBackend
+from queuekit.testing import FakeQueue
+
+
+@pytest.fixture
+def heard():
+    heard = []
+
+    def listen(signal, sender, task_result, **_):
+        assert sender is TaskBackend
+        heard.append((names[signal], task_result.status))
+
+    names = {getattr(signals, f"task_{n}"): n for n in ("enqueued", "started", "finished")}
+    for signal in names:
+        signal.connect(listen)
+    yield heard
+    for signal in names:
+        signal.disconnect(listen)
+
+
+def fetched(result):
+    return default_task_backend.get_result(result.id)
+
+
+def test_a_result_follows_its_task(fake_queue, heard):
+    began = timezone.now() - timedelta(seconds=5)
+    result = tasks.add.using(priority=7, queue_name="mail").enqueue(1, b=2)
+    assert fetched(result) == result
+    assert (result.status, result.attempts, result.started_at) == ("READY", 0, None)
+    fake_queue.assert_dispatched(tasks.add, {"a": 1, "b": 2}, queue="mail", priority=7)
+    fake_queue.run()
+    result.refresh()
+    assert fetched(result) == result == tasks.add.get_result(result.id)
+    assert (result.return_value, result.attempts, result.errors) == (3, 1, [])
+    assert began < result.enqueued_at < result.started_at < result.finished_at <= timezone.now()
+    assert heard == [("enqueued", "READY"), ("started", "RUNNING"), ("finished", "SUCCESSFUL")]
+    assert queuekit.find(result.id).result() == 3
+    with pytest.raises(TaskResultMismatch):
+        tasks.broken.get_result(result.id)
+    fake_queue.advance(timedelta(days=1, seconds=1))
+    for id in (result.id, "", "no such id"):
+        with pytest.raises(TaskResultDoesNotExist):
+            default_task_backend.get_result(id)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs"),
+    [
+        ([(1, b"x")], {}),
+        ([1], {"second": {"a": None}, "other": 3}),
+        ([1, 2, 3, 4], {"named": 5, "first": 6}),
+    ],
+)
+def test_arguments_arrive_as_with_django_s_own_backend(fake_queue, args, kwargs):
+    expected = tasks.echo.using(backend="immediate").enqueue(*args, **kwargs)
+    result = tasks.echo.enqueue(*args, **kwargs)
+    fake_queue.run()
+    for name in ("args", "kwargs", "return_value"):
+        assert getattr(fetched(result), name) == getattr(expected, name)
+
+
+def test_priority_and_deferral(fake_queue):
+    moment = timezone.now() + timedelta(hours=1)
+    later = tasks.add.using(run_after=moment).enqueue(3)
+    tasks.add.enqueue(2)
+    async_to_sync(tasks.add.using(priority=1).aenqueue)(1)
+    assert [run.value for run in fake_queue.advance(moment - timedelta(seconds=1))] == [1, 2]
+    assert fetched(later).task.run_after == moment
+    assert [run.value for run in fake_queue.advance(1)] == [3]
+
+
+def test_a_failure_is_final_and_hides_secrets(fake_queue, heard):
+    result, odd = tasks.broken.enqueue("open " + "sesame"), tasks.odd.enqueue()
+    assert [run.outcome for run in fake_queue.drain(allow_errors=True)] == ["failed"] * 2
+    [error] = fetched(result).errors
+    assert (error.exception_class, fetched(result).status) == (KeyError, "FAILED")
+    assert error.traceback.endswith("KeyError: '[hidden]'\n")
+    assert fetched(odd).errors[0].exception_class is TypeError
+    assert heard.count(("finished", "FAILED")) == 2
+
+
+def test_retries_keep_each_error_and_finish_once(fake_queue, heard):
+    result = tasks.flaky.enqueue()
+    fake_queue.run(allow_errors=True)
+    result.refresh()
+    assert (result.status, result.attempts, result.finished_at) == ("READY", 1, None)
+    fake_queue.advance(20, allow_errors=True)
+    result.refresh()
+    assert (result.return_value, result.attempts, len(result.errors)) == ("RUNNING", 3, 2)
+    assert result.started_at < result.last_attempted_at
+    assert [name for name, _ in heard] == ["enqueued", *["started"] * 3, "finished"]
+
+
+def test_a_cancelled_task_has_failed(fake_queue):
+    result = tasks.add.enqueue(1)
+    queuekit.find(result.id).cancel()
+    assert fetched(result).status == "FAILED"
+    assert "cancelled" in fetched(result).errors[0].traceback
+
+
+def test_mistakes_are_refused(fake_queue):
+    with pytest.raises(TypeError, match="Unsupported type"):
+        tasks.add.enqueue(timezone.now())
+    with pytest.raises(queuekit.InvalidJob, match="missing a required argument"):
+        tasks.add.enqueue()
+    with pytest.raises(InvalidTask, match="not valid for backend"):
+        tasks.add.using(queue_name="other")
+    with pytest.raises(ImproperlyConfigured, match="Did you mean max_attempts"):
+        TaskBackend("x", {"OPTIONS": {"max_attempt": 2}})
+    with pytest.raises(ImproperlyConfigured, match="timeout=0 is ambiguous"):
+        TaskBackend("x", {"OPTIONS": {"TIMEOUT": 0}})
+    [error] = TaskBackend("x", {"OPTIONS": {"connection": "rediss"}}).check()
+    assert "no connection 'rediss'" in error.msg
+    fake_queue.assert_nothing_dispatched()
+
+
+def place_orders(queue):
+    tasks.add.enqueue(1)
+    queue.assert_dispatched(tasks.add)
+    with transaction.atomic():
+        Order.objects.create()
+        with transaction.atomic():
+            async_to_sync(tasks.count_orders.aenqueue)()
+        with suppress(KeyError), transaction.atomic():
+            tasks.add.enqueue(-1)
+            raise KeyError
+        queue.assert_not_dispatched(tasks.count_orders)
+    with suppress(KeyError), transaction.atomic():
+        tasks.add.enqueue(-2)
+        raise KeyError
+    with transaction.atomic():
+        tasks.add.enqueue(-3)
+        transaction.set_rollback(True)
+    with transaction.atomic(savepoint=False):
+        tasks.add.enqueue(2)
+    assert [run.value for run in queue.run()] == [1, 1, 2]
+
+
+def test_under_the_db_fixture(fake_queue, db):
+    place_orders(fake_queue)
+
+
+def test_with_real_commits(fake_queue, transactional_db):
+    place_orders(fake_queue)
+
+
+class UnderTestCase(TestCase):
+    def setUp(self):
+        self.queue = self.enterContext(FakeQueue())
+
+    def test_sync(self):
+        with self.captureOnCommitCallbacks(execute=True):
+            place_orders(self.queue)
+        self.queue.assert_dispatched(tasks.add, times=2)
+
+    async def test_async(self):
+        await Order.objects.acreate()
+        result = await tasks.count_orders.aenqueue()
+        await self.queue.arun()
+        await result.arefresh()
+        assert result.return_value == 1

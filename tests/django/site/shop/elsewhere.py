@@ -1,0 +1,5 @@
+from django import tasks
+
+
+@tasks.task(backend="immediate")
+def foreign(): ...

@@ -1,0 +1,16 @@
+from queuekit import application
+from tests.application.conftest import folder  # noqa: F401
+
+
+def test_the_modules_that_define_tasks_are_found(folder):  # noqa: F811
+    for name, source in {
+        "plain": "from django.tasks import task\n@task\ndef f(): ...",
+        "renamed": "import django.tasks as t\n@t.task(priority=1)\ndef f(): ...",
+        "called": "from django.tasks import task\nimport os\nf = task(os.getpid)",
+        "damaged": "from django.tasks import task\n@task\ndef f(:",
+        "celery": "import django.tasks\nfrom celery import task\n@task\ndef f(): ...",
+        "view": "from django.tasks import default_task_backend",
+    }.items():
+        folder.write(f"shop/{name}.py", source)
+    found = [name.removeprefix("shop.") for name in application.job_modules()]
+    assert found == ["called", "damaged", "plain", "renamed"]

@@ -1,0 +1,138 @@
+"""Django 6's Tasks, in the project in `site/`, which has no DATABASE_URL."""
+
+import json
+import shutil
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from sqlalchemy import make_url
+
+from tests.django.environment import prepare
+
+SET_UP = """
+    import json, os, django
+    os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
+    django.setup()
+    from datetime import timedelta
+    from django.db import connection, transaction
+    from django.tasks import default_task_backend
+    from django.utils import timezone
+"""
+
+
+@pytest.fixture(scope="session")
+def python():
+    return prepare()
+
+
+@pytest.fixture
+def site(make_project, python):
+    project = make_project()
+    project.interpreter = python
+    shutil.copytree(Path(__file__).with_name("site"), project.path, dirs_exist_ok=True)
+    project.write(".lib/vendor/tasks.py", "from django.tasks import task\n@task\ndef ship(): ...")
+    project.env["PYTHONPATH"] = str(project.path / ".lib")  # where no search looks
+    return project
+
+
+def script(site, code):
+    return json.loads(site.python(dedent(SET_UP) + dedent(code)).stdout)
+
+
+def on_postgres(site, store):
+    url = make_url(store.env["DATABASE_URL"])
+    database = {"NAME": url.database, "USER": url.username, "HOST": url.host, "PORT": url.port}
+    database |= {"ENGINE": "django.db.backends.postgresql", "PASSWORD": url.password or ""}
+    site.env |= {"SITE_DATABASE": json.dumps(database), "QUEUE_PREFIX": store.prefix}
+
+
+def test_the_contract_under_pytest_django(site):
+    assert (
+        " passed" in site.run("-m", "pytest", "-q", "-Werror", "--ds=settings", "checks.py").stdout
+    )
+
+
+@pytest.mark.stores("sqlite", "postgres")
+def test_a_bare_worker_runs_what_was_committed(site, store):
+    if store.name == "postgres":
+        on_postgres(site, store)
+    ids = script(
+        site,
+        """
+        from shop import tasks, elsewhere
+        from vendor.tasks import ship
+        with transaction.atomic():
+            results = {
+                "add": tasks.add.enqueue(1, b=2),
+                "fetch": tasks.fetch.using(queue_name="mail").enqueue("x"),
+                "broken": tasks.broken.enqueue(),
+                "stuck": tasks.stuck.using(backend="hasty", priority=-1).enqueue(),
+                "foreign": elsewhere.foreign.using(backend="default").enqueue(),
+                "ship": ship.enqueue(),
+                "later": tasks.add.using(run_after=timezone.now() + timedelta(days=1)).enqueue(0),
+            }
+        with transaction.atomic():
+            results["undone"] = tasks.add.enqueue(9, 9)
+            transaction.set_rollback(True)
+        import queuekit
+        queuekit.dispatch_by_name("shop.trap.run")
+        print(json.dumps({name: result.id for name, result in results.items()}))
+        """,
+    )
+    site.write("shop/trap.py", "import ledger\nledger.record(signal='imported')\ndef run(): ...")
+    worker = site.worker("--processes=1")
+    finished = site.wait_for(6, signal="finished")
+    assert worker.stop() == 0
+    assert {each["name"]: each["status"] for each in finished} == {
+        **dict.fromkeys(("add", "fetch", "foreign", "ship"), "SUCCESSFUL"),
+        **dict.fromkeys(("broken", "stuck"), "FAILED"),
+    }
+    assert not site.records(signal="imported")
+    assert not (site.path / "queuekit.db").exists()
+
+    seen = script(
+        site,
+        f"""
+        from django.tasks.exceptions import TaskResultDoesNotExist
+        import shop.elsewhere
+        def look(id):
+            try:
+                r = default_task_backend.get_result(id)
+            except TaskResultDoesNotExist:
+                return None
+            errors = [error.exception_class.__name__ for error in r.errors]
+            return r.status, r.attempts, r.return_value if r.status == "SUCCESSFUL" else errors
+        print(json.dumps({{name: look(id) for name, id in {ids}.items()}}))
+        """,
+    )
+    assert seen == {
+        "add": ["SUCCESSFUL", 1, 3],
+        "fetch": ["SUCCESSFUL", 1, ["x", 1, "mail"]],
+        "broken": ["FAILED", 1, ["KeyError"]],
+        "stuck": ["FAILED", 1, ["TimeoutError"]],
+        "foreign": ["SUCCESSFUL", 1, None],
+        "ship": ["SUCCESSFUL", 1, None],
+        "later": ["READY", 0, []],
+        "undone": None,
+    }
+
+
+def test_the_outbox_is_in_django_s_database(site):
+    site.env |= {"QUEUE_CONNECTION_NAME": "jobs", "QUEUE_JOBS_CONNECTION": "database"}
+    site.env |= {"DATABASE_JOBS_URL": "sqlite:///jobs.db", "QUEUE_VISIBILITY_TIMEOUT_SECONDS": "1"}
+    status = script(
+        site,
+        """
+        from queuekit.transactions import courier
+        from shop import tasks
+        courier.send = lambda *_: None  # as if it died right after its commit
+        with transaction.atomic():
+            result = tasks.add.enqueue(1, 2)
+        result.refresh()
+        print(json.dumps(result.status))
+        """,
+    )
+    assert status == "READY"
+    site.worker("--processes=1")
+    site.wait_for(1, signal="finished", name="add")
