@@ -11,6 +11,7 @@ from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import Member, derived_id, read_headers
 from queuekit.contracts.workflow import Opening, launch_members, part_id
 from queuekit.errors import InvalidJob, QueueError
+from queuekit.jobs import tracing
 from queuekit.jobs.running import running, serving
 from queuekit.producer import inline
 from queuekit.producer.handle import store_of
@@ -64,9 +65,11 @@ class CurrentBatch(BatchHandle):
         times = _additions.get().get(content, 0)
         for number, some in enumerate(sized(parts, map(len, drafts))):
             part = part_id(derived_id(content, times, number), len(some))
-            jobs = launch_members(
-                builder.members(some, part), self.id, part, self.within, once=True
-            )
+            nodes = builder.members(some, part)
+            if tracing.tracer():
+                tracing.stamp(builder.jobs)
+                builder.jobs.clear()
+            jobs = launch_members(nodes, self.id, part, self.within, once=True)
             check_carried(jobs, connection := builder.connection())
             if connection.primary is not configuration().connection(self.connection).primary:
                 raise InvalidJob(f"This batch is on {self.connection}, and not {connection.name}.")

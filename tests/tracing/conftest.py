@@ -1,0 +1,1 @@
+from tests.producer.in_process import root  # noqa: F401
