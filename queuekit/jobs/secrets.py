@@ -70,6 +70,14 @@ class Secrets:
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", HIDDEN, text)
         return text
 
+    def scrub_cut(self, text: str) -> str:
+        """For a text that may have been cut short in the middle of a secret."""
+        text = self.scrub(text)
+        for start in range(len(text) - _SHORT + 1) if self else ():
+            if any(value.startswith(text[start:]) for value in self._values):
+                return text[:start] + HIDDEN
+        return text
+
     def scrub_corrupt(self, payload: bytes) -> str:
         """Where a value ends cannot be told, so all that follows a secret's name is hidden."""
         text = payload.decode(errors="backslashreplace")

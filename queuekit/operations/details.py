@@ -64,7 +64,7 @@ def details(job: StoredJob) -> JobDetails:
         error=secrets.scrub(history.error),
         traceback=secrets.scrub(notes.traceback),
         options={name: value for name, value in options.items() if value is not UNSET},
-        group=unquote(flow.group_name(job.group).partition("!")[0]) or None,
+        group=secrets.scrub_cut(unquote(flow.group_name(job.group).partition("!")[0])) or None,
         unique_key=job.key[1:] if holds_key else None,
         batch=headers.member.batch if headers.member else headers.about or None,
         progress={"done": progress[0], "total": progress[1]} if progress else None,
