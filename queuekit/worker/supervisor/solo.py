@@ -74,7 +74,7 @@ class Solo:
 
     async def _run_on(self, runner: Runner, job: Reserved) -> None:
         self._next = []
-        if runner.serving:
+        if runner.serving and not self._results.cancellations.covers(job):
             runner.give([job], monotonic())
             self._pool.attend()
             await self._changed.until(lambda: runner.dead or not runner.holding.load)
