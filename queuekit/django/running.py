@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import os
 import socket
 import threading
@@ -138,6 +139,17 @@ class _Attempt:
         if signal:  # a receiver's error is logged by Django, and changes no outcome
             signal.send_robust(type(self._task.get_backend()), task_result=result)
         return result
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    """Django logs a failed task's traceback itself."""
+    if record.exc_info and (job := running.get(None)) and (secrets := Secrets(job)):
+        text = "".join(traceback.format_exception(*record.exc_info))
+        record.exc_info, record.exc_text = None, secrets.scrub(text).rstrip()
+    return True
+
+
+logging.getLogger("django.tasks").addFilter(_hide_secrets)
 
 
 def _worker_id() -> str:

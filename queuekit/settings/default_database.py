@@ -1,9 +1,11 @@
 """The database that is used when `DATABASE_URL` is not set."""
 
+import atexit
 import gc
 import logging
 import os
 import sys
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,21 @@ def from_django() -> str | None:
     settings = import_module("django.conf").settings
     if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
         return None
-    return django_url(settings.DATABASES.get("default", {}))
+    database = settings.DATABASES.get("default", {})
+    if str(database.get("NAME")).startswith("file:memorydb_"):
+        return _beside_test_database()
+    return django_url(database)
+
+
+@cache
+def _beside_test_database() -> str:
+    """Django's tests put SQLite in memory, where the backend cannot share it."""
+    import shutil
+    import tempfile
+
+    folder, owner = tempfile.mkdtemp(prefix="queuekit-test-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return local_file(Path(folder))
 
 
 def django_url(database: dict[str, Any]) -> str | None:

@@ -86,12 +86,14 @@ def test_priority_and_deferral(fake_queue):
     assert [run.value for run in fake_queue.advance(1)] == [3]
 
 
-def test_a_failure_is_final_and_hides_secrets(fake_queue, heard):
+def test_a_failure_is_final_and_hides_secrets(fake_queue, heard, caplog):
     result, odd = tasks.broken.enqueue("open " + "sesame"), tasks.odd.enqueue()
     assert [run.outcome for run in fake_queue.drain(allow_errors=True)] == ["failed"] * 2
     [error] = fetched(result).errors
     assert (error.exception_class, fetched(result).status) == (KeyError, "FAILED")
     assert error.traceback.endswith("KeyError: '[hidden]'\n")
+    assert "KeyError: '[hidden]'" in caplog.text
+    assert "open sesame" not in caplog.text
     assert fetched(odd).errors[0].exception_class is TypeError
     assert heard.count(("finished", "FAILED")) == 2
 
@@ -113,6 +115,17 @@ def test_a_cancelled_task_has_failed(fake_queue):
     queuekit.find(result.id).cancel()
     assert fetched(result).status == "FAILED"
     assert "cancelled" in fetched(result).errors[0].traceback
+
+
+def test_the_sync_connection_runs_a_task_as_it_is_enqueued(settings):
+    settings.TASKS = {"default": settings.QUEUEKIT | {"OPTIONS": {"connection": "sync"}}}
+    assert fetched(tasks.add.enqueue(1, 2)).return_value == 3
+    assert fetched(tasks.fetch.enqueue("x")).return_value == ["x", 1, "default"]
+
+
+def test_without_a_fake_queue_a_rolled_back_test_stores_nothing(db):
+    with pytest.raises(TaskResultDoesNotExist):
+        fetched(tasks.add.enqueue(1))
 
 
 def test_mistakes_are_refused(fake_queue):
