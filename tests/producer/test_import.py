@@ -14,13 +14,15 @@ TYPED = """
         return ""
 
     @job
-    async def fetch(url: str) -> None: ...
+    async def fetch(url: str) -> int:
+        return 0
 
     async def main() -> None:
         text: str = send(1)
-        handle: Handle = send.options(delay=1, timeout=None).dispatch(order_id=1)
-        handles: list[Handle] = dispatch_many([send.bind(1), fetch.bind("a")])
-        handle = await fetch.adispatch("a")
+        handle: Handle[str] = send.options(delay=1, timeout=None).dispatch(order_id=1)
+        handles: list[Handle[object]] = dispatch_many([send.bind(1), fetch.bind("a")])
+        fetched: Handle[int] = await fetch.adispatch("a")
+        text = fetch.dispatch("a").result()  # wrong
         send.dispatch("1")  # wrong
         send.options(delay=1).dispatch()  # wrong
         send.options(dely=1)  # wrong
