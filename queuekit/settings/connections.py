@@ -31,10 +31,10 @@ class Connection:
         self.base_delay = settings.number("QUEUE_RETRY_BASE_DELAY_SECONDS", 5, 0)
         self.max_crashes = settings.integer("QUEUE_MAX_CRASHES", 3, 1)
         self.max_payload = settings.integer("QUEUE_MAX_PAYLOAD_BYTES", 1 << 20, 2, 1 << 28)
-        self.in_default_file = False
+        self.in_default_file = self._is_django_s = False
         if self.name == "database" and not (settings.own("DATABASE_URL") or settings.clients):
             url = default_database.from_django()
-            self.in_default_file = url is None
+            self.in_default_file, self._is_django_s = url is None, url is not None
             url = url or default_database.local_file(settings.root)
             settings = replace(settings, values={**settings.values, "DATABASE_URL": url})
         self.settings = settings
@@ -70,6 +70,10 @@ class Connection:
         self.check_default_file()
         if self.in_default_file:
             default_database.announce_file(self.settings.values["DATABASE_URL"])
+        if self._is_django_s and (url := default_database.from_django()):
+            # Its test runner switches databases only after it has imported the application.
+            values = {**self.settings.values, "DATABASE_URL": url}
+            self.settings = replace(self.settings, values=values)
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:

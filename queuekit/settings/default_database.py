@@ -37,7 +37,7 @@ def _beside_test_database() -> str:
     import tempfile
 
     folder, owner = tempfile.mkdtemp(prefix="queuekit-test-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
     return local_file(Path(folder))
 
 

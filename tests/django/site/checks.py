@@ -16,7 +16,10 @@ from shop.models import Order
 
 import queuekit
 from queuekit.django import TaskBackend
+from queuekit.settings.connections import configuration
 from queuekit.testing import FakeQueue
+
+configuration().connection()  # as a `bind` at import does, before the test database exists
 
 
 @pytest.fixture
@@ -126,6 +129,7 @@ def test_the_sync_connection_runs_a_task_as_it_is_enqueued(settings):
 def test_without_a_fake_queue_a_rolled_back_test_stores_nothing(db):
     with pytest.raises(TaskResultDoesNotExist):
         fetched(tasks.add.enqueue(1))
+    assert "site.db" not in configuration().connection().backend.address
 
 
 def test_mistakes_are_refused(fake_queue):
