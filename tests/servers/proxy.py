@@ -41,7 +41,7 @@ class Proxy:
         if not server.port:
             raise ValueError(f"{type(server).__name__} has no single port to stand before")
         self.server = server
-        self.connections = 0
+        self.connections = self.requests = 0
         self.dropped_replies = 0
         self._env = dict(env or server.env)
         self._faults = _Faults()
@@ -170,6 +170,7 @@ class Proxy:
             sink.close()
 
     def _passes_request(self, link: _Link, data: bytes) -> bool:
+        self.requests += 1
         trigger = self._faults.drop_replies_after
         link.loses_replies |= trigger is not None and trigger in data
         link.loses_requests |= self._faults.swallow

@@ -1,0 +1,1 @@
+"""queuekit alone, under conditions other than a backlog of empty jobs."""

@@ -1,0 +1,64 @@
+"""An empty queue, and a worker's rate on it."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.stores import Server, empty_store
+from tests.support import App, Process, Project
+
+
+class Drained(NamedTuple):
+    rate: float
+    peak_megabytes: float
+    """Of the supervisor and its runners."""
+
+
+@contextmanager
+def fresh(server: Server) -> Iterator[App]:
+    with (
+        empty_store(server) as env,
+        tempfile.TemporaryDirectory() as folder,
+        closing(Project(Path(folder), env)) as project,
+    ):
+        app = App(project)
+        project.write("jobs.py", Path(__file__).with_name("jobs.py").read_text())
+        with closing(app.backend):
+            yield app
+
+
+def load(
+    app: App, jobs: int, name: str = "empty", options: dict | None = None, **arguments
+) -> None:
+    for start in range(0, jobs, 50_000):
+        app.send_many(name, [arguments] * min(jobs - start, 50_000), **options or {})
+
+
+def drain(app: App, jobs: int, *flags: object, env: dict[str, str] | None = None) -> Drained:
+    """From the first start to the last, once exactly so many have run and been settled."""
+    before = len(app.records())
+    worker, peak = app.worker("--quiet", "--max-jobs", jobs, *flags, env=env), 0.0
+    while worker.running:
+        peak = max(peak, megabytes(worker))
+        time.sleep(0.1)
+    reports = app.records()[before:]
+    if worker.wait() or sum(each["jobs"] for each in reports) != jobs or app.counts()[2]:
+        raise SystemExit(f"Not all {jobs} jobs ran and were settled:\n{worker.output[-2000:]}")
+    span = max(each["last"] for each in reports) - min(each["first"] for each in reports)
+    return Drained((jobs - 1) / span, peak)
+
+
+def processes(worker: Process) -> list[psutil.Process]:
+    supervisor = psutil.Process(worker.pid)
+    return [supervisor, *supervisor.children()]
+
+
+def megabytes(worker: Process) -> float:
+    with suppress(psutil.Error):
+        return sum(each.memory_info().rss for each in processes(worker)) / 1e6
+    return 0

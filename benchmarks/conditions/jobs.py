@@ -1,0 +1,55 @@
+"""Copied into each project. A runner counts its jobs, and reports as it stops."""
+
+import asyncio
+import time
+
+import ledger
+
+import queuekit
+
+times: list[float] = []
+
+
+@queuekit.job
+def empty(text: str = "") -> None:
+    times.append(time.time())
+
+
+@queuekit.job(max_attempts=1)
+def failing() -> None:
+    empty()
+    raise ValueError("as planned")
+
+
+@queuekit.job
+def waiting(seconds: float) -> None:
+    empty()
+    if seconds:
+        time.sleep(seconds)
+
+
+@queuekit.job
+async def awaiting(seconds: float) -> None:
+    empty()
+    await asyncio.sleep(seconds)
+
+
+@queuekit.job
+def computing(seconds: float) -> None:
+    empty()
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(1000))
+
+
+@queuekit.job
+def timed(sent: float, note: bool) -> None:
+    empty()
+    if note:
+        ledger.record(waited=time.time() - sent)
+
+
+@queuekit.on("process_stop")
+def report() -> None:
+    if times:
+        ledger.record(jobs=len(times), first=times[0], last=times[-1])
