@@ -58,7 +58,7 @@ class Sender:
         if isinstance(result, BaseException):
             raise result
         handles = result if isinstance(result, list) else [result]
-        _accept(handle.id for handle in handles)
+        _accept(handle.id for handle in handles if not handle.duplicate)
         return handles
 
 

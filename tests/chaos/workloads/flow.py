@@ -17,6 +17,8 @@ from tests.chaos import ledger
 _LOW = 32
 _LIMITS = {"unique": 1, "limited": 2, "ordered": 1}
 _CHAINS, _ADDED = 2, 2
+_SHARE = 0.25
+"""Of the rounds. These jobs cost far more than plain ones, and would pile up on a small machine."""
 _serials = itertools.count()
 
 
@@ -74,6 +76,8 @@ def produce(sender, random, count: int) -> None:
     def numbered(job, group):
         return job.bind(group, group << _LOW | random.getrandbits(_LOW))
 
+    if random.random() > _SHARE:
+        return
     # Each producer has its own ordered group and batches, since only it knows their order.
     serial = next(_serials)
     own = (os.getpid() & 0xFFFF) << 16 | serial & 0xFFFF
