@@ -52,7 +52,8 @@ class Inspecting:
             order: list[Any] = [job.at, job.id]
             order = [job.nice, *order] if run is runs["ready"][1] else order
             order = [job.lane, queue, job.state, *order] if grouped else order
-            page = select(job.id, job.size).where(*where).order_by(*order)
+            # Of the index's columns only, so that an offset skips rows without fetching them.
+            page = select(job.id).where(*where).order_by(*order)
             page = page.limit(bindparam("limit")).offset(bindparam("offset"))
             count = select(func.count()).select_from(table).where(*where)
             return compile(dialect.on_line(page)), compile(dialect.on_line(count))
@@ -61,6 +62,8 @@ class Inspecting:
         self._pages["ready"].append(reading(runs["ready"][1], grouped=True))
         marked = dialect.among(job.id, "ids") & in_queue & (job.traits != null())
         self._traits = compile(dialect.by_id(select(job.id, job.traits).where(marked)))
+        bulky = dialect.among(job.id, "ids") & in_queue & (job.size > inline(0))
+        self._sizes = compile(dialect.by_id(select(job.id, job.size).where(bulky)))
         self._remove = {
             state: ById(dialect, table.delete(), in_queue & or_(*own))
             for state, own in runs.items()
@@ -75,12 +78,13 @@ class Inspecting:
             *(job.at, now, job.traits, job.holds, job.attempts, job.crashes, job.error, job.notes),
         )
         self._find = compile(dialect.by_id(found.where(dialect.among(job.id, "ids"))))
-        self._counts = compile(
-            select(
-                *(job.queue, job.state, func.count(), func.count(case((due, inline(1))))),
-                now - func.min(job.at),
-            ).group_by(job.lane, job.queue, job.state)
-        )
+        # This reads the whole index. The clock costs more than a row does, so it is read only for
+        # the rows whose state depends on it.
+        timed = case((job.state == inline(READY), null()), (due, inline(1)))
+        queue = dialect.line_queue(job)
+        figures = func.count(), func.count(timed), now - func.min(job.at)
+        counts: Any = select(queue, job.state, *figures)
+        self._counts = compile(dialect.on_line(counts.group_by(job.lane, queue, job.state)))
 
     def counts(self, session: Session) -> dict[str, Counts]:
         queues: dict[str, Counts] = defaultdict(Counts)
@@ -97,17 +101,19 @@ class Inspecting:
     def browse(
         self, session: Session, queue: str, state: State, offset: int, limit: int
     ) -> list[StoredJob]:
-        page: list[Sequence[Any]] = []
+        page: list[str] = []
         for read, count in self._pages[state]:
             params = {"queue_": queue, "offset": offset, "limit": limit - len(page)}
             rows = session.rows(read, params)
-            page += rows
+            page += [id for (id,) in rows]
             if len(page) >= limit:
                 break
             offset = 0 if rows or not offset else offset - session.rows(count, params)[0][0]
             offset = max(offset, 0)
-        before = accumulate((size for _, size in page), initial=0)
-        ids = [id for (id, _), total in zip(page, before, strict=False) if total < BATCH_BYTES]
+        params = {"queue_": queue, "ids": self._dialect.words(page)}
+        sizes = session.mapping(self._sizes, params) if page[1:] else {}
+        before = accumulate((sizes.get(id, 0) for id in page), initial=0)
+        ids = [id for id, total in zip(page, before, strict=False) if total < BATCH_BYTES]
         found = {job.id: job for job in self.find(session, ids) if job.queue == queue}
         return [found[id] for id in ids if id in found]
 
