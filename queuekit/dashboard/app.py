@@ -1,5 +1,6 @@
 """The routes, and what a page shows when it cannot be made."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
@@ -47,7 +48,7 @@ def build(gate: Gate, connection: str | None, read_only: bool) -> ASGIApp:
 def _respond(site: Site, handler: _Handler, request: Request) -> Response:
     if "no-cache" in request.headers.get("cache-control", ""):  # a hard reload
         site.cache.clear()
-    seen = None
+    seen, request.state.queuekit_began = None, time.monotonic()
     try:
         if request.method != "POST" and isinstance((seen := site.glance()).seen, QueueError):
             raise seen.seen.with_traceback(None)

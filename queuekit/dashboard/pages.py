@@ -53,7 +53,9 @@ def jobs(request: Request, site: Site) -> View:
         if not found.before:  # so that the first page is full
             found = searching.listing(store, wanted, {}, ROWS)
     else:
-        found = searching.listing(store, wanted, query.cursor(request, "after"), ROWS)
+        found = searching.listing(
+            store, wanted, query.cursor(request, "after"), ROWS, _spent(request)
+        )
         if found.total and found.before == found.total and not wanted.narrows:
             found = searching.listing_before(store, wanted, None, ROWS)
     return "jobs", {
@@ -63,6 +65,10 @@ def jobs(request: Request, site: Site) -> View:
         "by_id": None if found.jobs else _by_id(site, wanted.text),
         **_cursors(found),
     }
+
+
+def _spent(request: Request) -> float:
+    return time.monotonic() - float(request.state.queuekit_began)
 
 
 def _by_id(site: Site, text: str) -> object:
@@ -87,7 +93,9 @@ def job(request: Request, site: Site) -> View:
 
 def failures(request: Request, site: Site) -> View:
     queue, store = query.queue(request), site.reader
-    causes = site.cache.get(("causes", queue), lambda: searching.causes(store, queue))
+    causes = site.cache.get(
+        ("causes", queue), lambda: searching.causes(store, queue, _spent(request))
+    )
     return "failures", {"queue": queue, "causes": causes}
 
 

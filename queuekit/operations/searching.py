@@ -15,7 +15,7 @@ from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
 from queuekit.operations.browsing import Run, backward, forward, runs, total
 from queuekit.operations.details import JobDetails, details
 
-SEARCH_SECONDS = 0.12
+SEARCH_SECONDS = 0.15
 _ALWAYS_SEARCHED = 1000
 """However slow the store, so that a small one is searched whole."""
 
@@ -89,14 +89,16 @@ class Causes(Struct):
     total: int
 
 
-def listing(store: Inspection, wanted: Filter, cursor: Cursor, size: int) -> Listing:
+def listing(
+    store: Inspection, wanted: Filter, cursor: Cursor, size: int, spent: float = 0
+) -> Listing:
     """Up to `size` matches after the cursor, or as many as there is time to find."""
     found = runs(store, wanted.queue, [wanted.state])
     start = {run.queue: min(cursor.get(run.queue, 0), run.size) for run in found}
     end, jobs = dict(start), []
     step = _step(found) if wanted.narrows else size
     walk = _walk(found, store, start, step)
-    for job in _in_time(walk) if wanted.narrows else walk:
+    for job in _in_time(walk, spent) if wanted.narrows else walk:
         end[job.queue] += 1
         if wanted.matches(job):
             jobs.append(details(job))
@@ -118,11 +120,11 @@ def listing_before(store: Inspection, wanted: Filter, cursor: Cursor | None, siz
     return Listing(jobs[::-1], start, end, total(found))
 
 
-def causes(store: Inspection, queue: str | None = None) -> Causes:
+def causes(store: Inspection, queue: str | None = None, spent: float = 0) -> Causes:
     """Of as many of the newest failures as there is time to read."""
     found = runs(store, queue, ["failed"])
     groups: dict[str, Cause] = {}
-    for job in _in_time(_walk(found, store, {}, _step(found))):
+    for job in _in_time(_walk(found, store, {}, _step(found)), spent):
         if (key := cause_of(job)) not in groups:
             groups[key] = Cause(key, details(job), 0, set(), job.at)
         group = groups[key]
@@ -166,8 +168,9 @@ def _step(found: list[Run]) -> int:
     return max(BATCH_JOBS // max(len(found), 1), 50) if len(found) > 2 else BATCH_JOBS
 
 
-def _in_time(jobs: Iterator[StoredJob]) -> Iterator[StoredJob]:
-    deadline, size = time.monotonic() + SEARCH_SECONDS, 0
+def _in_time(jobs: Iterator[StoredJob], spent: float) -> Iterator[StoredJob]:
+    """`spent` is how long the caller has kept its user waiting already."""
+    deadline, size = time.monotonic() + SEARCH_SECONDS - spent, 0
     for count, job in enumerate(jobs, 1):
         yield job
         size += len(job.payload)
