@@ -44,6 +44,13 @@ class Leasing(Protocol):
         Returns the duplicates: for each id whose key another job holds, that job's id.
         """
 
+    def push_next(self, jobs: Sequence[Envelope]) -> None:
+        """`push` what follows from finished jobs, which cannot be deleted before it is stored.
+
+        A backend inherits this, unless it can take such jobs while it refuses others as full.
+        """
+        self.push(jobs)
+
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         """Lease up to `limit` ready jobs under `token`: up to 40 letters and digits, used once.
 

@@ -93,7 +93,7 @@ def _unpacked(ending: Ending) -> tuple[Setting, Fate]:
 
 def _push(store: Backend, jobs: Sequence[Envelope]) -> None:
     for batch in batches(jobs):
-        store.push(batch)
+        store.push_next(batch)
 
 
 def write_all(store: Backend, writes: Iterable[Write]) -> None:

@@ -40,7 +40,7 @@ class Sequels:
                 self._links[connection] = await self._threads.run(Link, connection, self._threads)
             link = self._links[connection]
             for batch in batches(own):
-                await link.persist(link.backend.push, batch, urgent=True, picky=True)
+                await link.persist(link.backend.push_next, batch, urgent=True, picky=True)
 
 
 def _arguments(sequel: Sequel, outcome: Outcome) -> bytes:

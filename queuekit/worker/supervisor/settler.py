@@ -114,7 +114,7 @@ class Settler:
                 successors[found.id].priority = found.priority
         leaving = [o for o in outcomes if o.successor and o.successor.queue != o.job.queue]
         for batch in batches([successors[each.job.id] for each in leaving]):
-            await self._persist(self._link.backend.push, batch)
+            await self._persist(self._link.backend.push_next, batch)
         gone = {each.job.id for each in leaving}
         return [o.job for o in leaving], [o for o in outcomes if o.job.id not in gone]
 

@@ -59,15 +59,21 @@ class RedisBackend(Backend):
         return self._transport.topology.export()
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
+        return self._store("push", jobs)
+
+    def push_next(self, jobs: Sequence[Envelope]) -> None:
+        self._store("push next", jobs)
+
+    def _store(self, script: str, jobs: Sequence[Envelope]) -> dict[str, str]:
         by_queue: dict[str, list[Envelope]] = defaultdict(list)
         for job in jobs:
             by_queue[job.queue].append(job)
-        calls = [_push(queue, own, "") for queue, own in by_queue.items()]
+        calls = [_push(script, queue, own, "") for queue, own in by_queue.items()]
         replies = dict(zip(by_queue, self._run_all(calls, self._replicas), strict=True))
         try:
             for queue in [queue for queue, reply in replies.items() if not reply]:
                 self._register(queue)
-                call = _push(queue, by_queue[queue], FORMAT)
+                call = _push(script, queue, by_queue[queue], FORMAT)
                 (replies[queue],) = self._run_all([call], self._replicas)
         except ConnectionFailed as error:
             if any(replies.values()):
@@ -238,12 +244,12 @@ class RedisBackend(Backend):
                 return dict(zip(known, replies[len(beside) :], strict=True)), replies[: len(beside)]
 
 
-def _push(queue: str, jobs: list[Envelope], format: int | str) -> Call:
+def _push(script: str, queue: str, jobs: list[Envelope], format: int | str) -> Call:
     special = {n: place for n, job in enumerate(jobs) if (place := keys.placement(job))}
     args: list[str | bytes | int] = [format, encode(special) if special else b""]
     for job in jobs:
         args += job.id, keys.record(job)
-    return "push", queue, args
+    return script, queue, args
 
 
 def _ids(jobs: Sequence[Reserved]) -> dict[str, dict[str, list[str]]]:

@@ -11,6 +11,7 @@ _PRELUDES = {
     **dict.fromkeys(("reclaim", "reserve", "revive", "survey"), _JOBS),
     **dict.fromkeys(("push", "settle"), (*_JOBS, "storing")),
     **dict.fromkeys(("browse", "counts", "find", "remove"), (*_JOBS, "inspecting")),
+    "push next": (*_JOBS, "storing", "even_if_full"),
 }
 
 
@@ -21,6 +22,6 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    parts = [*(f"prelude/{part}" for part in ("base", *_PRELUDES.get(name, ()))), name]
+    parts = [*(f"prelude/{part}" for part in ("base", *_PRELUDES.get(name, ()))), name.split()[0]]
     source = b"\n".join((_FOLDER / f"{part}.lua").read_bytes() for part in parts)
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
