@@ -19,12 +19,12 @@ from queuekit.tracking import once
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ending
 from queuekit.worker.runner import endings
-from queuekit.worker.supervisor.joblog import JobLog
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.placing import placed
-from queuekit.worker.supervisor.recorder import Recorder
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.settler import Settler
+from queuekit.worker.supervisor.reporting.joblog import JobLog
+from queuekit.worker.supervisor.reporting.recorder import Recorder
+from queuekit.worker.supervisor.settling.placing import placed
+from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.settler import Settler
 from queuekit.worker.supervisor.threads import Threads
 
 _LEASE = 1e9

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuekit.contracts import Counts
-from queuekit.worker.supervisor.balance import Scale, pick, weigh
+from queuekit.worker.supervisor.reserving.balance import Scale, pick, weigh
 from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("redis")

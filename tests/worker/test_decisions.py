@@ -11,8 +11,8 @@ from queuekit.contracts.retry import Rules
 from queuekit.worker.board import MOST_PREFETCHED
 from queuekit.worker.protocol import Run, ToRunner, Unframer, frame
 from queuekit.worker.supervisor.link import pauses
-from queuekit.worker.supervisor.pace import Pace, share
-from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.runners.pace import Pace, share
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 JOB = Reserved("id", "default", "token", "shop.ship", b"{}")

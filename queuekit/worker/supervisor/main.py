@@ -17,28 +17,28 @@ from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
-from queuekit.worker.supervisor import banner
-from queuekit.worker.supervisor.balancer import Balancer
-from queuekit.worker.supervisor.beacon import Beacon
+from queuekit.worker.supervisor.background.beacon import Beacon
+from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
+from queuekit.worker.supervisor.background.metrics import Metrics
+from queuekit.worker.supervisor.background.relayer import Relayer
+from queuekit.worker.supervisor.background.reloading import reload_on_change
+from queuekit.worker.supervisor.background.signals import Signals
+from queuekit.worker.supervisor.background.ticker import Ticker
 from queuekit.worker.supervisor.bell import Bell
-from queuekit.worker.supervisor.courier import Courier
-from queuekit.worker.supervisor.heartbeat import Heartbeat, worker_id
-from queuekit.worker.supervisor.intake import Intake
-from queuekit.worker.supervisor.joblog import JobLog
-from queuekit.worker.supervisor.leases import Leases
+from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.logqueue import logging_in_background
-from queuekit.worker.supervisor.lookout import Lookout
-from queuekit.worker.supervisor.metrics import Metrics
-from queuekit.worker.supervisor.pool import Pool
-from queuekit.worker.supervisor.recorder import Recorder
-from queuekit.worker.supervisor.reloading import reload_on_change
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.reporting import banner
+from queuekit.worker.supervisor.reporting.joblog import JobLog
+from queuekit.worker.supervisor.reporting.logqueue import logging_in_background
+from queuekit.worker.supervisor.reporting.recorder import Recorder
+from queuekit.worker.supervisor.reserving.balancer import Balancer
+from queuekit.worker.supervisor.reserving.intake import Intake
+from queuekit.worker.supervisor.reserving.lookout import Lookout
+from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.runners.pool import Pool
+from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.shutdown import Shutdown
-from queuekit.worker.supervisor.signals import Signals
 from queuekit.worker.supervisor.threads import Threads
-from queuekit.worker.supervisor.ticker import Ticker
 
 log = logging.getLogger("queuekit")
 
@@ -123,7 +123,7 @@ class Supervisor:
             self._metrics.store = link.backend
         self._connection = link.connection.name
         schedule = Schedule(options.queues, strict=options.balance == "off")
-        leases = Leases(link, ready.rules, self._pool, self._results, schedule, changed)
+        leases = Leases(link, ready.rules, self._pool, self._results, schedule.expect, changed)
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
         banner.describe_worker(heartbeat.presence, link.backend.address, ready)
         await heartbeat.arrive()
@@ -131,7 +131,7 @@ class Supervisor:
 
         signals = Signals(link, self._pool, self._results.cancellations)
         lookout = Lookout(link, schedule, signals.heed, changed)
-        courier = Courier(self._threads, options.connection)
+        relayer = Relayer(self._threads, options.connection)
         ticker = Ticker(link, self._results.specs)
         balancer = Balancer(options, schedule, self._pool)
         intake = Intake(options, link, schedule, balancer, leases, changed)
@@ -143,7 +143,7 @@ class Supervisor:
 
         async def look_again() -> None:
             await recovery
-            await courier.catch_up()
+            await relayer.catch_up()
             await ticker.catch_up()
             await lookout.survey()
 
@@ -153,7 +153,7 @@ class Supervisor:
             await lookout.survey()  # no job may start before the cancellations are known
             await self._take_jobs(intake, look_again)
 
-        for duty in (take_jobs(), courier.run(), ticker.run(), signals.tidy()):
+        for duty in (take_jobs(), relayer.run(), ticker.run(), signals.tidy()):
             self._begin(duty)
         self._begin(banner.describe_store(link))
         self._begin(self._recorder.run(link))

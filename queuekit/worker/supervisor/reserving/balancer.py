@@ -8,10 +8,10 @@ from time import monotonic
 
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.worker.options import Options
-from queuekit.worker.supervisor import balance
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.pool import Pool
-from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.reserving import balance
+from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.runners.pool import Pool
 
 
 class Balancer:

@@ -24,12 +24,12 @@ from queuekit.worker.protocol import (
     ToSupervisor,
     Unplaced,
 )
-from queuekit.worker.supervisor.holding import Holding
-from queuekit.worker.supervisor.pace import Pace
-from queuekit.worker.supervisor.placing import placed
-from queuekit.worker.supervisor.process import Process
-from queuekit.worker.supervisor.results import Results, throttles
-from queuekit.worker.supervisor.tray import holds_slot
+from queuekit.worker.supervisor.runners.holding import Holding
+from queuekit.worker.supervisor.runners.pace import Pace
+from queuekit.worker.supervisor.runners.process import Process
+from queuekit.worker.supervisor.settling.placing import placed
+from queuekit.worker.supervisor.settling.results import Results, throttles
+from queuekit.worker.supervisor.settling.tray import holds_slot
 
 log = logging.getLogger("queuekit")
 

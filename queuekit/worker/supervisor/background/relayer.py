@@ -17,7 +17,7 @@ log = logging.getLogger("queuekit")
 _LOOK_EVERY, _COMPLAIN_EVERY = 2.0, 60.0
 
 
-class Courier:
+class Relayer:
     def __init__(self, threads: Threads, connection: str | None) -> None:
         self._threads = threads
         self._sources = threads.run(configuration().waiting_rooms, connection)

@@ -7,10 +7,10 @@ from time import monotonic
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.supervisor.bell import Bell
-from queuekit.worker.supervisor.pool import Pool
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.runner import Runner
-from queuekit.worker.supervisor.settler import Settler
+from queuekit.worker.supervisor.runners.pool import Pool
+from queuekit.worker.supervisor.runners.runner import Runner
+from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.settler import Settler
 
 _PATIENCE = 1.0
 """Seconds for which others wait behind one, before they go back for another worker to take."""

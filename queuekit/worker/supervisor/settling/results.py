@@ -5,10 +5,10 @@ from collections import deque
 from queuekit.contracts import Outcome, Reserved, flow, retry
 from queuekit.contracts.spec import JobSpec
 from queuekit.worker.protocol import Ending
-from queuekit.worker.supervisor.cancellations import Cancellations
-from queuekit.worker.supervisor.joblog import JobLog
-from queuekit.worker.supervisor.recorder import Recorder
-from queuekit.worker.supervisor.tray import Tray
+from queuekit.worker.supervisor.reporting.joblog import JobLog
+from queuekit.worker.supervisor.reporting.recorder import Recorder
+from queuekit.worker.supervisor.settling.cancellations import Cancellations
+from queuekit.worker.supervisor.settling.tray import Tray
 
 
 class Results:

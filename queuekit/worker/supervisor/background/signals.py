@@ -7,9 +7,9 @@ from time import monotonic
 from queuekit.contracts import Survey
 from queuekit.contracts.presence import CANCEL, RESTART
 from queuekit.tracking import cancelling, removing
-from queuekit.worker.supervisor.cancellations import Cancellations
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.runners.pool import Pool
+from queuekit.worker.supervisor.settling.cancellations import Cancellations
 
 log = logging.getLogger("queuekit")
 

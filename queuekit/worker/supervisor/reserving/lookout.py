@@ -10,7 +10,7 @@ from queuekit.contracts import Survey, Watcher
 from queuekit.errors import ConfigError
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
-from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.reserving.schedule import Schedule
 
 log = logging.getLogger("queuekit")
 

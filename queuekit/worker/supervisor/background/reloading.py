@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.runners.pool import Pool
 
 log = logging.getLogger("queuekit")
 

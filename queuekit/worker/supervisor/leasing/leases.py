@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from queuekit.contracts import BATCH_JOBS, Reserved
@@ -11,14 +11,13 @@ from queuekit.contracts.retry import Rules
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.tracking import once
 from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.leasing.renewer import Renewer
+from queuekit.worker.supervisor.leasing.solo import Solo
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.pool import Pool
-from queuekit.worker.supervisor.renewer import Renewer
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.schedule import Schedule
-from queuekit.worker.supervisor.settler import Settler
-from queuekit.worker.supervisor.solo import Solo
-from queuekit.worker.supervisor.tray import holds_slot
+from queuekit.worker.supervisor.runners.pool import Pool
+from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.settler import Settler
+from queuekit.worker.supervisor.settling.tray import holds_slot
 
 log = logging.getLogger("queuekit")
 
@@ -33,7 +32,7 @@ class Leases:
         rules: Rules,
         pool: Pool,
         results: Results,
-        schedule: Schedule,
+        expect: Callable[[str, float], None],
         changed: Bell,
     ) -> None:
         self.prefix = secrets.token_hex(8)
@@ -44,7 +43,7 @@ class Leases:
         self._changed = changed
         self._arriving: list[Reserved] = []
         self._lost: set[tuple[str, str]] = set()
-        self._settler = Settler(link, results, self._still_held, lambda q: schedule.expect(q, 0))
+        self._settler = Settler(link, results, self._still_held, lambda q: expect(q, 0))
         self._solo = Solo(rules, pool, results, self._settler, changed)
         self._renewer = Renewer(link, self.jobs, self._lose, changed)
 

@@ -19,7 +19,7 @@ from queuekit.errors import QueueError
 from queuekit.settings.connections import configuration
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.pool import Pool
+from queuekit.worker.supervisor.runners.pool import Pool
 
 log = logging.getLogger("queuekit")
 

@@ -11,9 +11,9 @@ from queuekit.worker.options import Options
 from queuekit.worker.protocol import Announce, Ready
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import pauses
-from queuekit.worker.supervisor.pace import share
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.runner import Runner
+from queuekit.worker.supervisor.runners.pace import share
+from queuekit.worker.supervisor.runners.runner import Runner
+from queuekit.worker.supervisor.settling.results import Results
 
 log = logging.getLogger("queuekit")
 

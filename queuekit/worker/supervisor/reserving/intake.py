@@ -9,11 +9,11 @@ from queuekit.contracts import BATCH_JOBS
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
-from queuekit.worker.supervisor.balancer import Balancer
 from queuekit.worker.supervisor.bell import Bell
-from queuekit.worker.supervisor.leases import Leases
+from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
-from queuekit.worker.supervisor.schedule import Schedule
+from queuekit.worker.supervisor.reserving.balancer import Balancer
+from queuekit.worker.supervisor.reserving.schedule import Schedule
 
 _OPENINGS = 100
 """Of batches, at a time. They need no runner."""

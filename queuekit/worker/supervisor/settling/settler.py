@@ -17,8 +17,8 @@ from queuekit.tracking.concluding import Ending, conclude
 from queuekit.tracking.results import Fate, Result
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.results import Results
-from queuekit.worker.supervisor.sequels import Sequels
+from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.sequels import Sequels
 
 log = logging.getLogger("queuekit")
 

@@ -1,0 +1,1 @@
+"""The duties that run beside the path of a job."""

@@ -1,0 +1,1 @@
+"""Keeps the leases of reserved jobs until they are settled."""

@@ -1,0 +1,1 @@
+"""Decides which queue to reserve from, when, and how many jobs."""

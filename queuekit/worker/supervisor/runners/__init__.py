@@ -1,0 +1,1 @@
+"""The runner processes, as their supervisor sees them."""
