@@ -109,7 +109,7 @@ def _look_for(connection: str, id: str) -> Sighting:
     if (seen := look_up(store_of(connection), id)).status != "unknown":
         return seen
     if parcel := in_outbox(connection, id):
-        job = parcels.unwrap(parcel)  # type: ignore[arg-type]
+        job = parcels.unwrap(parcel)
         return Sighting(replace(parcel, queue=job.queue, headers=job.headers, state="ready"), None)
     return look_up(store_of(connection), id)  # it may just have arrived
 

@@ -8,7 +8,7 @@ import re
 import traceback
 import typing
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from urllib.parse import quote, quote_plus
 import msgspec
 
 from queuekit.contracts.spec import read_headers
+from queuekit.jobs.handler import handlers
 from queuekit.jobs.values import DEEPEST
 
 log = logging.getLogger("queuekit")
@@ -42,6 +43,7 @@ class Secret:
 
 
 class _Stored(Protocol):
+    name: str
     payload: bytes
     headers: str
 
@@ -49,8 +51,11 @@ class _Stored(Protocol):
 class Secrets:
     """Those of one job."""
 
-    def __init__(self, job: _Stored, marked: Collection[str] = ()) -> None:
-        self._marked = set(map(_bare, (*read_headers(job.headers).secrets, *marked)))
+    def __init__(self, job: _Stored) -> None:
+        marked = read_headers(job.headers).secrets
+        if handler := handlers.get(job.name):  # it may have been dispatched without its code
+            marked += read_headers(handler.spec.target.headers).secrets
+        self._marked = set(map(_bare, marked))
         self._values: list[str] = []
         self.arguments: dict[str, Any] | None = None
         """With the secrets hidden. None if they cannot be read."""

@@ -4,12 +4,15 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, DecodeError, Struct
+from msgspec.structs import replace
 
 from queuekit.contracts import History, State, StoredJob, flow
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.jobs.secrets import Secrets
+from queuekit.relay.parcels import OUTBOX, unwrap
 
 
 class JobDetails(Struct):
@@ -41,6 +44,7 @@ class JobDetails(Struct):
 
 
 def details(job: StoredJob) -> JobDetails:
+    job = _showable(job)
     history, notes = job.history or History(), read_notes(job.history)
     secrets = Secrets(job)
     headers = read_headers(job.headers)
@@ -71,3 +75,15 @@ def details(job: StoredJob) -> JobDetails:
         arguments=secrets.arguments,
         corrupt_payload=secrets.scrub_corrupt(job.payload) if secrets.arguments is None else None,
     )
+
+
+def _showable(job: StoredJob) -> StoredJob:
+    """A parcel's marks of secrets are in its label. A batch's opening holds other jobs' secrets."""
+    queue = job.queue
+    if queue.startswith(OUTBOX):
+        try:
+            inside = unwrap(job)
+        except DecodeError:
+            return replace(job, payload=b"{}")
+        job, queue = replace(job, headers=inside.headers), inside.queue
+    return replace(job, payload=b"{}") if queue == WORKFLOW_QUEUE else job

@@ -5,7 +5,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from queuekit.contracts import Envelope, Reserved
+from queuekit.contracts import Envelope, Reserved, StoredJob
 
 OUTBOX = "@outbox:"
 """With the name of a connection, the queue of the parcels that are bound for it."""
@@ -20,5 +20,5 @@ def wrap(job: Envelope, destination: str, hold: float = 0) -> Envelope:
     return Envelope(job.id, OUTBOX + destination, job.name, job.payload, label.decode(), delay=hold)
 
 
-def unwrap(parcel: Reserved) -> Envelope:
+def unwrap(parcel: Reserved | StoredJob) -> Envelope:
     return replace(_decode(parcel.headers), id=parcel.id, name=parcel.name, payload=parcel.payload)

@@ -11,6 +11,8 @@ import queuekit
 from queuekit import Secret
 from queuekit.contracts import Envelope
 from queuekit.jobs.secrets import HIDDEN, Secrets, is_secret_name, marked_names
+from queuekit.producer.call import envelope
+from queuekit.relay import parcels
 
 sqlite = pytest.mark.stores("sqlite")
 
@@ -122,3 +124,26 @@ def test_the_later_steps_of_a_chain_are_not_shown(web, cli):
     queuekit.chain(step.bind("zebra-one"), step.bind("zebra-two")).dispatch()
     (job,) = cli.json("jobs")
     assert (job["arguments"], job["options"]) == ({"token": HIDDEN}, {})
+
+
+@sqlite
+def test_jobs_in_the_outbox_and_the_callbacks_of_batches_keep_their_secrets(web, cli):
+    @queuekit.job
+    def pay(pin: Annotated[str, Secret]): ...
+
+    call = pay.bind("zebra-77")
+    web.backend.push([parcels.wrap(envelope("waiting", call.route.target, call.payload), "redis")])
+    assert cli.json("show", "waiting")["arguments"] == {"pin": HIDDEN}
+
+    batch = queuekit.batch([pay.bind("yak")], then=call).dispatch()
+    for id in ("waiting", batch.id):
+        page = web.get("/confirm/cancel", id=id).html
+        assert id in page and "zebra" not in page
+
+
+def test_a_process_with_the_code_knows_the_marks_of_a_job_dispatched_without_it():
+    @queuekit.job
+    def pay(pin: Annotated[str, Secret]): ...
+
+    job = Envelope("id", "default", pay.name, b'{"pin": "zebra-77"}')
+    assert Secrets(job).scrub("refused zebra-77") == f"refused {HIDDEN}"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
-from queuekit.contracts.spec import read_headers
 from queuekit.errors import Fail, Release, suggestion
 from queuekit.jobs import options
 from queuekit.jobs.arguments import Corrupt, Mismatch
@@ -30,16 +29,15 @@ def judge(
     now, handler = now or time.time(), handlers.get(job.name)
     if cause == LEASE_LOST:
         return "released", retry.after_release(job, 0)
-    marked = read_headers(handler.spec.target.headers).secrets if handler else ()
     if isinstance(error, Mismatch):
-        outcome = retry.after_unknown(job, now, Secrets(job, marked).scrub(str(error)))
+        outcome = retry.after_unknown(job, now, Secrets(job).scrub(str(error)))
         return "failed" if outcome.action == "fail" else "deferred", outcome
     if isinstance(error, Release):
         try:
             return "released", retry.after_release(job, options.seconds(error.delay))
         except ValueError as rule:
             cause = f"Release(delay={error.delay!r}) {rule}"
-    scrub = Secrets(job, marked).scrub
+    scrub = Secrets(job).scrub
     outcome = retry.after_failure(
         job,
         rules.of(handler.spec if handler else None, job.headers),
