@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
+from queuekit.contracts.batching import chunks
 from queuekit.operations.overview import counts_of
 
 STATES: tuple[State, ...] = ("running", "ready", "delayed", "failed")
@@ -70,8 +71,8 @@ def is_id(text: str) -> bool:
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
     """Those that are stored. Text that cannot be an id finds nothing."""
     possible = [id for id in dict.fromkeys(ids) if is_id(id)]
-    for start in range(0, len(possible), BATCH_JOBS):
-        yield from store.find(possible[start : start + BATCH_JOBS])
+    for some in chunks(possible):
+        yield from store.find(some)
 
 
 def forward(

@@ -23,6 +23,7 @@ from queuekit.contracts import (
     StoredJob,
     Watcher,
 )
+from queuekit.contracts.batching import chunks
 from queuekit.contracts.flow import Limits, group_text
 
 T = TypeVar("T")
@@ -62,8 +63,8 @@ def token(prefix: str = "t") -> str:
 
 
 def push_all(backend: Backend, jobs: Sequence[Envelope]) -> None:
-    for start in range(0, len(jobs), BATCH_JOBS):
-        backend.push(jobs[start : start + BATCH_JOBS])
+    for some in chunks(jobs):
+        backend.push(some)
 
 
 def take(
