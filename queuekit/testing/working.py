@@ -49,23 +49,6 @@ class _NoThreads:
         return function(*args)
 
 
-class _NoLog(JobLog):
-    def _admit(self, event: str, jobs: list[Reserved]) -> list[Reserved]:
-        return []
-
-
-class _AtOnce(Settler):
-    async def flush(self) -> None:
-        results = self._results
-        for tray, deliver in (
-            (results.with_sequels, self._dispatch_sequels),
-            (results.followed, self._follow_and_settle),
-            (results.plain, self.settle),
-        ):
-            if tray.backlog:
-                await deliver(tray.done, tray.outcomes)
-
-
 class Worker:
     """Good for one job."""
 
@@ -74,9 +57,9 @@ class Worker:
         self._store: Backend = connection.backend
         self._clock = clock
         self._rules = Options().rules(connection)
-        self._results = Results(_NoLog(), Recorder(), keeps_order=True)
+        self._results = Results(JobLog(silent=True), Recorder(), keeps_order=True)
         link = Link(connection, cast(Threads, _NoThreads()))
-        self._settler = _AtOnce(link, self._results, _all_held, lambda queue: None)
+        self._settler = Settler(link, self._results, _all_held, lambda queue: None)
 
     async def take(self, queue: str, caller: Caller) -> list[Run] | None:
         """The queue's next job, if it has one. Not every job needs a run."""

@@ -26,7 +26,8 @@ _LEVELS = {
 
 
 class JobLog:
-    def __init__(self) -> None:
+    def __init__(self, *, silent: bool = False) -> None:
+        self._silent = silent
         self._written: Counter[str] = Counter()
         self._omitted: dict[str, Counter[str]] = {}
 
@@ -66,7 +67,7 @@ class JobLog:
         self._omitted = {}
 
     def _admit(self, event: str, jobs: list[Reserved]) -> list[Reserved]:
-        if not log.isEnabledFor(_LEVELS[event]):
+        if self._silent or not log.isEnabledFor(_LEVELS[event]):
             return []
         if not self._written:
             asyncio.get_running_loop().call_later(1, self.summarise)

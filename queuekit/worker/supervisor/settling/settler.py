@@ -19,6 +19,7 @@ from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.settling.sequels import Sequels
+from queuekit.worker.supervisor.settling.tray import Deliver, Tray
 
 log = logging.getLogger("queuekit")
 
@@ -39,7 +40,11 @@ class Settler:
         self._still_held = still_held
         self._expect = expect
         self._sequels = Sequels(link.threads, results.specs)
-        self._trays = results.plain, results.followed, results.with_sequels
+        self._trays: dict[Tray, Deliver] = {
+            results.with_sequels: self._dispatch_sequels,
+            results.followed: self._follow_and_settle,
+            results.plain: self.settle,
+        }
 
     @property
     def backlog(self) -> int:
@@ -49,8 +54,13 @@ class Settler:
         return [job for tray in self._trays for job in tray.jobs()]
 
     def duties(self, changed: Bell) -> list[Coroutine[Any, Any, None]]:
-        ways = self.settle, self._follow_and_settle, self._dispatch_sequels
-        return [tray.run(way, changed) for tray, way in zip(self._trays, ways, strict=True)]
+        return [tray.run(deliver, changed) for tray, deliver in self._trays.items()]
+
+    async def flush(self) -> None:
+        """In place of the duties. The first tray passes its jobs on to the second."""
+        for tray, deliver in self._trays.items():
+            while tray.backlog:
+                await tray.send(deliver)
 
     async def settle(self, done: list[Reserved], outcomes: list[Outcome]) -> set[str]:
         # Every write checks its token, so a repeat after a lost reply changes nothing.

@@ -63,9 +63,13 @@ class Tray:
             while not self._pressing and (wait := sent_at + _GAP - monotonic()) > 0:
                 await self._arrived.wait(wait)
             sent_at = monotonic()
-            await deliver(*self._take())
-            self._sending, self._sending_urgent = [], False
+            await self.send(deliver)
             changed.ring()
+
+    async def send(self, deliver: Deliver) -> None:
+        """One batch."""
+        await deliver(*self._take())
+        self._sending, self._sending_urgent = [], False
 
     @property
     def _pressing(self) -> bool:
