@@ -14,6 +14,7 @@ from queuekit.application.importing import Module
 from queuekit.application.search import is_skipped
 from queuekit.errors import ConfigError
 from queuekit.settings.connections import configuration
+from queuekit.settings.project import is_marked
 
 _KEY = "DJANGO_SETTINGS_MODULE"
 _NAMED = re.compile(_KEY + r"""["']\s*(?:,|\]\s*=)\s*["']([\w.]+)["']""")
@@ -94,5 +95,4 @@ def _manage_script(root: Path) -> Path | None:
         if not is_skipped(script.parent)
     ]
     # A folder that is no project, such as a home folder, may hold somebody else's.
-    is_project = (root / "pyproject.toml").is_file() or (root / ".env").is_file()
-    return below[0] if len(below) == 1 and is_project else None
+    return below[0] if len(below) == 1 and is_marked(root) else None

@@ -69,7 +69,7 @@ class Connection:
         backend = backends.load(self.kind)
         self.check_default_file()
         if self.in_default_file:
-            default_database.announce_file(self.settings.values["DATABASE_URL"])
+            default_database.announce_file(self.settings.root, self.settings.values)
         if self._is_django_s and (url := default_database.from_django()):
             # Its test runner switches databases only after it has imported the application.
             values = {**self.settings.values, "DATABASE_URL": url}

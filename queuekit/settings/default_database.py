@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from queuekit.errors import ConfigError
+from queuekit.settings import project
 
 log = logging.getLogger("queuekit")
 
+_FILE = "queuekit.db"
 _DJANGO_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "service", "passfile")
 
 
@@ -62,7 +65,7 @@ def django_url(database: dict[str, Any]) -> str | None:
 
 
 def local_file(root: Path) -> str:
-    return f"sqlite:///{root / 'queuekit.db'}"
+    return f"sqlite:///{root / _FILE}"
 
 
 def refuse_file_beside_server() -> None:
@@ -73,8 +76,18 @@ def refuse_file_beside_server() -> None:
                 refuse_file_beside(engine)
 
 
-def announce_file(url: str) -> None:
-    log.warning("DATABASE_URL is not set, so jobs are kept in %s", url.removeprefix("sqlite:///"))
+def announce_file(root: Path, values: Mapping[str, str]) -> None:
+    log.warning("DATABASE_URL is not set, so jobs are kept in %s", root / _FILE)
+    if ("REDIS_URL" in values or "REDIS_HOST" in values) and "QUEUE_CONNECTION" not in values:
+        log.warning("To keep them in Redis, also set QUEUE_CONNECTION=redis.")
+    above = (folder / name for folder in root.parents for name in ("manage.py", _FILE))
+    if not project.is_marked(root) and (sign := next(filter(os.path.isfile, above), None)):
+        log.warning(
+            "%s has a %s. If that folder is your project, run this there, or give it a .env or "
+            "a pyproject.toml, which marks it as the root.",
+            sign.parent,
+            sign.name,
+        )
 
 
 def refuse_file_beside(engine: Any) -> None:

@@ -6,10 +6,11 @@ from pathlib import Path
 def find_root() -> Path:
     """The nearest folder upward with a `.env` or `pyproject.toml`, else the current one."""
     here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (folder / ".env").is_file() or (folder / "pyproject.toml").is_file():
-            return folder
-    return here
+    return next(filter(is_marked, (here, *here.parents)), here)
+
+
+def is_marked(folder: Path) -> bool:
+    return (folder / ".env").is_file() or (folder / "pyproject.toml").is_file()
 
 
 def import_name(file: Path, root: Path) -> tuple[Path, str]:

@@ -34,6 +34,30 @@ def test_the_default_file_is_in_the_root_and_is_announced(make_project):
     assert done.stderr == f"DATABASE_URL is not set, so jobs are kept in {file}\n"
 
 
+@pytest.mark.parametrize("sign", ["manage.py", "queuekit.db"])
+def test_a_default_file_in_a_subfolder_points_to_the_project(root, monkeypatch, caplog, sign):
+    (root / "pyproject.toml").rename(root / sign)
+    (root / "shop").mkdir()
+    monkeypatch.chdir(root / "shop")
+    connection().open()
+    assert f"{root} has a {sign}" in caplog.text
+    caplog.clear()
+    (root / "shop/.env").touch()
+    configure()
+    connection().open()
+    assert len(caplog.messages) == 1
+
+
+def test_a_redis_address_alone_gets_a_hint(caplog):
+    configure(redis_url="redis://cache")
+    connection().open()
+    assert "also set QUEUE_CONNECTION=redis" in caplog.text
+    caplog.clear()
+    configure(connection="database")
+    connection().open()
+    assert "redis" not in caplog.text.replace(str(configuration().root), "")
+
+
 def test_the_default_file_is_refused_beside_a_database_server(root):
     engine = create_engine("postgresql+psycopg://")
     with pytest.raises(ConfigError, match=f"uses a {engine.name} server"):
