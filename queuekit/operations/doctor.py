@@ -76,8 +76,11 @@ def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator
         if not file.parent.is_dir():
             raise QueueError(f"There is no folder {file.parent}. Create it, or fix DATABASE_URL.")
         automatic = connection.primary.settings.flag("QUEUE_AUTO_MIGRATE", True)
-        text, fix = f"{file} does not exist.", "Run `queuekit migrate`."
-        yield Finding("schema", "warning" if automatic else "error", text, fix)
+        if automatic:
+            fix = "It is made on first use, or by `queuekit migrate`."
+            yield Finding("schema", "warning", f"{file} does not exist yet.", fix)
+        else:
+            yield Finding("schema", "error", f"{file} does not exist.", "Run `queuekit migrate`.")
         return
     findings = store.diagnose()
     yield Finding("connection", "ok", f"{connection.name}: {store.address}")

@@ -56,7 +56,7 @@ def test_a_sound_set_up(cli, folder, store):
     before = contents(store), cli.json("jobs"), cli.backend.survey()
     assert set(examine(cli)) <= {"persistence"}
     report = cli("doctor")
-    assert ("answered" if store.name == "mariadb" else "heard a test signal") in report
+    assert ("answered" if store.name in ("mariadb", "sqlite") else "heard a test signal") in report
     assert all(topic in report for topic in ("packages", "version", "outbox", "0 errors"))
     assert "hello" not in report
     assert (contents(store), cli.json("jobs"), cli.backend.survey()) == before
@@ -119,3 +119,17 @@ def test_lost_notifications_and_eviction(cli, own_store, monkeypatch):
 def test_an_outbox_that_nobody_relays(cli):
     cli.push(2, queue=f"{OUTBOX}redis", at=1e9)
     assert "not been relayed to redis" in examine(cli, 1)["outbox"][0]
+
+
+@pytest.mark.stores("sqlite")
+def test_an_applications_own_sqlite_file_has_no_signal_to_lose(cli, store):
+    store.server.execute("CREATE TABLE orders (id INTEGER)")  # so it stays out of WAL mode
+    cli.push()
+    assert "wake-up" not in examine(cli)
+
+
+@pytest.mark.stores("sqlite")
+def test_tables_that_make_themselves_are_not_demanded(cli, store):
+    assert "first use" in examine(cli)["schema"][0]
+    store.server.execute("CREATE TABLE orders (id INTEGER)")
+    assert "first use" in examine(cli)["schema"][0]

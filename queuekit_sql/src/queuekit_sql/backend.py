@@ -175,7 +175,7 @@ class SqlBackend(Backend):
     def diagnose(self) -> list[Finding]:
         name, _ = self._database.run(self._dialect.version)
         if self._dialect.name == "sqlite":
-            locks, wake = "One writer at a time", "SQLite's change counter"
+            locks, wake = "One writer at a time", "Polling SQLite's change counter"
         else:
             locks = "FOR UPDATE SKIP LOCKED" if self._skip_locked else "Plain FOR UPDATE"
             wake = "LISTEN and NOTIFY" if self._listens() else "A poll, eight times a second"

@@ -74,8 +74,10 @@ class Schema:
     def diagnose(self) -> Finding:
         if self._exists():
             return Finding("schema", "ok", f"Format {FORMAT}")
-        level = "warning" if self._automatic else "error"
-        return Finding("schema", level, "The tables do not exist.", "Run `queuekit migrate`.")  # type: ignore[arg-type]
+        if self._automatic:
+            fix = "They are made on first use, or by `queuekit migrate`."
+            return Finding("schema", "warning", "The tables do not exist yet.", fix)
+        return Finding("schema", "error", "The tables do not exist.", "Run `queuekit migrate`.")
 
     def _exists(self) -> bool:
         try:
