@@ -83,3 +83,16 @@ def suggestion(typed: str, known: Iterable[str], likeness: float = 0.6) -> str:
     return "".join(
         f" Did you mean {name}?" for name in get_close_matches(typed, list(known), 1, likeness)
     )
+
+
+def slip(name: str, known: Iterable[str]) -> str:
+    """An offer of the name that was probably meant. `shard2` is no slip for `shard1`."""
+    from difflib import get_close_matches
+
+    others = {each.lower(): each for each in known if _unnumbered(each) != _unnumbered(name)}
+    nearest = get_close_matches(name.lower(), others, 1, 0.75)
+    return "".join(f" Did you mean {others[key]}?" for key in nearest)
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"[_.:-]?\d+", "", name)

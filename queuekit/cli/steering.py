@@ -9,7 +9,7 @@ from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption
 from queuekit.cli.text import plural
 from queuekit.contracts.presence import live_workers
-from queuekit.errors import QueueError
+from queuekit.errors import QueueError, slip
 from queuekit.operations import steering
 from queuekit.operations.overview import overview
 
@@ -23,7 +23,7 @@ def pause(queue: _Queue, connection: ConnectionOption = None) -> None:
     steering.pause(store, queue)
     output.say(f"Paused {queue}. Running jobs finish; `queuekit resume {queue}` starts it again.")
     if queue not in known:
-        output.note(f"No job is in a queue named {queue!r} yet.{typed.slip(queue, known)}")
+        output.note(f"No job is in a queue named {queue!r} yet.{slip(queue, known)}")
 
 
 def resume(queue: _Queue, connection: ConnectionOption = None) -> None:
@@ -31,7 +31,7 @@ def resume(queue: _Queue, connection: ConnectionOption = None) -> None:
     queue, store = typed.queue(queue), open_store(connection)
     if steering.resume(store, queue):
         output.say(f"Resumed {queue}.")
-    elif hint := typed.slip(queue, store.survey().paused):
+    elif hint := slip(queue, store.survey().paused):
         raise QueueError(f"No queue named {queue!r} is paused.{hint}")
     else:
         output.say(f"{queue} was not paused. `queuekit stats` shows which queues are.")

@@ -1,11 +1,11 @@
 """Ids and queue names as people type and paste them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from queuekit.cli import output
 from queuekit.contracts import Backend
-from queuekit.errors import QueueError
+from queuekit.errors import QueueError, slip
 from queuekit.jobs.options import queue_name
 from queuekit.operations.overview import overview
 
@@ -19,10 +19,10 @@ def ids(typed: Sequence[str]) -> list[str]:
 
 
 def no_such_job(id: str, store: Backend) -> str:
-    return (
-        f"There is no job {id[:70]!r} in {store.address}. A job that succeeded is deleted; "
-        "`queuekit jobs` lists the others."
-    )
+    missing = f"There is no job {id[:70]!r} in {store.address}."
+    if not re.fullmatch("[0-9a-f]{32}", id):
+        return f"{missing} Give the whole id, of 32 characters, as `queuekit jobs` lists it."
+    return f"{missing} A job that succeeded is deleted; `queuekit jobs` lists the others."
 
 
 def queue(typed: str) -> str:
@@ -44,16 +44,3 @@ def stored_queue(store: Backend, typed: str) -> str:
 
 def queue_filter(store: Backend, typed: str | None) -> str | None:
     return None if typed is None else stored_queue(store, typed)
-
-
-def slip(name: str, known: Collection[str]) -> str:
-    """An offer of the name that was probably meant. `shard2` is no slip for `shard1`."""
-    from difflib import get_close_matches
-
-    others = {each.lower(): each for each in known if _unnumbered(each) != _unnumbered(name)}
-    nearest = get_close_matches(name.lower(), others, 1, 0.75)
-    return "".join(f" Did you mean {others[key]}?" for key in nearest)
-
-
-def _unnumbered(name: str) -> str:
-    return re.sub(r"[_.:-]?\d+", "", name)

@@ -90,6 +90,8 @@ Part = Call[Any] | Workflow[Any]
 
 def chain(*steps: Part) -> Workflow[ChainHandle]:
     """Run the steps one after another, each once the one before it has succeeded."""
+    if len(steps) == 1 and isinstance(steps[0], Iterable):
+        raise InvalidJob("chain takes its steps one by one. For a list, write chain(*steps).")
     if not 0 < len(steps) <= MOST_STEPS:
         raise InvalidJob(
             f"A chain has 1 to {MOST_STEPS:,} steps, and this one has {len(steps):,}. For a longer "

@@ -76,6 +76,8 @@ def test_a_wrong_id_does_not_hold_up_the_others(cli, command):
     [
         (["show", "absent"], "There is no job 'absent'"),
         (["show", "é\0" * 200], "There is no job"),
+        (["show", "18f6e95d"], "Give the whole id"),
+        (["show", "0" * 32], "A job that succeeded is deleted"),
         (["forget", " "], "id is empty"),
         (["retry"], "--all"),
         (["retry", "a", "--all"], "either"),

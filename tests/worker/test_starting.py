@@ -54,6 +54,12 @@ def test_a_worker_without_jobs_takes_none(app):
     assert app.job(id).history is None
 
 
+def test_a_mistyped_queue_is_pointed_out(app):
+    done = app.cli("work", "--processes", 1, "--stop-when-empty", "--queue", "defualt,other")
+    assert "No job declares the queue defualt. Did you mean default?" in done.stderr
+    assert done.stderr.count("No job declares") == 1
+
+
 def test_settings_made_in_code_reach_the_supervisor(app):
     app.project.write(
         "setup_queue.py",

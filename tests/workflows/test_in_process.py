@@ -50,6 +50,7 @@ def test_a_wrong_workflow_is_refused_with_the_remedy(project, flows):
     cases = {
         "1 to 1,000 steps": chain,
         r"made with \.bind": lambda: batch([flows.mark]),
+        r"write chain\(\*steps": lambda: chain([mark, mark]),
         "takes a list": lambda: batch(mark),
         "unique or debounced": lambda: chain(flows.unique.bind(1)),
         "share one connection": lambda: batch([mark], then=elsewhere).dispatch(),

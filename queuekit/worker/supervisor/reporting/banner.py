@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from queuekit.contracts.presence import Presence
-from queuekit.errors import QueueError
+from queuekit.errors import QueueError, slip
 from queuekit.settings import project
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor.link import Link
@@ -28,6 +28,10 @@ def describe_worker(worker: Presence, address: str, ready: Ready) -> None:
     names = [f"{name} ({spec.target.queue})" for name, spec in sorted(ready.specs.items())]
     more = f", and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     log.info("Jobs: %s%s", ", ".join(names[:_MOST_LISTED]), more)
+    declared = {spec.target.queue for spec in ready.specs.values()}
+    for queue in worker.queues:
+        if queue not in declared and (hint := slip(queue, declared - {*worker.queues})):
+            log.warning("No job declares the queue %s.%s", queue, hint)
 
 
 async def describe_store(link: Link) -> None:
