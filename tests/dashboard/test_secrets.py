@@ -128,7 +128,7 @@ def test_the_later_steps_of_a_chain_are_not_shown(web, cli):
 
 @sqlite
 def test_jobs_in_the_outbox_and_the_callbacks_of_batches_keep_their_secrets(web, cli):
-    @queuekit.job
+    @queuekit.job(name="pay")  # short, because the page shows only the start of a payload
     def pay(pin: Annotated[str, Secret]): ...
 
     call = pay.bind("zebra-77")
