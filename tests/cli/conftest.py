@@ -5,8 +5,8 @@ import pytest
 
 from queuekit.cli import main
 from queuekit.contracts import Envelope, History
-from queuekit.contracts.spec import new_id
 from queuekit.contracts.batching import batches
+from queuekit.contracts.spec import new_id
 from queuekit.settings.connections import configuration
 from tests.application.conftest import folder  # noqa: F401
 

@@ -96,3 +96,17 @@ def test_a_producer_killed_mid_dispatch_leaves_only_runnable_jobs(app):
     assert ran == list(range(len(ran)))
     assert len(ran) > 100
     assert app.counts()[1:] == (0, 0, 0)
+
+
+@one_store
+def test_a_job_that_must_run_alone_takes_the_first_runner_that_is_free(app):
+    app.send_many("gated", [{"gate": f"g{n}"} for n in range(3)])
+    worker = app.worker("--processes", 2, "--concurrency", 2)
+    starts = app.wait_for(3)
+    busier = max(worker.runners(), key=[record["pid"] for record in starts].count)
+    alone = app.send("quick", {"history": History(2, 2)})
+    app.wait_until_in("running", alone)
+    for n, record in enumerate(sorted(starts, key=lambda each: each["id"])):
+        if record["pid"] == busier:
+            app.open(f"g{n}")
+    assert app.wait_for(1, id=alone)[0]["pid"] == busier

@@ -61,16 +61,26 @@ class Solo:
             self._changed.ring()
 
     async def _run_alone(self, job: Reserved) -> None:
-        serving = [runner for runner in self._pool.runners if runner.serving]
-        if not serving:
+        if not (runner := await self._empty_runner()):
             self._results.hand_back([job])
             return
-        runner = min(serving, key=lambda each: each.holding.load)
-        runner.set_aside = True
-        await self._changed.until(lambda: not (runner.holding.load and runner.serving))
-        if not runner.serving or await self._record_last_chance(job):
+        if await self._record_last_chance(job):
             await self._run_on(runner, job)
         runner.set_aside = False
+
+    async def _empty_runner(self) -> Runner | None:
+        """The least busy is given no more, and the first that is empty is set aside."""
+        while serving := [runner for runner in self._pool.runners if runner.serving]:
+            chosen = min(
+                serving,
+                key=lambda each: (bool(each.holding.load), not each.set_aside, each.holding.load),
+            )
+            for runner in serving:
+                runner.set_aside = runner is chosen
+            if not chosen.holding.load:
+                return chosen
+            await self._changed.wait()
+        return None
 
     async def _run_on(self, runner: Runner, job: Reserved) -> None:
         self._next = []

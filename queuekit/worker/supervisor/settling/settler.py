@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from queuekit.contracts import History, Outcome, Reserved, flow
+from queuekit.contracts import Backend, History, Outcome, Reserved, flow
 from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import WORKFLOW_QUEUE, Opening, read_opening
@@ -95,7 +95,10 @@ class Settler:
         for outcome in outcomes:
             if outcome.action == "fail" and outcome.history:
                 endings.append(self._ending(outcome.job, "failed", b"", outcome.history.error))
-        await self._persist(conclude, backend, [e for e in endings if e.headers.followed], openings)
+        endings = [ending for ending in endings if ending.headers.followed]
+        if errors := await self._persist(_conclude_what_can_be, backend, endings, openings):
+            damaged |= {job.id: _corrupt(job, errors[job.id]) for job in done if job.id in errors}
+            done = [job for job in done if job.id not in damaged]
 
         moved, outcomes = await self._place(outcomes)
         stale = await self.settle(done + moved, [*outcomes, *damaged.values()])
@@ -145,6 +148,27 @@ def _open(jobs: list[Reserved]) -> tuple[list[Opening], dict[str, Outcome]]:
         try:
             openings.append(read_opening(job.payload))
         except msgspec.DecodeError as error:
-            log.error("The batch %s is corrupt, and its callbacks will not run: %s", job.id, error)
-            damaged[job.id] = Outcome(job, "fail", History(error=f"Corrupt batch: {error}"))
+            damaged[job.id] = _corrupt(job, error)
     return openings, damaged
+
+
+def _conclude_what_can_be(
+    store: Backend, endings: list[Ending], openings: list[Opening]
+) -> dict[str, Exception]:
+    """A record that cannot be read must hold up only the jobs of its own batch."""
+    try:
+        conclude(store, endings, openings)
+    except msgspec.DecodeError as error:
+        if len(endings) + len(openings) == 1:
+            return {endings[0].id if endings else openings[0].part: error}
+        parts: list[tuple[Any, Any]] = [
+            *(([], [each]) for each in openings),
+            *(([each], []) for each in endings),
+        ]
+        return {id: e for part in parts for id, e in _conclude_what_can_be(store, *part).items()}
+    return {}
+
+
+def _corrupt(job: Reserved, error: Exception) -> Outcome:
+    log.error("The batch of %s is corrupt, and its callbacks will not run: %s", job.id, error)
+    return Outcome(job, "fail", History(error=f"Corrupt batch: {error}"))

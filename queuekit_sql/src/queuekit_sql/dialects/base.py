@@ -65,7 +65,7 @@ class Dialect(ABC):
     def compile(self, clause: Any, *, prepared: bool = False) -> Statement:
         return Statement(clause, self.compiler, prepared=prepared)
 
-    def allow_scans(self, session: "Session") -> None:
+    def allow_scans(self, session: "Session") -> None:  # noqa: B027
         """Before a statement that reads a whole table."""
 
     def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
