@@ -11,23 +11,27 @@ import json
 import os
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, closing, redirect_stderr, redirect_stdout
+from contextlib import chdir, closing, redirect_stderr, redirect_stdout, suppress
 from itertools import count
 from pathlib import Path
+
+import psutil
 
 from queuekit import cli
 from queuekit.contracts import Backend, Envelope, History
 from queuekit.contracts.spec import new_id
+from queuekit.jobs.handler import handlers
 from queuekit.settings import connections
 from queuekit.tracking import history
-from tests.servers import Postgres
+from tests.servers import MySQL, Postgres
 from tests.support import Project, Store, stores, wait_until
 
 READY, FAILED, RUNS = 1_000_000, 100_000, 3
-PHASES, PHASE_SECONDS, REFRESH_SECONDS = 4, 12, 2
+PHASES, PHASE_SECONDS, REFRESH_SECONDS = 8, 6, 2
 JOBS = """
     import time
     from queuekit import job
@@ -138,9 +142,21 @@ def time_commands(project: Project, store: Backend) -> Iterator[Figure]:
             yield f"queuekit {command}"[:40], f"{inside} in-process, {apart} as a process"
     connections.reset()
     forget_settings()
+    handlers.clear()  # `schedule` has imported this project, and the next store has its own
+    sys.modules.pop("shop")
 
 
-def time_workers(port: int, project: Project, store: Backend) -> Iterator[Figure]:
+def foreign_cpu() -> float:
+    """Seconds used by programs that are no part of this benchmark, from some fixed moment."""
+    times, me = psutil.cpu_times(), psutil.Process()
+    used = times.user + times.nice + times.system
+    for process in (me, *me.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            used -= sum(process.cpu_times()[:4])
+    return used
+
+
+def time_workers(port: int, pid: int, project: Project, store: Backend) -> Iterator[Figure]:
     """Jobs that compute for 0.2 ms keep every core busy, so a viewer's work is at their cost."""
 
     def reached() -> tuple[int, float]:
@@ -149,9 +165,11 @@ def time_workers(port: int, project: Project, store: Backend) -> Iterator[Figure
     worker = project.worker("--queue", "default", "--quiet")
     wait_until(lambda: reached()[0] > 10_000, 120, "the worker to start")
     rates: dict[bool, list[float]] = {False: [], True: []}
+    others = {False: 0.0, True: 0.0}
+    cpu = sum(psutil.Process(pid).cpu_times()[:2])
     for phase in range(PHASES):
         watched = phase % 4 in (1, 2)  # so that a steady drift favours neither
-        first, began = reached()
+        (first, began), foreign = reached(), foreign_cpu()
         for refreshes in count(1):
             if watched:
                 fetch(port, "/")
@@ -160,15 +178,27 @@ def time_workers(port: int, project: Project, store: Backend) -> Iterator[Figure
                 break
         last, ended = reached()
         rates[watched].append((last - first) / (ended - began))
+        others[watched] += (foreign_cpu() - foreign) / (ended - began) / (PHASES / 2)
+    cpu = sum(psutil.Process(pid).cpu_times()[:2]) - cpu
     worker.stop()
     alone, watched_rate = (statistics.mean(rates[key]) for key in (False, True))
     each = {key: ", ".join(f"{rate:,.0f}" for rate in own) for key, own in rates.items()}
+    yield (
+        "cores used by other programs",
+        f"{others[False]:.2f} unwatched, {others[True]:.2f} watched",
+    )
     yield "jobs a second, unwatched", each[False]
     yield "jobs a second, with the overview open", f"{each[True]} ({watched_rate / alone - 1:+.1%})"
+    yield (
+        "the dashboard's process, while watched",
+        f"{cpu / (PHASES / 2 * PHASE_SECONDS):.1%} of a core",
+    )
 
 
-def measure(name: str, parts: list[str]) -> Iterator[Figure]:
+def measure(name: str, parts: list[str], buffer_pool: str | None) -> Iterator[Figure]:
     server = stores.new_server(name, durable=name != "redis")
+    if isinstance(server, MySQL) and buffer_pool:
+        server.options["innodb-buffer-pool-size"] = buffer_pool
     with server, tempfile.TemporaryDirectory() as folder:
         env = Store.on(server, name).env
         store = connections.Configuration(env, Path(folder), {}).connection().backend
@@ -185,7 +215,7 @@ def measure(name: str, parts: list[str]) -> Iterator[Figure]:
             if "commands" in parts:
                 yield from time_commands(project, store)
             if "workers" in parts:
-                yield from time_workers(port, project, store)
+                yield from time_workers(port, dashboard.pid, project, store)
 
 
 def vacuum(url: str) -> None:
@@ -205,13 +235,14 @@ def main() -> None:
     parser.add_argument("stores", nargs="*", metavar="STORE", help=", ".join(stores.DEFAULT))
     parts = ["pages", "commands", "workers"]
     parser.add_argument("--only", action="append", choices=parts, help="measure only this part")
+    parser.add_argument("--buffer-pool", metavar="SIZE", help="MariaDB's, such as 1G [its 128M]")
     arguments = parser.parse_args()
     names = arguments.stores or stores.DEFAULT
     if unknown := set(names) - set(stores.DEFAULT):
         parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(stores.DEFAULT)}")
     forget_settings()
     for name in names:
-        for what, figure in measure(name, arguments.only or parts):
+        for what, figure in measure(name, arguments.only or parts, arguments.buffer_pool):
             print(f"{name:<9} {what:<40} {figure}  [load {os.getloadavg()[0]:.1f}]", flush=True)
 
 
