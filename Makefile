@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTEST_WORKERS ?= 3
+PYTEST_WORKERS ?= 4
 PYTEST_FLAGS ?=
 
 # Tests and benchmarks start hundreds of interpreters, which should not compile everything afresh.

@@ -27,6 +27,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "stores(*names): the stores to run on, by name or as 'default', 'basic' or 'all'"
     )
+    config.addinivalue_line(
+        "markers", "thorough(*ids): cases that take long, and run only with --servers=all"
+    )
     if unknown := set(_extra_servers(config)) - set(stores.EXTRA):
         raise pytest.UsageError(f"--servers: {sorted(unknown)} not in {', '.join(stores.EXTRA)}")
     _remove_settings()  # Collection and wider fixtures run before `clean_environment`.
@@ -44,6 +47,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         skip = pytest.mark.skipif(unasked, reason=f"needs --servers={name}")
         cases.append(pytest.param(name, marks=skip))
     metafunc.parametrize("store_name", cases)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items if config.getoption("servers") != "all" else ():
+        marker = item.get_closest_marker("thorough")
+        if marker and item.callspec.id in marker.args:
+            item.add_marker(pytest.mark.skip(reason="takes long: `make test-all` runs it"))
 
 
 @pytest.hookimpl(wrapper=True)

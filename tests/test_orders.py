@@ -179,6 +179,7 @@ def redis():
 
 
 @pytest.mark.stores(*DATABASES)
+@pytest.mark.thorough("mariadb-redis", "sqlite-redis", "postgres-another", "sqlite-another")
 @pytest.mark.parametrize("queue", ["redis", "same", "another"])
 def test_a_thousand_orders_with_killed_producers(queue, store, make_shop, request):
     redis, env = None, {}

@@ -7,7 +7,14 @@ from benchmarks.stores import STORES, new_server
 
 CASES = {
     each.__name__.replace("_", "-"): each
-    for each in (cases.backlogs, cases.shapes, cases.slow_jobs, cases.at_rest, cases.steady)
+    for each in (
+        cases.backlogs,
+        cases.shapes,
+        cases.slow_jobs,
+        cases.at_rest,
+        cases.operating,
+        cases.steady,
+    )
 }
 
 

@@ -4,11 +4,14 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from benchmarks.conditions.bench import drain, fresh, load, processes
 from benchmarks.stores import Server
+from queuekit.contracts import Reserved
+from queuekit.operations.changing import clear
+from queuekit.worker.supervisor.reporting.recorder import Recorder
 from tests.servers import Proxy, Redis, SQLite
 from tests.support import Process, wait_until
 
@@ -99,6 +102,35 @@ def at_rest(server: Server) -> Rows:
     code = "import time; t = time.perf_counter(); import queuekit; print(time.perf_counter() - t)"
     runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]
     yield "`import queuekit`, ms", f"{1000 * statistics.median(runs):.0f}"
+
+
+def operating(server: Server) -> Rows:
+    """What the history costs is too little for two drains to show, so its own code is timed."""
+    with fresh(server) as app:
+        load(app, JOBS)
+        rate = drain(app, JOBS).rate
+    recorder, took = Recorder(), [1e-6] * 1000
+    jobs = [Reserved(str(n), "default", "token", "jobs.empty".lower(), b"") for n in range(1000)]
+    began = time.process_time()
+    for _ in range(1000):
+        recorder.reserved(jobs, 1.0)
+        recorder.succeeded(jobs, took)
+    each = (time.process_time() - began) / MILLION
+    yield "History: its CPU time as a share of a drain", f"{each * rate:.1%}"
+
+    def until(condition: Callable[[int, int], bool]) -> str:
+        began = time.monotonic()
+        wait_until(lambda: condition(app.counts("steady")[2], app.counts("burst")[2]))
+        return f"{time.monotonic() - began:.1f}"
+
+    with fresh(server) as app:
+        load(app, 1000, "waiting", {"queue": "steady"}, seconds=0.5)
+        app.worker("--quiet", "--balance", "auto", "--processes", 2, "--concurrency", 5)
+        until(lambda steady, burst: steady >= 10)
+        load(app, 10_000, "waiting", {"queue": "burst"}, seconds=0.5)
+        yield "`--balance auto`: until a burst has 8 of 10 slots, s", until(lambda _, n: n >= 8)
+        clear(app.backend, "burst")
+        yield "`--balance auto`: until they are back, s", until(lambda n, _: n >= 10)
 
 
 def steady(server: Server, seconds: int = 300, rate: int = 5000) -> Rows:

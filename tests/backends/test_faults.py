@@ -63,12 +63,12 @@ def test_a_push_whose_reply_is_lost_is_not_sent_again(store, connect):
     with store.proxy() as proxy:
         backend = connect(proxy.env)
         hold(backend, "a")
-        proxy.drop_replies(b"EVAL" if store.kind == "redis" else b"INSERT", close=True)
+        proxy.drop_replies(b"unanswered", close=True)
         with pytest.raises(OutcomeUnknown, match="No reply"):
-            backend.push([job("b")])
+            backend.push([job("unanswered")])
         assert proxy.dropped_replies == 1
         proxy.heal()
-        assert ids(take(backend)) == ["b"]
+        assert ids(take(backend)) == ["unanswered"]
 
 
 def test_a_silent_store_times_out(store, connect):

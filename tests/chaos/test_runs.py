@@ -4,6 +4,7 @@ from tests.chaos import results
 from tests.chaos.run import run
 
 
+@pytest.mark.thorough("sqlite", "mariadb")
 def test_a_short_run_accounts_for_every_job(store_name, tmp_path):
     result = run(store_name, jobs=4000, fault_count=12, seed=1, folder=tmp_path)
     assert not result.verdict.problems, results.describe(result)

@@ -24,7 +24,7 @@ def test_a_worker_needs_no_right_to_change_the_schema(store, backend, make_app):
     else:
         user = f"{store.prefix}@localhost"
         run(f"CREATE USER {user} IDENTIFIED BY '{password}'")
-    for name in "jobs", "records":
+    for name in "jobs", "records", "groups", "holders":
         run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table(store, name)} TO {user}")
     url = make_url(store.server.url).set(username=store.prefix, password=password)
     app = make_app(store.env | {"DATABASE_URL": url.render_as_string(hide_password=False)})

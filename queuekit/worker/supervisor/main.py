@@ -186,7 +186,9 @@ class Supervisor:
         await asyncio.wait([drained], timeout=_LAST_DELIVERY)
         if self._working and (held := len(self._working[1].jobs())):
             log.warning("The store was not told of %d jobs, so they will run again.", held)
-        log.info("Stopped after %s jobs.", f"{self._results.runs:,}")
+        log.info(
+            "Stopped after %s job%s.", f"{self._results.runs:,}", "s" * (self._results.runs != 1)
+        )
 
     async def _drain(self) -> None:
         await self._changed.until(lambda: not self._pool.runners)
