@@ -161,6 +161,15 @@ def test_rates_and_rests_hold_jobs_back_at_no_cost_in_attempts(app, jobs):
 
 
 @pytest.mark.stores("redis", "sqlite")
+def test_stop_when_empty_waits_for_a_rate_but_not_for_a_pause(app, jobs):
+    queuekit.dispatch_many(jobs.rated.bind(f"r{n}") for n in range(12))
+    app.backend.pause("other", None)
+    app.send("quick", {"queue": "other"})
+    app.drain()
+    assert (len(app.records(event="end")), app.counts()) == (12, (0, 0, 0, 0))
+
+
+@pytest.mark.stores("redis", "sqlite")
 def test_the_latest_rate_applies_to_the_backlog(app, jobs):
     queuekit.dispatch_many(jobs.rated_hourly.bind("a", n) for n in range(3))
     app.worker()

@@ -1,6 +1,7 @@
 """Reserves as many jobs as the runners are about to need."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from itertools import count
 from time import monotonic
@@ -15,6 +16,7 @@ from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.reserving.balancer import Balancer
 from queuekit.worker.supervisor.reserving.schedule import Schedule
 
+_LOOK_EVERY = 0.5
 _OPENINGS = 100
 """Of batches, at a time. They need no runner."""
 
@@ -36,6 +38,7 @@ class Intake:
         self._leases = leases
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
+        self._seen_ready_at = -math.inf
         self.closed = False
         self.reserving = False
 
@@ -53,12 +56,29 @@ class Intake:
                 self.reserving = False
                 self._changed.ring()
             elif self._options.stop_when_empty and limit > 0 and not self._leases.any:
-                await look_again()
-                if self._schedule.wait(monotonic()) != 0:
+                if not await self._await_ready(look_again):
                     return "nothing is ready"
             else:
                 await self._changed.wait(self._schedule.wait(monotonic()) if limit > 0 else None)
         return ""
+
+    async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
+        """Whether any job is ready. One that its group's limits hold back is, and is waited for."""
+        if monotonic() - self._seen_ready_at > _LOOK_EVERY:
+            await look_again()
+            if self._schedule.wait(monotonic()) == 0:
+                return True
+            if not await self._link.persist(self._any_ready):
+                return False
+            self._seen_ready_at = monotonic()
+        wait = self._schedule.wait(monotonic())
+        await self._changed.wait(_LOOK_EVERY if wait is None else min(wait, _LOOK_EVERY))
+        return True
+
+    def _any_ready(self) -> bool:
+        store = self._link.backend
+        ready = {queue for queue, counts in store.counts().items() if counts.ready}
+        return any(map(self._schedule.serves, ready - store.survey().paused))
 
     async def _reserve(self, queue: str, limit: int) -> None:
         """If this fails, the next survey brings the queue up again."""

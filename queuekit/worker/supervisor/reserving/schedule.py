@@ -12,10 +12,14 @@ class Schedule:
         self._strict = strict and bool(queues)
         self._due: dict[str, float] = {}
 
+    def serves(self, queue: str) -> bool:
+        if self._served:
+            return queue in self._served
+        return queue == WORKFLOW_QUEUE or not queue.startswith("@")
+
     def expect(self, queue: str, at: float) -> None:
         """A reserve may find a job by then. News can be stale, so it never postpones a look."""
-        served = queue in self._served if self._served else not queue.startswith("@")
-        if served or queue == WORKFLOW_QUEUE:
+        if self.serves(queue):
             self._due[queue] = min(at, self._due.get(queue, at))
 
     def due(self, now: float) -> list[str]:
