@@ -2,9 +2,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache
+from weakref import WeakSet
 
 import pytest
+import sqlalchemy.log
 
+from queuekit.settings import default_database
 from tests.servers import BUILDS, Server, ServerMissing
 from tests.support import App, Project, Store, stores
 
@@ -74,6 +77,20 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]):
 def clean_environment() -> None:
     """No test can reach a store that the developer's shell, or an earlier test, points at."""
     _remove_settings()
+
+
+@pytest.fixture(autouse=True)
+def only_own_engines(monkeypatch: pytest.MonkeyPatch) -> None:
+    """An engine that an earlier test left in this process must not forbid the default file."""
+    own: WeakSet[object] = WeakSet()
+    set_echo, refuse = sqlalchemy.log.instance_logger, default_database.refuse_file_beside
+
+    def note(instance: object, *args: object, **kwargs: object) -> None:
+        own.add(instance)  # every new engine passes through here
+        set_echo(instance, *args, **kwargs)
+
+    monkeypatch.setattr(sqlalchemy.log, "instance_logger", note)
+    monkeypatch.setattr(default_database, "refuse_file_beside", lambda e: e in own and refuse(e))
 
 
 @pytest.fixture(scope="session")

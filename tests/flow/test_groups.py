@@ -36,7 +36,11 @@ def test_groups_take_turns_and_errors_put_only_their_own_group_to_rest(app, jobs
     jobs.fair_async.dispatch("small")
     failing = queuekit.dispatch_many(jobs.resting.bind("down", n, failures=1) for n in range(6))
     queuekit.dispatch_many(jobs.resting.bind("up", n) for n in range(6))
-    app.drain()
+    worker = app.worker()
+    app.wait_for(37, event="end")
+    app.wait_for(2, event="start", key="down")
+    app.wait_for(1, event="end", id=jobs.plain.dispatch("last").id)  # the others had their chance
+    assert worker.stop() == 0
 
     assert "small" in [each["key"] for each in app.records(event="start")[:4]]
     assert (started(app, key="big"), started(app, key="up")) == ([*range(30)], [*range(6)])
