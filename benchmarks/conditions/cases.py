@@ -110,7 +110,7 @@ def operating(server: Server) -> Rows:
         load(app, JOBS)
         rate = drain(app, JOBS).rate
     recorder, took = Recorder(), [1e-6] * 1000
-    jobs = [Reserved(str(n), "default", "token", "jobs.empty".lower(), b"") for n in range(1000)]
+    jobs = [Reserved(str(n), "default", "token", "jobs.empty", b"") for n in range(1000)]
     began = time.process_time()
     for _ in range(1000):
         recorder.reserved(jobs, 1.0)

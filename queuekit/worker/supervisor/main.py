@@ -75,7 +75,7 @@ class Supervisor:
         self._pool = Pool(options, self._results, self._changed)
         self._shutdown = Shutdown(options.grace)
         self._working: tuple[Intake, Leases, Heartbeat] | None = None
-        self._root, self._connection = str(project.find_root()), ""
+        self._root = project.find_root()
         self._beacon = Beacon(self._status)
         self._link: Link | None = None
         self._metrics = None
@@ -91,7 +91,7 @@ class Supervisor:
         self._begin(self._pool.run())
         self._begin(self._beacon.run())
         if self._options.reload:
-            self._begin(reload_on_change(project.find_root(), self._pool))
+            self._begin(reload_on_change(self._root, self._pool))
         starting = self._begin(self._start())
         try:
             await self._shutdown.begun.wait()
@@ -108,8 +108,9 @@ class Supervisor:
         return self._duties[-1]
 
     def _status(self) -> Status:
+        connection = self._link.connection.name if self._link else ""
         return Status(
-            *(worker_id(self._options), os.getpid(), self._root, self._connection, monotonic()),
+            *(worker_id(self._options), os.getpid(), str(self._root), connection, monotonic()),
             served_at=self._pool.served_at(),
             answered_at=self._working[2].answered_at if self._working else None,
         )
@@ -121,7 +122,6 @@ class Supervisor:
         link = self._link = await self._threads.run(self._connect, ready)
         if self._metrics:
             self._metrics.store = link.backend
-        self._connection = link.connection.name
         schedule = Schedule(options.queues, strict=options.balance == "off")
         leases = Leases(link, ready.rules, self._pool, self._results, schedule.expect, changed)
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
@@ -165,7 +165,7 @@ class Supervisor:
 
     def _connect(self, ready: Ready) -> Link:
         values = {os.fsdecode(key): os.fsdecode(value) for key, value in ready.settings.items()}
-        connections.adopt(Configuration(values, project.find_root(), {}))
+        connections.adopt(Configuration(values, self._root, {}))
         return Link(configuration().connection(self._options.connection), self._threads)
 
     async def _take_jobs(self, intake: Intake, look_again: Callable[[], Awaitable[None]]) -> None:
