@@ -120,7 +120,7 @@ def crowd(seconds: float, notify: str) -> tuple[int, float]:
         return count
 
     # No setting turns queuekit's notifications off.
-    silenced = mock.patch("queuekit_sql.waking.Notifier.notify", lambda self, queues: None)
+    silenced = mock.patch("queuekit_sql.notifying.Notifier.notify", lambda self, queues: None)
     with nullcontext() if notify == "after" else silenced, ThreadPoolExecutor(CONNECTIONS) as pool:
         return sum(pool.map(customer, range(CONNECTIONS))), time.monotonic() - began[0]
 

@@ -102,7 +102,13 @@ _EPOCH = time.time_ns() - time.monotonic_ns()
 
 def new_id() -> str:
     """32 hex digits: a clock that never steps back, so ids ascend, and 64 random bits."""
-    return (_EPOCH + time.monotonic_ns()).to_bytes(8).hex() + os.urandom(8).hex()
+    return ((_EPOCH + time.monotonic_ns()).to_bytes(8) + os.urandom(8)).hex()
+
+
+def new_ids(count: int) -> list[str]:
+    """Likewise, for one reading of the clock, which passes each of them while they are made."""
+    now, noise = _EPOCH + time.monotonic_ns(), os.urandom(8 * count).hex(" ", 8).split()
+    return [at.to_bytes(8).hex() + bits for at, bits in enumerate(noise, now)]
 
 
 def derived_id(*parts: object) -> str:

@@ -39,9 +39,10 @@ class Arguments:
         ]
         self._positional = all(p.kind is Parameter.POSITIONAL_OR_KEYWORD for p in parameters)
         self._names = tuple(self._types)
-        self._simple = None
-        if function and self._positional and all(t in _SIMPLE for t in self._types.values()):
-            self._simple = tuple(self._types.values())
+        self._exact_types = tuple(self._types.values())
+        simple = function and self._positional and all(t in _SIMPLE for t in self._exact_types)
+        self._simple = msgspec.defstruct("Simple", self._names, gc=False) if simple else None
+        """Takes the arguments of a handler whose types cannot change on the way."""
         struct = _struct([_field(p, self._types[p.name]) for p in parameters])
         try:
             decoder = msgspec.json.Decoder(
@@ -53,12 +54,20 @@ class Arguments:
 
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], limit: int) -> bytes:
         """The payload, once it is sure that the handler will get these very values."""
-        named = self._by_name(args, kwargs)
+        if self._simple:
+            try:
+                given = self._simple(*args, **kwargs)
+                exact = tuple(map(type, astuple(given))) == self._exact_types
+                if exact and len(payload := values.encode(given)) <= limit:
+                    return payload
+            except (TypeError, ValueError):  # a default is wanted, or there is something to explain
+                pass
+        return self._encode_and_compare(self._by_name(args, kwargs), limit)
+
+    def _encode_and_compare(self, named: dict[str, Any], limit: int) -> bytes:
         try:
             payload = values.encode(named)
             check_size(self._name, payload, limit)
-            if not kwargs and tuple(map(type, args)) == self._simple:
-                return payload
             decoded = self._decode(payload)
             arrived = asdict(decoded) if self._signature else decoded
             if not any(values.difference(value, arrived[name]) for name, value in named.items()):

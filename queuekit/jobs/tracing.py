@@ -3,6 +3,7 @@
 Nothing here imports OpenTelemetry before the application has.
 """
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -18,10 +19,15 @@ from queuekit.errors import Release
 from queuekit.jobs.running import RunningJob
 from queuekit.jobs.secrets import Secrets
 
+_PROVIDER_IN_ENVIRONMENT = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
+
 
 def tracer() -> Any:
     """None unless the application has set a provider, which it may do at any time."""
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return None
+    # The public way to ask searches the environment, which takes as long as a whole empty job.
+    if getattr(trace, "_TRACER_PROVIDER", "unknown") is None and not _PROVIDER_IN_ENVIRONMENT:
         return None
     try:
         return _tracer_of(trace.get_tracer_provider())

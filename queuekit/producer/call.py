@@ -5,10 +5,10 @@ from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Generic, TypeVar, Unpack
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from queuekit.contracts import Envelope
-from queuekit.contracts.spec import Target, new_id, read_headers
+from queuekit.contracts.spec import Target, new_id, new_ids, read_headers
 from queuekit.errors import InvalidJob
 from queuekit.jobs import tracing
 from queuekit.jobs.arguments import check_size
@@ -17,7 +17,7 @@ from queuekit.jobs.traits import Traits
 from queuekit.producer.dispatch import Dispatch
 from queuekit.producer.handle import Handle, KeyedHandle, unanswered
 from queuekit.producer.sorting import Part, sort
-from queuekit.settings.connections import configuration
+from queuekit.settings.connections import Connection, configuration
 
 R = TypeVar("R", covariant=True)
 
@@ -72,22 +72,22 @@ class Call(Struct, Generic[R], frozen=True, gc=False):
         return replace(self, route=route)
 
     def dispatch(self) -> Handle[R]:
-        handle: Handle[R] = _prepare((self,), single=True).send()
+        handle: Handle[R] = _prepare_one(self, blocking=True).send()
         return handle
 
     def adispatch(self) -> Coroutine[Any, Any, Handle[R]]:
-        return _prepare((self,), single=True, blocking=False).asend()
+        return _prepare_one(self, blocking=False).asend()
 
 
 def dispatch_many(calls: Iterable[Call[R]]) -> list[Handle[R]]:
     """Dispatch any number and mix of bound calls, in batches. If one is invalid, none is sent."""
-    handles: list[Handle[R]] = _prepare(calls).send()
+    handles: list[Handle[R]] = _prepare_many(calls, blocking=True).send()
     return handles
 
 
 def adispatch_many(calls: Iterable[Call[R]]) -> Coroutine[Any, Any, list[Handle[R]]]:
     """`dispatch_many` without blocking the event loop."""
-    return _prepare(calls, blocking=False).asend()
+    return _prepare_many(calls, blocking=False).asend()
 
 
 def envelope(id: str, target: Target, payload: bytes) -> Envelope:
@@ -98,36 +98,50 @@ def envelope(id: str, target: Target, payload: bytes) -> Envelope:
     )
 
 
-def _prepare(
-    calls: Iterable[Call[Any]], *, single: bool = False, blocking: bool = True
-) -> Dispatch:
-    dispatch = Dispatch(single)
+def _prepare_one(call: Call[Any], *, blocking: bool) -> Dispatch:
+    route = call.route
+    connection = configuration().connection(route.target.connection)
+    job, handle = _seal(call, new_id(), connection)
+    dispatch = Dispatch(handle)
+    if tracing.tracer():
+        dispatch.span = tracing.start_sending([job])
+    sort([(connection, route.transaction, route.after_commit, [job], [handle])], dispatch, blocking)
+    return dispatch
+
+
+def _prepare_many(given: Iterable[Call[Any]], *, blocking: bool) -> Dispatch:
+    calls, route, way = list(given), None, None
     parts: list[Part] = []
-    route = way = None
-    for call in calls:
+    for id, call in zip(new_ids(len(calls)), calls, strict=True):
         if type(call) is not Call:
             raise InvalidJob(
                 f"dispatch_many takes calls made with .bind(), such as send.bind(42), and was "
                 f"given {type(call).__name__}."
             )
         if call.route is not route:
-            route, target = call.route, call.route.target
-            connection = configuration().connection(target.connection)
+            route = call.route
+            connection = configuration().connection(route.target.connection)
             if way != (way := (connection, route.transaction, route.after_commit)):
                 jobs: list[Envelope] = []
                 handles: list[Handle[Any]] = []
                 parts.append((*way, jobs, handles))
-        job = envelope(new_id(), target, call.payload)
+        job, handle = _seal(call, id, connection)
         jobs.append(job)
-        handle: Handle[Any] = Handle(
-            job.id, job.queue, connection.name, job.name, route.keeps_result
-        )
-        if route.traits:
-            job.key, job.group = call.key, call.group
-            if job.key:
-                handle = unanswered[job.id] = KeyedHandle(*astuple(handle)[:-1])
         handles.append(handle)
+    dispatch = Dispatch([handle for *_, handles in parts for handle in handles])
     if tracing.tracer() and parts:
-        dispatch.span = tracing.start_sending([job for part in parts for job in part[3]])
-    sort(parts, dispatch, blocking=blocking)
+        dispatch.span = tracing.start_sending([job for *_, jobs, _ in parts for job in jobs])
+    sort(parts, dispatch, blocking)
     return dispatch
+
+
+def _seal(call: Call[Any], id: str, connection: Connection) -> tuple[Envelope, Handle[Any]]:
+    route = call.route
+    job = envelope(id, route.target, call.payload)
+    if route.traits:
+        job.key, job.group = call.key, call.group
+    kind = KeyedHandle if job.key else Handle
+    handle: Any = kind(id, job.queue, connection.name, job.name, route.keeps_result)
+    if job.key:
+        unanswered[id] = handle
+    return job, handle

@@ -16,13 +16,12 @@ if TYPE_CHECKING:
 
 
 class Dispatch:
-    __slots__ = ("_single", "answer", "direct", "handles", "span", "unsent")
+    __slots__ = ("_answer", "direct", "handles", "span", "unsent")
 
-    def __init__(self, single: bool) -> None:
-        self._single = single
+    def __init__(self, answer: Any) -> None:
+        self._answer = answer
+        """What the caller gets once all are stored."""
         self.handles: list[Handle[Any]] = []
-        self.answer: Any = None
-        """What to return in place of the handles."""
         self.unsent: dict[Connection, list[Envelope]] = {}
         self.direct: tuple[Direct, ...] = ()
         """Jobs to write on a psycopg connection."""
@@ -41,7 +40,7 @@ class Dispatch:
                 inline.run_all(jobs)
             elif error := push_all(connection, jobs):
                 raise self._failed(error)
-        return self.answer or (self.handles[0] if self._single else self.handles)
+        return self._answer
 
     async def asend(self) -> Any:
         if self.span:
@@ -56,7 +55,7 @@ class Dispatch:
                 await inline.await_all(jobs)
             elif error := await sender.push_from_loop(connection, jobs):
                 raise self._failed(error)
-        return self.send()
+        return self._answer
 
     def _take_span(self) -> Any:
         span, self.span = self.span, None

@@ -17,14 +17,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from queuekit.contracts import Envelope
 from queuekit.producer.pushing import push_all
 from queuekit.settings.connections import Connection
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import AbstractEventLoop, Future
 
 log = logging.getLogger("queuekit")
 
@@ -32,9 +32,8 @@ _IDLE_SECONDS = 30
 _FORK_PATIENCE = 2
 
 
-class _Request(NamedTuple):
-    jobs: list[Envelope]
-    answer: "Future[BaseException | None]"
+_Request = tuple[list[Envelope], "Future[BaseException | None]"]
+_Order = Literal["push", "finish"]
 
 
 class _Errand(NamedTuple):
@@ -53,39 +52,51 @@ class _Sender:
     """One for each connection, so that a store that is down holds up no other."""
 
     def __init__(self, connection: Connection) -> None:
-        self.requests: SimpleQueue[_Request | _Errand | None] = SimpleQueue()
+        self.inbox: SimpleQueue[_Errand | _Order] = SimpleQueue()
+        self._requests: list[_Request] = []
+        self._gathering_on: AbstractEventLoop | None = None
         self._connection = connection
         self.busy = threading.Lock()
         _guard_forks()
         self.thread = threading.Thread(target=self._serve, name="queuekit-sender", daemon=True)
         self.thread.start()
 
+    def gather(self, loop: "AbstractEventLoop", request: _Request) -> None:
+        """Under the lock. The thread is woken once the loop's other ready tasks have had their
+        turn, so that their jobs go in one push, and it does not fight them for the GIL."""
+        self._requests.append(request)
+        if self._gathering_on is not loop:
+            self._gathering_on = loop
+            loop.call_soon(self.inbox.put, "push")
+
     def _serve(self) -> None:
         errands: list[_Errand] = []
         while True:
             patience = max(errands[0].due - time.monotonic(), 0) if errands else _IDLE_SECONDS
             try:
-                waiting = [self.requests.get(timeout=patience)]
+                waiting = [self.inbox.get(timeout=patience)]
             except Empty:
                 waiting = []
                 with _lock:
-                    if not errands and self.requests.empty():
+                    if not (errands or self._requests) and self.inbox.empty():
                         _senders.pop(self._connection, None)
                         return
-            waiting += [self.requests.get() for _ in range(self.requests.qsize())]
+            waiting += [self.inbox.get() for _ in range(self.inbox.qsize())]
             for each in waiting:
                 if isinstance(each, _Errand):
                     heapq.heappush(errands, each)
-            last = None in waiting
+            last = "finish" in waiting
+            with _lock:
+                requests, self._requests, self._gathering_on = self._requests, [], None
             with self.busy:
                 while errands and (last or errands[0].due <= time.monotonic()):
                     heapq.heappop(errands).run(last)
-                self._push([each for each in waiting if isinstance(each, _Request)])
+                self._push(requests)
             if last:
                 return
 
     def _push(self, requests: list[_Request]) -> None:
-        jobs = [job for request in requests for job in request.jobs]
+        jobs = [job for own, _ in requests for job in own]
         total = len(jobs)
         error: BaseException | None
         try:
@@ -95,9 +106,9 @@ class _Sender:
         stored = total - len(jobs)
         by_loop = defaultdict(list)
         for own, answer in requests:
-            count = min(stored, len(own))
-            stored -= count
-            del own[:count]
+            count = len(own)
+            del own[:stored]
+            stored = stored - count if stored > count else 0
             by_loop[answer.get_loop()].append((answer, error if own else None))
         for loop, answers in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
@@ -122,11 +133,11 @@ on_fork: list[Callable[[], object]] = []
 """Forget, in a child, what the parent's senders are still to do."""
 
 
-def _ask(connection: Connection, request: _Request | _Errand) -> None:
-    with _lock:
-        if connection not in _senders:
-            _senders[connection] = _Sender(connection)
-        _senders[connection].requests.put(request)
+def _sender(connection: Connection) -> _Sender:
+    """Under the lock."""
+    if connection not in _senders:
+        _senders[connection] = _Sender(connection)
+    return _senders[connection]
 
 
 def later(connection: Connection, seconds: float, work: Callable[[bool], None]) -> None:
@@ -138,17 +149,19 @@ def later(connection: Connection, seconds: float, work: Callable[[bool], None]) 
             return
         if not _exited:
             with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
-                _ask(connection, errand)
+                _sender(connection).inbox.put(errand)
                 return
     errand.run(True)
 
 
 def push_from_loop(connection: Connection, jobs: list[Envelope]) -> "Future[BaseException | None]":
     """As `push_all`."""
-    from asyncio import get_running_loop
+    import asyncio
 
-    answer = get_running_loop().create_future()
-    _ask(connection, _Request(jobs, answer))
+    loop = asyncio.get_running_loop()
+    answer = loop.create_future()
+    with _lock:
+        _sender(connection).gather(loop, (jobs, answer))
     return answer
 
 
@@ -162,7 +175,7 @@ def flush() -> None:
             _senders.clear()
             _last_errands = errands
         for sender in senders:
-            sender.requests.put(None)
+            sender.inbox.put("finish")
         for sender in senders:
             sender.thread.join()
         while True:

@@ -15,7 +15,7 @@ Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
 """Consecutive jobs with the same connection, `transaction` and `after_commit`."""
 
 
-def sort(parts: Sequence[Part], dispatch: Dispatch, *, blocking: bool) -> None:
+def sort(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> None:
     """All that can be refused comes first, so that an error leaves no job behind."""
     open_here = joining.open_here() if joining.finders else []
     if len(parts) == 1 and not open_here and parts[0][1] is None:  # the usual case, done quickly

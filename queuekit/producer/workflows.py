@@ -73,15 +73,14 @@ class Workflow(Generic[H]):
         builder = Builder()
         node = builder.node(self, new_id())
         connection = builder.connection()
-        dispatch = Dispatch(single=True)
+        dispatch = Dispatch(_handle(node, connection.name))
         if tracing.tracer():
             dispatch.span = tracing.start_sending(builder.jobs)
         jobs = launch(node, Setting())
         check_carried(jobs, connection)
-        dispatch.answer = _handle(node, connection.name)
         transaction, after_commit = builder.way()
         handles: list[Handle[Any]] = [Handle(job.id, job.queue, connection.name) for job in jobs]
-        sort([(connection, transaction, after_commit, jobs, handles)], dispatch, blocking=blocking)
+        sort([(connection, transaction, after_commit, jobs, handles)], dispatch, blocking)
         return dispatch
 
 

@@ -116,6 +116,12 @@ class Pushing:
         assert tally(backend) == {QUEUE: (4, 1, 1, 1)}
         assert backend.settle(list(leases.values())) == set()
 
+    def test_a_large_push_can_be_repeated_with_more(self, backend: Backend) -> None:
+        names = numbered(300)
+        backend.push([job(id) for id in names[:200]])
+        backend.push([job(id) for id in names])
+        assert ids(take(backend)) == names
+
     def test_the_first_of_an_id_in_one_push_is_kept(self, backend: Backend) -> None:
         backend.push([job("a"), job("b"), job("a", payload=b"again", delay=HOUR), job("a")])
         assert [held.payload for held in take(backend)] == [b"a", b"b"]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -40,8 +40,12 @@ class Link:
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         """Try once, raising only `QueueError`."""
+        return await self.answer(lambda: self.threads.run(function, *args))
+
+    async def answer(self, ask: Callable[[], Awaitable[T]]) -> T:
+        """Note what an answer, or the lack of one, says about the store."""
         try:
-            result = await self.threads.run(function, *args)
+            result = await ask()
         except ConfigError:
             raise
         except QueueError as error:

@@ -35,6 +35,7 @@ from queuekit.worker.supervisor.reserving.balancer import Balancer
 from queuekit.worker.supervisor.reserving.intake import Intake
 from queuekit.worker.supervisor.reserving.lookout import Lookout
 from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.reserving.standby import Standby
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.shutdown import Shutdown
@@ -130,11 +131,12 @@ class Supervisor:
         gc.freeze()
 
         signals = Signals(link, self._pool, self._results.cancellations)
-        lookout = Lookout(link, schedule, signals.heed, changed)
+        standby = Standby(schedule.serves, changed)
+        lookout = Lookout(link, schedule, standby, signals.heed, changed)
         relayer = Relayer(self._threads, options.connection)
         ticker = Ticker(link, self._results.specs)
         balancer = Balancer(options, schedule, self._pool)
-        intake = Intake(options, link, schedule, balancer, leases, changed)
+        intake = Intake(options, link, schedule, standby, balancer, leases, changed)
         self._working = intake, leases, heartbeat
         self._beacon.refresh()
         for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
@@ -177,7 +179,7 @@ class Supervisor:
 
     async def _stop(self) -> None:
         if self._working:
-            self._working[0].closed = True
+            self._working[0].close()
         self._pool.close()
         drained = self._begin(self._drain())
         overdue = self._begin(self._shutdown.overdue.wait())

@@ -27,22 +27,31 @@ class Threads:
     def _serve(self, calls: SimpleQueue[Any]) -> None:
         with suppress(RuntimeError):  # the loop has closed
             while True:
-                self._loop.call_soon_threadsafe(self._finish, calls, *_call(*calls.get()))
+                self._call(calls, *calls.get())
+
+    def _call(
+        self, calls: SimpleQueue[Any], future: asyncio.Future[Any], function: Any, args: Any
+    ) -> None:
+        self._loop.call_soon_threadsafe(self._finish, calls, future, *attempt(function, *args))
 
     def _finish(
         self, calls: SimpleQueue[Any], future: asyncio.Future[Any], result: Any, error: Any
     ) -> None:
         self._idle.append(calls)
-        if future.done():
-            return
-        if error:
-            future.set_exception(error)
-        else:
-            future.set_result(result)
+        resolve(future, result, error)
 
 
-def _call(future: Any, function: Callable[..., Any], args: Any) -> tuple[Any, Any, Any]:
+def resolve(future: asyncio.Future[T], result: T, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+def attempt(function: Callable[..., Any], *args: Any) -> tuple[Any, Exception | None]:
     try:
-        return future, function(*args), None
+        return function(*args), None
     except Exception as error:
-        return future, None, error
+        return None, error

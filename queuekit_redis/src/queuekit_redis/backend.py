@@ -37,6 +37,8 @@ from queuekit_redis.transport import Call, Transport
 from queuekit_redis.watcher import Subscription
 
 _FOR_EVER = 1e9
+_UNLISTED, _ALL_STORED = 0, 1
+"""Replies of push.lua."""
 
 
 class RedisBackend(Backend):
@@ -65,21 +67,24 @@ class RedisBackend(Backend):
         self._store("push next", jobs)
 
     def _store(self, script: str, jobs: Sequence[Envelope]) -> dict[str, str]:
-        by_queue: dict[str, list[Envelope]] = defaultdict(list)
+        by_queue: dict[str, list[Envelope]] = {}
         for job in jobs:
-            by_queue[job.queue].append(job)
+            by_queue.setdefault(job.queue, []).append(job)
         calls = [_push(script, queue, own, "") for queue, own in by_queue.items()]
-        replies = dict(zip(by_queue, self._run_all(calls, self._replicas), strict=True))
+        replies = self._run_all(calls, self._replicas)
+        if replies.count(_ALL_STORED) == len(replies):
+            return {}
         try:
-            for queue in [queue for queue, reply in replies.items() if not reply]:
-                self._register(queue)
-                call = _push(script, queue, by_queue[queue], FORMAT)
-                (replies[queue],) = self._run_all([call], self._replicas)
+            for n, (queue, own) in enumerate(by_queue.items()):
+                if replies[n] == _UNLISTED:
+                    self._register(queue)
+                    call = _push(script, queue, own, FORMAT)
+                    (replies[n],) = self._run_all([call], self._replicas)
         except ConnectionFailed as error:
-            if any(replies.values()):
+            if any(replies):
                 raise OutcomeUnknown(str(error)) from error
             raise
-        duplicates = (pair for reply in replies.values() if reply != 1 for pair in reply)
+        duplicates = (pair for reply in replies if reply != _ALL_STORED for pair in reply)
         return {id.decode(): holder.decode() for id, holder in duplicates}
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
@@ -206,7 +211,8 @@ class RedisBackend(Backend):
         return self._run_all([(name, queue, args)])[0]
 
     def _run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
-        self._check_format()
+        if not self._format_checked:
+            self._check_format()
         return self._transport.run_all(calls, replicas)
 
     def _register(self, queue: str) -> None:
@@ -245,11 +251,15 @@ class RedisBackend(Backend):
 
 
 def _push(script: str, queue: str, jobs: list[Envelope], format: int | str) -> Call:
-    special = {n: place for n, job in enumerate(jobs) if (place := keys.placement(job))}
-    args: list[str | bytes | int] = [format, encode(special) if special else b""]
-    for job in jobs:
+    args: list[str | bytes | int] = [format, b""]
+    special = {}
+    for n, job in enumerate(jobs):
         args += job.id, keys.record(job)
-    return script, queue, args
+        if place := keys.placement(job):
+            special[n] = place
+    if special:
+        args[1] = encode(special)
+    return "push plain" if script == "push" and not special else script, queue, args
 
 
 def _ids(jobs: Sequence[Reserved]) -> dict[str, dict[str, list[str]]]:

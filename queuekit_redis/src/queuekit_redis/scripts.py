@@ -1,4 +1,4 @@
-"""The Lua scripts, each joined to the preludes that it uses."""
+"""The Lua scripts, each joined from the files that it uses."""
 
 from functools import cache
 from hashlib import sha1
@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FOLDER = Path(__file__).parent / "lua"
-_JOBS = ("groups", "lines")
-_PRELUDES = {
-    **dict.fromkeys(("reclaim", "reserve", "revive", "survey"), _JOBS),
-    **dict.fromkeys(("push", "settle"), (*_JOBS, "storing")),
-    **dict.fromkeys(("browse", "counts", "find", "remove"), (*_JOBS, "inspecting")),
-    "push next": (*_JOBS, "storing", "even_if_full"),
+_LINES = ("prelude/keys", "prelude/groups", "prelude/lines")
+_STORING = (*_LINES, "prelude/storing")
+_INSPECTING = (*_LINES, "prelude/inspecting")
+_FILES = {
+    # Redis builds a script's functions at every call, which would take longer than this one's work.
+    "push plain": ("push",),
+    "push": (*_STORING, "push"),
+    "push next": (*_STORING, "prelude/even_if_full", "push"),
+    "settle": (*_STORING, "settle"),
+    **{name: (*_LINES, name) for name in ("reclaim", "reserve", "revive", "survey")},
+    **{name: (*_INSPECTING, name) for name in ("browse", "counts", "find", "remove")},
 }
 
 
@@ -22,6 +27,6 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    parts = [*(f"prelude/{part}" for part in ("base", *_PRELUDES.get(name, ()))), name.split()[0]]
-    source = b"\n".join((_FOLDER / f"{part}.lua").read_bytes() for part in parts)
+    files = "prelude/base", *_FILES.get(name, ("prelude/keys", name))
+    source = b"\n".join((_FOLDER / f"{file}.lua").read_bytes() for file in files)
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())

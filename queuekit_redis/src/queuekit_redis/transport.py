@@ -20,6 +20,7 @@ Call = tuple[str, str, Sequence[str | bytes | int]]
 """A script's name, the queue that it runs on, and its arguments."""
 
 FAULTS = (errors.RedisError, errors.RedisClusterException, OSError)
+_UNSENT = object()
 _PASSING = (errors.AskError, errors.TryAgainError, errors.ClusterDownError, errors.ReadOnlyError)
 
 
@@ -46,59 +47,66 @@ class Transport:
 
     def run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
         """One round trip to each server. A call is repeated only if Redis refused to run it."""
-        replies: list[Any] = [None] * len(calls)
-        pending: Sequence[int] = range(len(calls))
-        deadline = time.monotonic() + self._patience
-        pause = 0.0
+        if len(calls) != 1:
+            return self._insist(calls, [_UNSENT] * len(calls), replicas)
+        pool, command = self._pack(calls[0], False)
+        replies = self._exchange(pool, [command], calls[0][1], replicas)
+        if isinstance(replies[0], Exception):
+            return self._insist(calls, replies, replicas)
+        return replies
+
+    def close(self) -> None:
+        self._spares.release()
+        self.topology.close()
+
+    def _insist(self, calls: Sequence[Call], replies: list[Any], replicas: int) -> list[Any]:
+        """Run the calls that have no reply yet, or a refusal, until each has an answer."""
+        deadline, pause = time.monotonic() + self._patience, 0.0
         try:
-            while True:
-                self._attempt(calls, pending, replies, replicas)
-                pending = [i for i in pending if isinstance(replies[i], Exception)]
-                if not pending:
-                    return replies
-                refusals = [replies[i] for i in pending]
+            while pending := [i for i, reply in enumerate(replies) if not _answered(reply)]:
+                refusals = [replies[i] for i in pending if replies[i] is not _UNSENT]
                 if not all(isinstance(refusal, errors.NoScriptError) for refusal in refusals):
                     self._endure(refusals, deadline - pause)
                     time.sleep(pause)
                     pause = min(pause * 2 or 0.01, 0.25)
+                self._attempt(calls, pending, replies, replicas)
         except ConnectionFailed as error:
-            if any(not (reply is None or isinstance(reply, Exception)) for reply in replies):
+            if any(map(_answered, replies)):
                 raise OutcomeUnknown(str(error)) from error.__cause__
             raise
+        return replies
 
     def _attempt(
-        self, calls: Sequence[Call], pending: Sequence[int], replies: list[Any], replicas: int
+        self, calls: Sequence[Call], pending: list[int], replies: list[Any], replicas: int
     ) -> None:
-        commands: dict[ConnectionPool, dict[int, bytes]] = {}
+        by_pool: dict[ConnectionPool, dict[int, bytes]] = {}
         for i in pending:
-            name, queue, args = calls[i]
-            base, head = self._head(name, queue, isinstance(replies[i], errors.NoScriptError))
-            words: Any = (*head, *args)
-            command = pack_command(words)
-            try:
-                commands.setdefault(self.topology.pool(base), {})[i] = command
-            except FAULTS as error:
-                raise self.unreachable(error) from error
-        for pool, packed in commands.items():
-            self._exchange(pool, packed, calls, replies, replicas)
+            pool, command = self._pack(calls[i], isinstance(replies[i], errors.NoScriptError))
+            by_pool.setdefault(pool, {})[i] = command
+        for pool, commands in by_pool.items():
+            queue = calls[min(commands)][1]
+            answers = self._exchange(pool, list(commands.values()), queue, replicas)
+            for i, answer in zip(commands, answers, strict=True):
+                replies[i] = answer
+
+    def _pack(self, call: Call, with_source: bool) -> tuple[ConnectionPool, bytes]:
+        name, queue, args = call
+        base, head = self._head(name, queue, with_source)
+        words: Any = (*head, *args)
+        try:
+            return self.topology.pool(base), pack_command(words)
+        except FAULTS as error:
+            raise self.unreachable(error) from error
 
     def _build_head(self, name: str, queue: str, with_source: bool) -> tuple[bytes, Any]:
         base, (source, sha) = keys.base(self._prefix, queue).encode(), script(name)
         call = (b"EVAL", source) if with_source else (b"EVALSHA", sha)
         return base, (*call, b"2", base + b"meta", base + b"none", self.channel.encode())
 
-    def close(self) -> None:
-        self._spares.release()
-        self.topology.close()
-
     def _exchange(
-        self,
-        pool: ConnectionPool,
-        packed: dict[int, bytes],
-        calls: Sequence[Call],
-        replies: list[Any],
-        replicas: int,
-    ) -> None:
+        self, pool: ConnectionPool, commands: list[bytes], queue: str, replicas: int
+    ) -> list[Any]:
+        """The replies, with an exception for each refusal. `queue` is any on that server."""
         try:
             if pool not in self._admitted:
                 self._admit(pool)
@@ -107,18 +115,17 @@ class Transport:
         except FAULTS as error:
             if not _passes(error):
                 raise self.unreachable(error) from error
-            for i in packed:
-                replies[i] = error
-            return
+            return [error] * len(commands)
+        replies: list[Any] = []
         try:
-            connection.send_packed_command([b"".join(packed.values())])
-            for i in packed:
+            connection.send_packed_command([b"".join(commands)])
+            for _ in commands:
                 try:
-                    replies[i] = connection.read_response(disable_decoding=True)
+                    replies.append(connection.read_response(disable_decoding=True))
                 except (errors.ResponseError, errors.BusyLoadingError) as error:
-                    replies[i] = error
-            if replicas and (stored := [i for i in packed if _stored(replies[i])]):
-                self._await_replicas(connection, calls[stored[0]][1], replicas)
+                    replies.append(error)
+            if replicas and any(reply and _answered(reply) for reply in replies):
+                self._await_replicas(connection, queue, replicas)
         except BaseException as error:
             connection.disconnect()  # a late reply must not answer the next call
             if not isinstance(error, FAULTS):
@@ -127,6 +134,7 @@ class Transport:
             raise OutcomeUnknown(f"No reply from {self.topology.address}: {error}") from error
         finally:
             self._spares.keep(pool, connection, poll)
+        return replies
 
     def _await_replicas(self, connection: Any, queue: str, replicas: int) -> None:
         # WAIT waits for this connection's last write, and a resend may have had nothing to write.
@@ -192,8 +200,8 @@ class Transport:
             raise self.unreachable(error) from error
 
 
-def _stored(reply: Any) -> bool:
-    return bool(reply) and not isinstance(reply, Exception)
+def _answered(reply: Any) -> bool:
+    return not (reply is _UNSENT or isinstance(reply, Exception))
 
 
 def _passes(error: BaseException) -> bool:

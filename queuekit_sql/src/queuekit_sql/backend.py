@@ -32,6 +32,7 @@ from queuekit_sql import dialects, urls, waking
 from queuekit_sql.database import Database
 from queuekit_sql.inspecting import Inspecting
 from queuekit_sql.leasing import Leasing
+from queuekit_sql.notifying import Notifier
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.records import PAUSE, Records
 from queuekit_sql.schema import Schema
@@ -56,7 +57,7 @@ class SqlBackend(Backend):
         self._pushing = Pushing(dialect)
         self._settling = Settling(dialect, self._pushing)
         self._sharing = Sharing(database, self._schema, self._pushing)
-        self._notifier = waking.Notifier(database) if dialect.name == "postgresql" else None
+        self._notifier = Notifier(database) if dialect.name == "postgresql" else None
         self.address = database.address
 
     @classmethod
@@ -89,7 +90,7 @@ class SqlBackend(Backend):
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         duplicates = self._run(self._pushing.push, jobs)
-        self.wake(job.queue for job in jobs)
+        self.wake({job.queue for job in jobs})
         return duplicates
 
     def shares(self, connection: Lent) -> bool:
@@ -136,8 +137,7 @@ class SqlBackend(Backend):
         return waking.Listener(self._database) if self._listens() else waking.Poller(self.survey)
 
     def _listens(self) -> bool:
-        psycopg = self._database.engine.dialect.driver == "psycopg"
-        return psycopg and not self._database.run(waking.behind_pooler)
+        return self._database.run(self._dialect.listens)
 
     def write_records(self, writes: Sequence[Write]) -> bool:
         written = self._run(self._records.write, writes)

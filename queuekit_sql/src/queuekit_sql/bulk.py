@@ -7,9 +7,11 @@ from typing import Any
 from msgspec.json import encode
 from sqlalchemy import JSON, Table, Text, cast, func, literal_column, select
 
-from queuekit_sql.database import Session
-from queuekit_sql.dialects import Dialect
-from queuekit_sql.statement import Statement, new
+from queuekit_sql.dialects import Dialect, Fault
+from queuekit_sql.session import Session
+from queuekit_sql.statement import Params, Statement, new
+
+_MANY = 100
 
 
 class Bulk:
@@ -30,14 +32,32 @@ class Bulk:
         if self._dialect.name != "postgresql":
             rows = zip(*columns.values(), strict=True)
             params = [dict(zip(keys, row, strict=True)) for row in rows]
-            return session.many(self._statement(names, None), params)
+            return session.many(self._statement(names, None, True), params)
         varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(values))
         arrays = {f"{n}_": encode(v).decode() if n in varying else v[0] for n, v in columns.items()}
-        session.count(self._statement(names, varying), arrays)
+        may_fail = len(columns[names[0]]) >= _MANY and not session.in_transaction
+        if self._overwrite or not (may_fail and self._all_new(session, names, varying, arrays)):
+            session.count(self._statement(names, varying, True), arrays)
         return None
 
-    def _build(self, names: Sequence[str], arrays: Sequence[str] | None) -> Statement:
-        insert = self._dialect.insert(self._table, self._overwrite)
+    def _all_new(
+        self, session: Session, names: Sequence[str], varying: Sequence[str], arrays: Params
+    ) -> bool:
+        """ON CONFLICT makes PostgreSQL a quarter slower, and only a repeated push needs it."""
+        try:
+            session.count(self._statement(names, varying, False), arrays)
+        except Exception as error:
+            if self._dialect.fault(error) is not Fault.EXISTS:
+                raise
+            return False
+        return True
+
+    def _build(
+        self, names: Sequence[str], arrays: Sequence[str] | None, expects_conflicts: bool
+    ) -> Statement:
+        insert = self._table.insert()
+        if expects_conflicts:
+            insert = self._dialect.insert(self._table, self._overwrite)
         columns = [self._table.c[name] for name in names]
         if arrays is None:
             return self._dialect.compile(insert.values({c: new(c.name, c.type) for c in columns}))

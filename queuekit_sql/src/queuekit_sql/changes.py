@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, any_, bindparam, func, literal_column, select
 
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import READY
 

@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, func, null, select
 from queuekit.contracts import BATCH_BYTES, History, Reserved
 from queuekit_sql import traits
 from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line, in_state
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline, new
 from queuekit_sql.tables import READY, RUNNING
 

@@ -1,12 +1,10 @@
-"""Lends connections, retries deadlocks, and says what a driver's error means for the caller."""
+"""Runs work on a connection, retries deadlocks, and says what a driver's error means."""
 
 import random
-import select
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from types import MappingProxyType
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine
@@ -15,65 +13,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from queuekit.errors import BackendFull, ConfigError, ConnectionFailed, OutcomeUnknown, QueueError
 from queuekit_sql import forking
 from queuekit_sql.dialects import Dialect, Fault
-from queuekit_sql.statement import Params, Rows, Statement
+from queuekit_sql.pool import Loan, Pool
 
 T = TypeVar("T")
 
 
 class MissingTables(ConfigError):
     pass
-
-
-class Session:
-    """A connection in autocommit mode, until `begin`."""
-
-    def __init__(self, connection: Any, dialect: Dialect) -> None:
-        self.connection = connection
-        self.in_transaction = False
-        self.committing = False
-        """Whether a failure now leaves it unknown if the last statement took effect."""
-        self._cursor = connection.cursor()
-        self._dialect = dialect
-
-    def raw(self, sql: str) -> Rows:
-        self._cursor.execute(sql)
-        return self._cursor.fetchall() if self._cursor.description else []
-
-    def rows(self, statement: Statement, params: Params = MappingProxyType({})) -> Rows:
-        self.count(statement, params)
-        return self._cursor.fetchall()  # type: ignore[no-any-return]
-
-    def mapping(self, statement: Statement, params: Params) -> dict[Any, Any]:
-        return dict(self.rows(statement, params))  # type: ignore[arg-type]
-
-    def count(self, statement: Statement, params: Params) -> int:
-        self.committing = statement.writes and not self.in_transaction
-        if statement.prepared and getattr(self.connection, "prepares", False):
-            self._cursor.execute(statement.sql, statement.complete(params), prepare=True)
-        else:
-            self._cursor.execute(statement.sql, statement.complete(params))
-        self.committing = False
-        return self._cursor.rowcount  # type: ignore[no-any-return]
-
-    def many(self, statement: Statement, params: Sequence[Params]) -> None:
-        self.begin()
-        self._cursor.executemany(statement.sql, params)
-
-    def begin(self) -> None:
-        if not self.in_transaction:
-            self._cursor.execute(self._dialect.begin)
-            self.in_transaction = True
-
-    def commit(self) -> None:
-        if self.in_transaction:
-            self.committing = True
-            self._cursor.execute("COMMIT")
-            self.in_transaction = self.committing = False
-
-    def rollback(self) -> None:
-        if self.in_transaction:
-            self._cursor.execute("ROLLBACK")
-            self.in_transaction = False
 
 
 class Database:
@@ -85,7 +31,7 @@ class Database:
         self.address = address
         self._timeout = timeout
         self._owned = owned
-        self._trusted_since = 0.0
+        self._pool = Pool(engine, dialect, owned=owned)
         self.driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         # SQLite has one writer. A lock hands over at once, where its busy handler would sleep.
         self.turn: AbstractContextManager[Any] = nullcontext()
@@ -101,24 +47,22 @@ class Database:
         deadline, pause = time.monotonic() + self._timeout / 2, 0.002
         while True:
             with self.turn:
-                pooled = self.connect()
-                session = Session(pooled.dbapi_connection, self.dialect)
+                loan = self.connect()
+                session = loan.session
                 try:
                     result = work(session, *args)
                     session.commit()
-                    return result
                 except self.driver_error as error:
-                    fault = self.dialect.fault(error)
-                    self._abandon(
-                        pooled, session, usable=fault not in (Fault.LOST, Fault.READ_ONLY)
-                    )
+                    fault, committing = self.dialect.fault(error), session.committing
+                    self._recover(loan, fault)
                     if fault is not Fault.CONFLICT or time.monotonic() > deadline:
-                        raise self.explain(error, fault, session.committing) from error
+                        raise self.explain(error, fault, committing) from error
                 except BaseException:
-                    self._abandon(pooled, session, usable=False)
+                    self._pool.discard(loan)
                     raise
-                finally:
-                    pooled.close()
+                else:
+                    self._pool.give_back(loan)
+                    return result
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.1)
 
@@ -135,19 +79,9 @@ class Database:
         finally:
             engine.dispose()
 
-    def connect(self) -> Any:
-        """A pooled connection that the server has not closed while it was idle."""
+    def connect(self) -> Loan:
         try:
-            while True:
-                pooled: Any = self.engine.raw_connection()
-                if not self._owned:
-                    self._borrow(pooled)
-                now, info = time.monotonic(), pooled.info
-                used, info["queuekit_used"] = info.get("queuekit_used"), now
-                since = max(self._trusted_since, now - self.dialect.longest_idle)
-                if used is None or (used >= since and not self._gone(pooled)):
-                    return pooled
-                pooled.invalidate()
+            return self._pool.take()
         except (self.driver_error, SQLAlchemyError, OSError) as error:
             cause = _first_line(getattr(error, "orig", None) or error)
             if "invalid connection option" in cause:
@@ -162,27 +96,12 @@ class Database:
     def _wrong_option(self, cause: object) -> ConfigError:
         return ConfigError(f"The URL of {self.address} has a wrong option: {cause}.")
 
-    def _borrow(self, pooled: Any) -> None:
-        """Put a connection of the caller's engine in autocommit mode, until it is returned."""
-        dialect: Any = self.engine.dialect
-        dialect.set_isolation_level(pooled.dbapi_connection, "AUTOCOMMIT")
-        pooled._connection_record.finalize_callback.append(dialect.reset_isolation_level)
-
-    def _gone(self, pooled: Any) -> bool:
-        socket = self.dialect.socket(pooled.dbapi_connection)
-        if socket is None:
-            return False
-        poll = select.poll()
-        poll.register(socket, select.POLLIN)
-        return bool(poll.poll(0))
-
-    def _abandon(self, pooled: Any, session: Session, *, usable: bool) -> None:
-        if usable:
+    def _recover(self, loan: Loan, fault: Fault) -> None:
+        if fault not in (Fault.LOST, Fault.READ_ONLY):
             with suppress(self.driver_error):
-                session.rollback()
-                return
-        pooled.invalidate()
-        self._trusted_since = time.monotonic()  # the idle connections lead to the same server
+                loan.session.rollback()
+                return self._pool.give_back(loan)
+        return self._pool.discard(loan)
 
     def explain(self, error: Exception, fault: Fault, committing: bool = False) -> QueueError:
         cause = _first_line(error)
@@ -214,8 +133,7 @@ class Database:
         return QueueError(f"{self.address} answered with an error: {cause}.")
 
     def close(self) -> None:
-        if self._owned:
-            self.engine.dispose()
+        self._pool.close()
 
 
 def _first_line(error: object) -> str:

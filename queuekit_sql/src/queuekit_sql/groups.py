@@ -11,9 +11,9 @@ from queuekit.contracts import BATCH_JOBS, flow
 from queuekit.contracts.flow import Limits, Usage
 from queuekit_sql import nudges
 from queuekit_sql.bulk import Bulk
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.nudges import NOTHING, PUSHED, UNKNOWN, News
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, Statement, inline, new
 from queuekit_sql.tables import FOR_EVER, IN_TURN, LOCK, NUDGE, RESTING, micros
 from queuekit_sql.traits import lane_of

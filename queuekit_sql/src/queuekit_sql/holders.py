@@ -13,8 +13,8 @@ from sqlalchemy import bindparam, select
 from queuekit.contracts import Envelope, flow
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.traits import UNTIL_STARTED, hold_of, split
 

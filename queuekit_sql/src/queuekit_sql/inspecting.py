@@ -11,10 +11,10 @@ from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob, flow
 from queuekit_sql import traits
 from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import history
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.leasing import into_line
 from queuekit_sql.pushing import Pushing
+from queuekit_sql.session import Session
 from queuekit_sql.statement import inline
 from queuekit_sql.tables import DELAYED, FAILED, READY, RUNNING
 

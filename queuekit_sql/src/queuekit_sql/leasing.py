@@ -8,10 +8,10 @@ from sqlalchemy import bindparam, func, null, select
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
 from queuekit_sql.changes import FromLine, first_in_line
 from queuekit_sql.claiming import InOneStatement, InSteps
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.nudges import Nudges
 from queuekit_sql.records import is_paused
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import (
     DELAYED,

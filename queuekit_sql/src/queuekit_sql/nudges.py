@@ -10,8 +10,8 @@ import msgspec
 from queuekit.contracts import Envelope, Outcome, Reserved, flow
 from queuekit_sql import traits
 from queuekit_sql.bulk import Bulk
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
 from queuekit_sql.tables import NUDGE
 
 News = tuple[str, int, int]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import BigInteger, select
@@ -9,10 +10,10 @@ from sqlalchemy import BigInteger, select
 from queuekit.contracts import Envelope
 from queuekit_sql import traits
 from queuekit_sql.bulk import Bulk
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.holders import Holders
 from queuekit_sql.nudges import Nudges
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Statement, new
 from queuekit_sql.tables import BULKY, DELAYED, FAILED, READY, micros
 
@@ -22,8 +23,11 @@ _OPTIONAL = {
     **dict.fromkeys(("traits", "headers", "attempts", "crashes", "error", "notes")),
 }
 _COLUMNS = (*_REQUIRED, *_OPTIONAL)
+_PARAMETERS = [f"{name}_" for name in _COLUMNS]
+_DEFAULTS = [_OPTIONAL.get(name, ...) for name in _COLUMNS]
 _NO_TRAITS = (0, 0, 0, None)
 _NO_HISTORY = (None,) * 4
+_shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in ("id", "payload")))
 
 
 def _row(job: Envelope, now: int) -> tuple[Any, ...]:
@@ -39,6 +43,16 @@ def _row(job: Envelope, now: int) -> tuple[Any, ...]:
         job.headers or None,
         *((past.attempts, past.crashes, past.error, past.notes) if past else _NO_HISTORY),
     )
+
+
+def _columns(jobs: Sequence[Envelope], now: int) -> dict[str, Sequence[Any]]:
+    """Small jobs that differ only in their ids and payloads, as most do, share one row's work."""
+    payloads, shapes = [job.payload for job in jobs], list(map(_shape, jobs))
+    small = max(map(len, payloads)) + len(jobs[0].headers) <= BULKY
+    if small and shapes.count(shapes[0]) == len(jobs):
+        shared = {n: [v] * len(jobs) for n, v in zip(_COLUMNS, _row(jobs[0], now), strict=True)}
+        return {**shared, "id": [job.id for job in jobs], "payload": payloads}
+    return dict(zip(_COLUMNS, zip(*[_row(job, now) for job in jobs], strict=True), strict=True))
 
 
 def _traits(job: Envelope, state: int) -> tuple[Any, ...]:
@@ -63,21 +77,17 @@ class Pushing:
             jobs, duplicates = self.holders.admit(session, jobs)
             self.nudges.pushed(session, jobs)
         if len(jobs) == 1 and jobs[0].at is None:
-            self._push_one(session, _row(jobs[0], 0))
+            self._push_one(session, jobs[0])
         elif jobs:
-            now = session.rows(self._clock)[0][0]
-            columns = zip(_COLUMNS, zip(*[_row(j, now) for j in jobs], strict=True), strict=True)
-            used = {n: v for n, v in columns if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
+            columns = _columns(jobs, now=session.rows(self._clock)[0][0])
+            used = {n: v for n, v in columns.items() if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
             self._bulk.columns(session, used)
         return duplicates
 
-    def _push_one(self, session: Session, row: tuple[Any, ...]) -> None:
+    def _push_one(self, session: Session, job: Envelope) -> None:
         """In one round trip: the row's times are relative to the database's clock."""
-        values = {
-            f"{name}_": value
-            for name, value in zip(_COLUMNS, row, strict=True)
-            if value != _OPTIONAL.get(name, ...)
-        }
+        row = zip(_PARAMETERS, _row(job, 0), _DEFAULTS, strict=True)
+        values = {parameter: value for parameter, value, default in row if value != default}
         session.count(self._one(tuple(values)), values)
 
     def _build_one(self, parameters: Sequence[str]) -> Statement:

@@ -21,8 +21,8 @@ from sqlalchemy import literal_column as sql
 
 from queuekit.contracts import Record, Survey, Write
 from queuekit_sql.bulk import Bulk
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
 from queuekit_sql.statement import inline, new
 from queuekit_sql.tables import FOR_EVER, key_text, micros
 

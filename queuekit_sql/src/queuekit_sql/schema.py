@@ -6,9 +6,10 @@ from sqlalchemy import Table
 
 from queuekit.contracts import Finding, Write
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
-from queuekit_sql.database import Database, MissingTables, Session
+from queuekit_sql.database import Database, MissingTables
 from queuekit_sql.dialects import Fault
 from queuekit_sql.records import FORMAT_KIND, Records
+from queuekit_sql.session import Session
 from queuekit_sql.tables import FOR_EVER, FORMAT
 
 

@@ -10,10 +10,10 @@ from sqlalchemy import bindparam, null, select
 
 from queuekit.contracts import History, Outcome, Reserved, flow
 from queuekit_sql.changes import ById
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.leasing import back_in_line, into_line
 from queuekit_sql.pushing import Pushing
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline, new
 from queuekit_sql.tables import DELAYED, FAILED, micros
 

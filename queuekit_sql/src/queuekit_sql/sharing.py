@@ -10,10 +10,11 @@ from urllib.parse import unquote
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.sharing import Address, Lent
-from queuekit_sql.database import Database, Session
+from queuekit_sql.database import Database
 from queuekit_sql.dialects import Dialect, Fault
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.schema import Schema
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, Statement
 
 # A restored copy has the same data, and another server run or another name.
@@ -52,7 +53,8 @@ class Guest(Session):
     """Never begins or ends a transaction, and writes parameters as the driver wants them."""
 
     def __init__(self, connection: Lent, dialect: Dialect) -> None:
-        super().__init__(connection, dialect)
+        super().__init__(connection, dialect.begin)
+        self._dialect = dialect
         self.in_transaction = True
 
     def _adapt(self, statement: Statement, rows: Sequence[Params]) -> tuple[str, Sequence[Any]]:

@@ -11,10 +11,10 @@ from sqlalchemy import func, select
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, flow
 from queuekit_sql.changes import in_line
 from queuekit_sql.claiming import Chosen
-from queuekit_sql.database import Session
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.groups import Group, Groups
 from queuekit_sql.nudges import NOTHING, UNKNOWN
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import DELAYED, RUNNING
 

@@ -1,73 +1,15 @@
 """How an idle worker learns of new jobs: LISTEN, SQLite's change counter, or a poll."""
 
-import os
 import select
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import bindparam, func
-from sqlalchemy import select as query
-
 from queuekit.contracts import Survey
-from queuekit.errors import QueueError
 from queuekit_sql import forking
-from queuekit_sql.database import Database, Session
-
-
-class Notifier:
-    """Sends NOTIFY after the commit, because inside it, it would serialise every transaction.
-
-    The first goes out at once. Those that follow closely are sent together.
-    """
-
-    _GAP = 0.01
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        notify = func.pg_notify(bindparam("channel"), bindparam("queues"))
-        self._statement = database.dialect.compile(query(notify), prepared=True)
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._sending = threading.Lock()
-        self._queues: set[str] = set()
-        self._timer: threading.Timer | None = None
-        self._sent = 0.0
-
-    def notify(self, queues: Iterable[str]) -> None:
-        if self._pid != os.getpid():
-            self._start_afresh()
-        with self._lock:
-            self._queues.update(queues)
-            if self._timer or not self._queues:
-                return
-            if time.monotonic() - self._sent < self._GAP:
-                timer = threading.Timer(self._GAP, self.flush)
-                timer.daemon = False
-                with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
-                    timer.start()
-                    self._timer = timer
-                    return
-        self.flush()
-
-    def flush(self) -> None:
-        """Once this returns, no earlier notification still needs a connection."""
-        if self._pid != os.getpid():
-            self._start_afresh()
-        with self._sending:
-            with self._lock:
-                queues, self._queues, self._timer = self._queues, set(), None
-                self._sent = time.monotonic()
-            if queues:
-                names = " ".join(queues) if len(queues) <= 40 and "" not in queues else ""
-                params = {"channel": self._database.dialect.prefix, "queues": names}
-                with suppress(QueueError):  # the jobs are stored, and workers also poll
-                    self._database.run(Session.count, self._statement, params)
+from queuekit_sql.database import Database
 
 
 class _OnOwnConnection:
@@ -76,7 +18,7 @@ class _OnOwnConnection:
         self._open()
 
     def _open(self) -> None:
-        self._pooled = self._database.connect()
+        self._pooled = self._database.connect().pooled
         self._connection: Any = self._pooled.dbapi_connection
         self._pooled.detach()
 
@@ -114,13 +56,6 @@ class Listener(_OnOwnConnection):
         self._connection.pgconn.consume_input()
         while note := self._connection.pgconn.notifies():
             self._messages.append(note.extra.decode())
-
-
-def behind_pooler(session: Session) -> bool:
-    """LISTEN fails silently there."""
-    from queuekit_sql.dialects.postgres import is_pooled
-
-    return is_pooled(session.connection)
 
 
 class ChangeCounter(_OnOwnConnection):

@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import count
 from time import monotonic
 
-from queuekit.contracts import BATCH_JOBS
+from queuekit.contracts import BATCH_JOBS, Reservation
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
@@ -15,6 +16,7 @@ from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.reserving.balancer import Balancer
 from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.reserving.standby import Standby
 
 _LOOK_EVERY = 0.5
 _OPENINGS = 100
@@ -27,6 +29,7 @@ class Intake:
         options: Options,
         link: Link,
         schedule: Schedule,
+        standby: Standby,
         balancer: Balancer,
         leases: Leases,
         changed: Bell,
@@ -34,58 +37,67 @@ class Intake:
         self._options = options
         self._link = link
         self._schedule = schedule
+        self._standby = standby
         self._balancer = balancer
         self._leases = leases
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
         self._seen_ready_at = -math.inf
-        self.closed = False
-        self.reserving = False
+        self._closed = self._asking = False
+
+    @property
+    def reserving(self) -> bool:
+        return self._asking or self._standby.taken is not None
+
+    def close(self) -> None:
+        self._closed = True
+        self._standby.withdraw()
 
     async def run(self, look_again: Callable[[], Awaitable[None]]) -> str:
         """Until it is closed or has met a limit, which it names."""
-        while not self.closed:
+        while not self._closed:
             limit = self._leases.wanted()
             if most := self._options.max_jobs:
                 if self._leases.results.runs >= most:
                     return f"it has run {most:,} jobs"
                 limit = min(limit, most - self._leases.results.runs - self._leases.unfinished)
-            if limit > 0 and (picked := self._balancer.take(min(limit, BATCH_JOBS))):
-                self.reserving = True
+            if (limit := min(limit, BATCH_JOBS)) <= 0:
+                await self._changed.wait()
+            elif picked := self._balancer.take(limit):
                 await self._reserve(*picked)
-                self.reserving = False
-                self._changed.ring()
-            elif self._options.stop_when_empty and limit > 0 and not self._leases.any:
-                if not await self._await_ready(look_again):
-                    return "nothing is ready"
-            else:
-                await self._changed.wait(self._schedule.wait(monotonic()) if limit > 0 else None)
+            elif self._leases.any:
+                await self._changed.wait(self._schedule.wait(monotonic()))
+            elif not self._options.stop_when_empty:
+                await self._stand_by(limit)
+            elif not await self._await_ready(look_again):
+                return "nothing is ready"
         return ""
 
-    async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
-        """Whether any job is ready. One that its group's limits hold back is, and is waited for."""
-        if monotonic() - self._seen_ready_at > _LOOK_EVERY:
-            await look_again()
-            if self._schedule.wait(monotonic()) == 0:
-                return True
-            if not await self._link.persist(self._any_ready):
-                return False
-            self._seen_ready_at = monotonic()
-        wait = self._schedule.wait(monotonic())
-        await self._changed.wait(_LOOK_EVERY if wait is None else min(wait, _LOOK_EVERY))
-        return True
-
-    def _any_ready(self) -> bool:
-        store = self._link.backend
-        ready = {queue for queue, counts in store.counts().items() if counts.ready}
-        return any(map(self._schedule.serves, ready - store.survey().paused))
-
     async def _reserve(self, queue: str, limit: int) -> None:
-        """If this fails, the next survey brings the queue up again."""
-        link, token, results = self._link, next(self._tokens), self._leases.results
-        limit, reorderings = _OPENINGS if queue == WORKFLOW_QUEUE else limit, results.reorderings
+        token = next(self._tokens)
+        await self._receive(queue, token, self._link.call(self._ask, token, limit, queue))
+
+    async def _stand_by(self, limit: int) -> None:
+        token, standby = next(self._tokens), self._standby
+        standby.offer(partial(self._ask, token, limit))
         try:
-            got = await link.call(link.backend.reserve, queue, limit, token, link.connection.lease)
+            await self._changed.wait(self._schedule.wait(monotonic()))
+        finally:
+            standby.withdraw()
+        if standby.taken:
+            (queue, answer), standby.taken = standby.taken, None
+            await self._receive(queue, token, self._link.answer(lambda: answer))
+
+    def _ask(self, token: str, limit: int, queue: str) -> Reservation:
+        limit = _OPENINGS if queue == WORKFLOW_QUEUE else limit
+        return self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
+
+    async def _receive(self, queue: str, token: str, answer: Awaitable[Reservation]) -> None:
+        """If the reserve fails, the next survey brings the queue up again."""
+        link, results = self._link, self._leases.results
+        self._asking, reorderings = True, results.reorderings
+        try:
+            got = await answer
         except (ConfigError, ConnectionFailed) as error:
             link.note_failure(error)
             await asyncio.sleep(FIRST_PAUSE / 2)
@@ -104,3 +116,23 @@ class Intake:
                 if queue != WORKFLOW_QUEUE:
                     results.recorder.reserved(got.jobs, got.waited)
                 await self._leases.add(got.jobs)
+        self._asking = False
+        self._changed.ring()
+
+    async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
+        """Whether any job is ready. One that its group's limits hold back is, and is waited for."""
+        if monotonic() - self._seen_ready_at > _LOOK_EVERY:
+            await look_again()
+            if self._schedule.wait(monotonic()) == 0:
+                return True
+            if not await self._link.persist(self._any_ready):
+                return False
+            self._seen_ready_at = monotonic()
+        wait = self._schedule.wait(monotonic())
+        await self._changed.wait(_LOOK_EVERY if wait is None else min(wait, _LOOK_EVERY))
+        return True
+
+    def _any_ready(self) -> bool:
+        store = self._link.backend
+        ready = {queue for queue, counts in store.counts().items() if counts.ready}
+        return any(map(self._schedule.serves, ready - store.survey().paused))

@@ -11,6 +11,7 @@ from queuekit.errors import ConfigError
 from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.reserving.standby import Standby
 
 log = logging.getLogger("queuekit")
 
@@ -19,10 +20,16 @@ _SURVEY_EVERY = 1.0
 
 class Lookout:
     def __init__(
-        self, link: Link, schedule: Schedule, surveyed: Callable[[Survey], None], changed: Bell
+        self,
+        link: Link,
+        schedule: Schedule,
+        standby: Standby,
+        surveyed: Callable[[Survey], None],
+        changed: Bell,
     ) -> None:
         self._link = link
         self._schedule = schedule
+        self._standby = standby
         self._surveyed = surveyed
         self._changed = changed
         self._loop = asyncio.get_running_loop()
@@ -62,7 +69,8 @@ class Lookout:
     def _pass_on_hints(self, watcher: Watcher) -> None:
         with closing(watcher):
             while True:
-                if (queues := watcher.wait(5)) != set():
+                queues = watcher.wait(5)
+                if queues is None or (queues and not self._standby.take(queues)):
                     self._loop.call_soon_threadsafe(self._hear, queues)
 
     def _hear(self, queues: set[str] | None) -> None:

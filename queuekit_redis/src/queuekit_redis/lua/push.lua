@@ -1,4 +1,4 @@
--- Store jobs whose ids are new, and whose keys are free.
+-- Store jobs whose ids are new, and whose keys are free. If all are plain, it needs only base.lua.
 --
 -- ARGV[2]   the format, once the queue is in the list of queues; else ''
 -- ARGV[3]   '', or JSON: by position from 0, {mark, delay, at, failed} for the jobs that are not plain
@@ -26,6 +26,6 @@ for i = 4, #ARGV, 2 do
     if holder then duplicates[#duplicates + 1] = {id, holder} end
   end
 end
-if count > 0 then join_line(0, plain) end
-save_groups()
+if count > 0 then join_line('0', plain) end
+if special then save_groups() end
 return #duplicates > 0 and duplicates or 1

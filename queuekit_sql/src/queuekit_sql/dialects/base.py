@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from sqlalchemy import (
     URL,
@@ -22,14 +22,11 @@ from sqlalchemy import engine as sa_engine
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from queuekit.contracts import Finding
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Rows, Statement, inline
 from queuekit_sql.tables import DELAYED, READY, RUNNING, Tables
 
-if TYPE_CHECKING:
-    from queuekit_sql.database import Session
-
-
-Firsts = Callable[["Session", str, Iterable[int], int], Rows]
+Firsts = Callable[[Session, str, Iterable[int], int], Rows]
 
 
 class Fault(Enum):
@@ -65,7 +62,7 @@ class Dialect(ABC):
     def compile(self, clause: Any, *, prepared: bool = False) -> Statement:
         return Statement(clause, self.compiler, prepared=prepared)
 
-    def allow_scans(self, session: "Session") -> None:  # noqa: B027
+    def allow_scans(self, session: Session) -> None:  # noqa: B027
         """Before a statement that reads a whole table."""
 
     def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
@@ -81,15 +78,19 @@ class Dialect(ABC):
     @abstractmethod
     def fault(self, error: Exception) -> Fault: ...
 
+    def listens(self, session: Session) -> bool:
+        """Whether its connections can wait for notifications."""
+        return False
+
     def socket(self, connection: Any) -> int | None:
         """The descriptor that turns readable if the server closes an idle connection."""
         return None
 
     @abstractmethod
-    def version(self, session: "Session") -> tuple[str, bool]:
+    def version(self, session: Session) -> tuple[str, bool]:
         """The server's name and version, and whether it honours SKIP LOCKED."""
 
-    def diagnose(self, session: "Session") -> list[Finding]:
+    def diagnose(self, session: Session) -> list[Finding]:
         return []
 
     @abstractmethod
@@ -107,7 +108,7 @@ class Dialect(ABC):
         """Some rows of one queue, by the first column of their primary key."""
         return self.among(column, parameter) & (table.c.queue == bindparam("queue_"))
 
-    def keep_to_indexes(self, session: "Session") -> None:
+    def keep_to_indexes(self, session: Session) -> None:
         """For the rest of a transaction whose every statement has an index that suits it."""
         return
 
@@ -201,7 +202,7 @@ class Dialect(ABC):
         return [str(statement.compile(dialect=self.compiler)).strip() for statement in statements]
 
     @abstractmethod
-    def create_schema(self, session: "Session") -> None:
+    def create_schema(self, session: Session) -> None:
         """Run `schema`, while others may be doing the same."""
 
 

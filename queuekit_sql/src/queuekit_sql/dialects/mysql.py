@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import (
     URL,
@@ -23,11 +23,9 @@ from sqlalchemy.dialects.mysql import base, insert
 
 from queuekit.contracts import Finding
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.session import Session
 from queuekit_sql.statement import Rows, inline
 from queuekit_sql.tables import FAILED
-
-if TYPE_CHECKING:
-    from queuekit_sql.database import Session
 
 _FAULTS = {
     **dict.fromkeys((1020, 1205, 1213), Fault.CONFLICT),
@@ -92,12 +90,12 @@ class MySQL(Dialect):
         socket = getattr(connection, "_sock", None)
         return int(socket.fileno()) if socket else None
 
-    def version(self, session: "Session") -> tuple[str, bool]:
+    def version(self, session: Session) -> tuple[str, bool]:
         version = session.raw("SELECT VERSION()")[0][0]
         name = "MariaDB" if "MariaDB" in version else "MySQL"
         return f"{name} {version.partition('-')[0]}", honours_skip_locked(version)
 
-    def diagnose(self, session: "Session") -> list[Finding]:
+    def diagnose(self, session: Session) -> list[Finding]:
         if session.raw("SELECT @@innodb_flush_log_at_trx_commit")[0][0] in (1, 3):
             return []
         text = "Commits are not flushed to disk, so a crash can lose the latest jobs."
@@ -155,7 +153,7 @@ class MySQL(Dialect):
         one = self.on_line(self.first_of_lane(self.tables.jobs.c, bindparam("lane_")))
         sql = f"({self.compile(one).sql})"
 
-        def read(session: "Session", queue: str, lanes: Iterable[int], limit: int) -> Rows:
+        def read(session: Session, queue: str, lanes: Iterable[int], limit: int) -> Rows:
             known = {"queue_": session.connection.escape(queue), "limit": limit}
             parts = [sql % (known | {"lane_": lane}) for lane in lanes]
             unions = (" UNION ALL ".join(parts[n : n + 100]) for n in range(0, len(parts), 100))
@@ -163,7 +161,7 @@ class MySQL(Dialect):
 
         return read
 
-    def create_schema(self, session: "Session") -> None:
+    def create_schema(self, session: Session) -> None:
         for statement in self.schema():
             try:
                 session.raw(statement)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import (
     URL,
@@ -23,14 +23,13 @@ from sqlalchemy.dialects.postgresql import base, insert
 
 from queuekit.contracts import Finding
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.session import Session
 from queuekit_sql.tables import LINE_COLLATION
-
-if TYPE_CHECKING:
-    from queuekit_sql.database import Session
 
 _FAULTS = {
     **dict.fromkeys(("40001", "40P01", "55P03", "57014"), Fault.CONFLICT),
     **dict.fromkeys(("42P01", "3F000"), Fault.NO_TABLE),
+    "23505": Fault.EXISTS,
     "25006": Fault.READ_ONLY,
     "42501": Fault.DENIED,
     "53100": Fault.FULL,
@@ -40,7 +39,7 @@ _KEEP_ALIVE = {"keepalives_idle": "30", "keepalives_interval": "5", "keepalives_
 _KEEP_PLANS = "SET enable_seqscan = off; SET jit = off"
 
 
-def is_pooled(connection: Any) -> bool:
+def _is_pooled(connection: Any) -> bool:
     """A pooler shows itself by making up a process id."""
     (actual,) = connection.execute("SELECT pg_backend_pid()").fetchone()
     return bool(actual != connection.info.backend_pid)
@@ -81,7 +80,7 @@ class Postgres(Dialect):
                 *args, **options, prepare_threshold=None, autocommit=True
             )
             try:
-                if not is_pooled(connection):  # where settings would leak and statements be lost
+                if not _is_pooled(connection):  # where settings would leak and statements be lost
                     connection.execute(_KEEP_PLANS)
                     connection.prepares, connection.prepare_threshold = True, sys.maxsize
             except BaseException:
@@ -97,17 +96,22 @@ class Postgres(Dialect):
             return _FAULTS[code]
         return Fault.LOST if not code or code.startswith(("08", "57", "25P03")) else Fault.OTHER
 
-    def allow_scans(self, session: "Session") -> None:
+    def allow_scans(self, session: Session) -> None:
         session.begin()
         session.raw("SET LOCAL enable_seqscan = on")
+
+    def listens(self, session: Session) -> bool:
+        """Behind a pooler, LISTEN fails silently."""
+        connection = session.connection
+        return hasattr(connection, "pgconn") and not _is_pooled(connection)
 
     def socket(self, connection: Any) -> int | None:
         return int(connection.fileno())
 
-    def version(self, session: "Session") -> tuple[str, bool]:
+    def version(self, session: Session) -> tuple[str, bool]:
         return f"PostgreSQL {session.raw('SHOW server_version')[0][0].split()[0]}", True
 
-    def diagnose(self, session: "Session") -> list[Finding]:
+    def diagnose(self, session: Session) -> list[Finding]:
         return [
             Finding(topic, "warning", f"{name} is off, so {harm}.", f"Set {name} = on.")
             for topic, name, harm in (
@@ -128,7 +132,7 @@ class Postgres(Dialect):
     def line_queue(self, row: Any) -> ColumnElement[str]:
         return row.queue.collate(LINE_COLLATION)  # type: ignore[no-any-return]
 
-    def keep_to_indexes(self, session: "Session") -> None:
+    def keep_to_indexes(self, session: Session) -> None:
         session.raw("SET LOCAL enable_seqscan = off")
 
     def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
@@ -174,7 +178,7 @@ class Postgres(Dialect):
             ),
         ]
 
-    def create_schema(self, session: "Session") -> None:
+    def create_schema(self, session: Session) -> None:
         session.begin()
         session.raw(f"SELECT pg_advisory_xact_lock(hashtext('queuekit {self.prefix}'))")
         ((schema, found),) = session.raw(

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.json import encode
 from sqlalchemy import (
@@ -20,9 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.sqlite import base, insert
 
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
-
-if TYPE_CHECKING:
-    from queuekit_sql.database import Session
+from queuekit_sql.session import Session
 
 _FAULTS = {
     **dict.fromkeys((sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED), Fault.CONFLICT),
@@ -50,7 +48,7 @@ class SQLite(Dialect):
             return Fault.NO_TABLE
         return _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, Fault.OTHER)
 
-    def version(self, session: "Session") -> tuple[str, bool]:
+    def version(self, session: Session) -> tuple[str, bool]:
         return f"SQLite {sqlite3.sqlite_version}", False
 
     def among(self, column: Any, parameter: str) -> ColumnElement[bool]:
@@ -72,7 +70,7 @@ class SQLite(Dialect):
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         return insert(table).prefix_with("OR REPLACE" if overwrite else "OR IGNORE")
 
-    def create_schema(self, session: "Session") -> None:
+    def create_schema(self, session: Session) -> None:
         # The journal mode of a file that the application also uses is its own to choose.
         if not session.raw("SELECT 1 FROM sqlite_master"):
             session.raw("PRAGMA journal_mode = WAL")

@@ -1,4 +1,4 @@
--- Shared by every script. keys.py has the map of the keys.
+-- Starts every script. keys.py has the map of the keys.
 --
 -- KEYS[1]  the `meta` key, whose hash tag all other keys share
 -- KEYS[2]  a key that never exists. A cluster refuses a script with a missing key while its slot
@@ -10,22 +10,13 @@
 local call = redis.call
 local meta = KEYS[1]
 local base = string.sub(meta, 1, -5)
-local jobs, marks, lines = base .. 'jobs', base .. 'marks', base .. 'lines'
-local delayed, leases, failed = base .. 'delayed', base .. 'leases', base .. 'failed'
-local turns, groups, resting = base .. 'turns', base .. 'groups', base .. 'resting'
-local holders = base .. 'holders'
-local BATCH = 1000
+local jobs, lines = base .. 'jobs', base .. 'lines'
 
 local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
 local function digits(time)
   return string.format('%.0f', time)
-end
-
--- A full Redis judges a script by its first write, and lets it finish if that is a removal.
-local function run_even_if_full()
-  call('DEL', KEYS[2])
 end
 
 local woken = false
@@ -36,10 +27,8 @@ local function wake()
   end
 end
 
-local function first_score(key)
-  return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
-end
-
-local function is_paused()
-  return tonumber(call('HGET', meta, 'paused_until') or 0) > now
+-- `entries` alternates times and ids.
+local function join_line(priority, entries)
+  call('ZADD', base .. 'ready:' .. priority, unpack(entries))
+  if call('ZADD', lines, -priority, priority) == 1 then wake() end
 end

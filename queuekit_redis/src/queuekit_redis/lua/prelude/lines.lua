@@ -18,12 +18,6 @@ local function line_of(mark)
   return mark.group and priority .. ':' .. string.match(mark.group, '^%S+') or priority
 end
 
--- `entries` alternates times and ids.
-local function join_line(priority, entries)
-  call('ZADD', base .. 'ready:' .. priority, unpack(entries))
-  if call('ZADD', lines, -priority, priority) == 1 then wake() end
-end
-
 local opened = {}
 
 local function make_ready(id, mark, time)

@@ -1,0 +1,78 @@
+"""Lends connections of an engine's pool, in autocommit mode, that the server has not closed."""
+
+import os
+import select
+import time
+from typing import Any
+
+from sqlalchemy import Engine
+
+from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
+
+
+class Loan:
+    def __init__(self, pooled: Any, dialect: Dialect) -> None:
+        self.pooled = pooled
+        self.session = Session(pooled.dbapi_connection, dialect.begin)
+        self.info: dict[str, Any] = pooled.info
+        self.pid = os.getpid()
+        self._poll = None
+        if (socket := dialect.socket(pooled.dbapi_connection)) is not None:
+            self._poll = select.poll()
+            self._poll.register(socket, select.POLLIN)
+
+    def hung_up(self) -> bool:
+        return bool(self._poll and self._poll.poll(0))
+
+
+class Pool:
+    def __init__(self, engine: Engine, dialect: Dialect, *, owned: bool) -> None:
+        self._engine = engine
+        self._dialect = dialect
+        self._owned = owned
+        self._trusted_since = 0.0
+        self._keeps_spare = owned and dialect.name != "sqlite"
+        self._spare: list[Loan] = []
+        """A checkout and a new cursor cost as much as a small statement, so one stays out."""
+
+    def take(self) -> Loan:
+        while True:
+            loan, now = self._take_spare() or self._check_out(), time.monotonic()
+            used, loan.info["queuekit_used"] = loan.info.get("queuekit_used"), now
+            since = max(self._trusted_since, now - self._dialect.longest_idle)
+            if used is None or (used >= since and not loan.hung_up()):
+                return loan
+            loan.pooled.invalidate()
+
+    def give_back(self, loan: Loan) -> None:
+        if self._keeps_spare and not self._spare:
+            loan.session.committing = False
+            self._spare.append(loan)
+        else:
+            loan.pooled.close()
+
+    def discard(self, loan: Loan) -> None:
+        loan.pooled.invalidate()
+        self._trusted_since = time.monotonic()  # the idle connections lead to the same server
+
+    def close(self) -> None:
+        while loan := self._take_spare():
+            loan.pooled.close()
+        if self._owned:
+            self._engine.dispose()
+
+    def _take_spare(self) -> Loan | None:
+        try:
+            loan = self._spare.pop()
+        except IndexError:
+            return None
+        return loan if loan.pid == os.getpid() else None
+
+    def _check_out(self) -> Loan:
+        pooled: Any = self._engine.raw_connection()
+        if not self._owned:  # the caller's engine gets it back in its own mode
+            dialect: Any = self._engine.dialect
+            dialect.set_isolation_level(pooled.dbapi_connection, "AUTOCOMMIT")
+            pooled._connection_record.finalize_callback.append(dialect.reset_isolation_level)
+        return Loan(pooled, self._dialect)
