@@ -9,11 +9,11 @@ from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect, open_store
 from queuekit.cli.interaction import confirm, progress
 from queuekit.cli.options import ConnectionOption, ForceOption, JsonOption, QueueOption
-from queuekit.cli.text import plural
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError
 from queuekit.operations import batches, changing
 from queuekit.operations.browsing import find, is_id, total
+from queuekit.text import plural
 
 _IDS = typer.Argument(metavar="ID...", help="Ids from `queuekit failed`.", show_default=False)
 
@@ -100,8 +100,8 @@ def prune(
 
 
 def _pruned(jobs: int, finished: int) -> str:
-    also = f" and {finished:,} finished {'batch' if finished == 1 else 'batches'}"
-    return plural(jobs, "failed job") + (also if finished else "")
+    also = f" and {plural(finished, 'finished batch', 'finished batches')}" if finished else ""
+    return plural(jobs, "failed job") + also
 
 
 def clear(

@@ -9,10 +9,10 @@ import typer
 
 from queuekit.cli import output
 from queuekit.cli.options import ConnectionOption, JsonOption
-from queuekit.cli.text import plural
 from queuekit.contracts import Finding
 from queuekit.jobs.handler import handlers
 from queuekit.settings.connections import configuration
+from queuekit.text import plural
 
 
 def doctor(

@@ -16,12 +16,13 @@ from queuekit.cli.options import (
     OffsetOption,
     QueueOption,
 )
-from queuekit.cli.text import duration, plural
+from queuekit.cli.output import duration
 from queuekit.contracts import State
 from queuekit.errors import QueueError, suggestion
 from queuekit.operations import batches, browsing
 from queuekit.operations.browsing import STATES, Page
 from queuekit.operations.details import JobDetails, details
+from queuekit.text import plural
 
 _ROWS = 50
 _MOMENTS = {"ready": "Ready since", "delayed": "Due", "running": "Lease ends", "failed": "Failed"}

@@ -8,9 +8,9 @@ from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.interaction import progress
 from queuekit.cli.options import QueueOption
-from queuekit.cli.text import plural
 from queuekit.operations.browsing import STATES, runs, total
 from queuekit.relay import moving
+from queuekit.text import plural
 
 
 def move(

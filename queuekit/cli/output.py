@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 import typer
 
-from queuekit.cli.text import printable
+from queuekit.text import printable
 
 _GAP = "  "
 _WIDEST_CELL = 200
@@ -42,8 +42,8 @@ def as_json_list(values: Iterable[object]) -> None:
 
 def section(title: str, text: str) -> None:
     print(f"\n{_styled(title, bold=True)}")
-    for line in printable(text.rstrip(), lines=True).split("\n"):
-        print(_GAP + line)
+    for line in text.rstrip().split("\n"):
+        print(_GAP + printable(line.expandtabs(4)))
 
 
 def fields(values: dict[str, str]) -> None:
@@ -77,6 +77,13 @@ def table(
                 text = _styled(text, color=_COLORS[text])
             cells.append(padding + text if title in right else text + padding)
         print(_GAP.join(cells).rstrip())
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
 
 
 def _cut(text: str, width: int) -> str:

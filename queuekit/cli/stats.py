@@ -11,13 +11,14 @@ from msgspec.structs import asdict
 from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
-from queuekit.cli.text import duration, plural, printable
+from queuekit.cli.output import duration
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError
 from queuekit.operations.glance import Glance, glance
 from queuekit.operations.outbox import Outbox
 from queuekit.operations.overview import QueueSummary
 from queuekit.settings.connections import Connection
+from queuekit.text import plural, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

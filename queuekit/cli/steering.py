@@ -7,11 +7,11 @@ import typer
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption
-from queuekit.cli.text import plural
 from queuekit.contracts.presence import live_workers
 from queuekit.errors import QueueError, slip
 from queuekit.operations import steering
 from queuekit.operations.overview import overview
+from queuekit.text import plural
 
 _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]
 

@@ -1,17 +1,9 @@
 """Values as a page shows them. Templates escape whatever these return."""
 
 import json
-import re
 import time
 from datetime import datetime
 from typing import Any
-
-_UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """With the characters that would reorder or hide the text around them spelled out."""
-    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def number(value: float) -> str:
@@ -23,10 +15,6 @@ def compact(value: float) -> str:
         if value >= size * 0.9995:
             return f"{value / size:.3g}{suffix}"
     return f"{value:.3g}"
-
-
-def plural(count: int, noun: str, nouns: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def duration(seconds: float | None) -> str:

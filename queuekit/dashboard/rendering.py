@@ -18,6 +18,7 @@ from queuekit.dashboard.site import Site
 from queuekit.operations.browsing import STATES
 from queuekit.operations.glance import Glance
 from queuekit.operations.overview import Overview
+from queuekit.text import PROSE, plural, printable
 
 _NOTICE = ("done", "n")
 
@@ -36,15 +37,21 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: (
-            formats.plain(value) if isinstance(value, str) and type(value) is not Markup else value
-        ),
+        finalize=_spell_out,
     )
-    for name in "as_json", "compact", "cut", "duration", "number", "percent", "plural", "relative":
+    for name in "as_json", "compact", "cut", "duration", "number", "percent", "relative":
         environment.filters[name] = getattr(formats, name)
+    environment.filters["plural"] = plural
     environment.filters["utc"] = lambda seconds: datetime.fromtimestamp(seconds, UTC)
     environment.globals["version"] = blake2b(b"".join(assets().values())).hexdigest()[:10]
     return environment
+
+
+def _spell_out(value: object) -> object:
+    """Markup is a macro's output, whose values have been through here already."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value, keep=PROSE)
+    return value
 
 
 def root(request: Request) -> str:

@@ -3,16 +3,15 @@
 import json
 import logging
 import os
-import re
 import sys
 import time
 from datetime import UTC, datetime
 from typing import Any
 
 from queuekit.jobs.running import running
+from queuekit.text import PROSE, printable
 from queuekit.worker.options import Options
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {"done": 32, "retrying": 33, "warning": 33, "failed": 31, "error": 31, "critical": 31}
 
 
@@ -47,7 +46,7 @@ class _Text(logging.Formatter):
         if traceback := fields.get("traceback"):
             text += f"\n{traceback.rstrip()}"
         # Indented, a job's own text cannot pass for another line of the log.
-        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n    ")
+        text = printable(text, keep=PROSE).replace("\n", "\n    ")
         moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
         if self._coloured:
             return f"\x1b[2m{moment}\x1b[0m \x1b[{_COLOURS.get(event, 36)}m{event:<8}\x1b[0m {text}"

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuekit.cli.text import printable
 from queuekit.contracts.presence import WORKER, Activity, Presence
+from queuekit.text import PROSE, printable
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -84,3 +84,9 @@ def test_users_text_stays_text(cli):
 def test_any_text_becomes_printable(text):
     assert printable(text).isprintable()
     assert printable(printable(text)) == printable(text)
+
+
+def test_prose_keeps_its_layout_and_loses_its_controls():
+    prose = "10\u00a0€\n\t👩\u200d💻\u3000"
+    shown = printable(prose + "\r\x9b\u2028\u202e\ud800", keep=PROSE)
+    assert shown == prose + r"\r\x9b\u2028\u202e\ud800"

@@ -1,0 +1,16 @@
+"""Text for people to read, in a terminal, a log or a page."""
+
+PROSE = "\n\t\u00a0\u200c\u200d\u202f\u3000"
+"""Harmless where text may wrap: line breaks, tabs, and some languages' spaces and joiners."""
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With whatever could steer a terminal, or reorder or hide text, spelled out as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    unseen = (char for char in set(text) if not char.isprintable() and char not in keep)
+    return text.translate({ord(char): ascii(char)[1:-1] for char in unseen})
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
