@@ -12,7 +12,7 @@ from queuekit.cli.options import ConnectionOption, ForceOption, JsonOption, Queu
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError
 from queuekit.operations import batches, changing
-from queuekit.operations.browsing import find, is_id, total
+from queuekit.operations.browsing import find, holds_jobs, is_id, total
 from queuekit.text import plural
 
 _IDS = typer.Argument(metavar="ID...", help="Ids from `queuekit failed`.", show_default=False)
@@ -85,18 +85,18 @@ def prune(
         raise QueueError(f"--hours {hours:g} must be a number of at least 0.")
     store, moment = open_store(connection), changing.cutoff(hours)
     queue = typed.queue_filter(store, queue)
-    count = total(changing.failed_before(store, moment, queue))
-    old = [] if queue else batches.prunable(store, hours * 3600)
-    if (count or old) and not force:
-        confirm(f"delete {_pruned(count, len(old))} from {store.address}")
-    if count:
-        with progress("Pruning") as report:
-            count = changing.prune(store, moment, queue, report)
-    gone = batches.prune(store, old)
+    old_jobs = changing.failed_before(store, moment, queue)
+    old_batches = [] if queue else batches.prunable(store, hours * 3600)
+    if (total(old_jobs) or old_batches) and not force:
+        confirm(f"delete {_pruned(total(old_jobs), len(old_batches))} from {store.address}")
+    with progress("Pruning") as report:
+        jobs = changing.prune(store, old_jobs, moment, report)
+    finished = batches.prune(store, old_batches)
     if json:
-        output.as_json({"removed": count, "batches": gone})
+        output.as_json({"removed": jobs, "batches": finished})
     else:
-        output.say(f"Removed {_pruned(count, gone)}{f' older than {hours:g} h' if hours else ''}.")
+        age = f" older than {hours:g} h" if hours else ""
+        output.say(f"Removed {_pruned(jobs, finished)}{age}.")
 
 
 def _pruned(jobs: int, finished: int) -> str:
@@ -120,8 +120,8 @@ def clear(
         with progress("Clearing") as report:
             count = changing.clear(store, queue, report)
     _report("Removed", count, "job", json, f" from {queue}")
-    if count and (left := total(changing.waiting(store, queue))):
-        output.note(f"Jobs kept arriving: {queue} now has {left:,} waiting.")
+    if count and holds_jobs(store, queue, changing.WAITING):
+        output.note(f"Jobs kept arriving, so some are still waiting in {queue}.")
 
 
 def _change_each(

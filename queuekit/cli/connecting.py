@@ -4,6 +4,7 @@ import sys
 from contextlib import redirect_stdout
 
 from queuekit.contracts import Backend
+from queuekit.operations.counting import counted_once
 from queuekit.settings.connections import Connection, configuration
 
 
@@ -16,4 +17,5 @@ def connect(name: str | None) -> Connection:
 
 
 def open_store(name: str | None) -> Backend:
-    return connect(name).backend
+    """All the steps of a command share one count of it."""
+    return counted_once(connect(name).backend)

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from queuekit.cli import output, typed
-from queuekit.cli.connecting import open_store
+from queuekit.cli.connecting import connect
 from queuekit.cli.interaction import progress
 from queuekit.cli.options import QueueOption
-from queuekit.operations.browsing import STATES, runs, total
+from queuekit.operations.counting import counts_of, in_any_state
 from queuekit.relay import moving
 from queuekit.text import plural
 
@@ -24,12 +24,13 @@ def move(
     queue: QueueOption = None,
 ) -> None:
     """Move waiting, delayed and failed jobs to another connection."""
-    source, destination = open_store(from_), open_store(to)
+    # Not `open_store`: what is left behind takes a count of its own, after the move.
+    source, destination = connect(from_).backend, connect(to).backend
     queue = typed.queue_filter(source, queue)
     with progress("Moving") as report:
         moved = moving.move(source, destination, queue, report)
     output.say(f"Moved {plural(moved, 'job')} from {source.address} to {destination.address}.")
-    if left := total(runs(source, queue, STATES)):
+    if left := sum(map(in_any_state, counts_of(source, queue).values())):
         output.say(
             f"Left behind, because running or just dispatched: {plural(left, 'job')}. "
             "Run this again once nothing uses the old store."

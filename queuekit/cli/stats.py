@@ -44,7 +44,7 @@ def stats(
     if watch:
         _watch(chosen)
     address, now = chosen.backend.address, glance(chosen)
-    seen, relayed = now.seen, now.outbox
+    seen, relayed = now.overview, now.outbox
     if isinstance(seen, QueueError):
         _describe_outbox(relayed, output.note)
         raise seen
@@ -76,7 +76,7 @@ def _watch(chosen: Connection) -> NoReturn:
             began = time.monotonic()
             now = glance(chosen)
             # Counting a large store is work for it, so that is done less often.
-            cost = 0 if isinstance(now.seen, QueueError) else time.monotonic() - began
+            cost = 0 if isinstance(now.overview, QueueError) else time.monotonic() - began
             live.update(_screen(chosen, now), refresh=True)
             time.sleep(min(max(1, 20 * cost), 30))
 
@@ -100,7 +100,7 @@ def _screen(chosen: Connection, now: Glance) -> "RenderableType":
 
     say(f"{chosen.name}: {chosen.backend.address}")
     say()
-    if isinstance(seen := now.seen, QueueError):
+    if isinstance(seen := now.overview, QueueError):
         say(f"{seen} Trying again.", "red")
     else:
         table(_QUEUES, (_queue_row(name, queue) for name, queue in seen.queues.items()))

@@ -10,7 +10,8 @@ from queuekit.cli.options import ConnectionOption
 from queuekit.contracts.presence import live_workers
 from queuekit.errors import QueueError, slip
 from queuekit.operations import steering
-from queuekit.operations.overview import overview
+from queuekit.operations.browsing import holds_jobs
+from queuekit.operations.overview import active_queues
 from queuekit.text import plural
 
 _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]
@@ -19,10 +20,10 @@ _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]
 def pause(queue: _Queue, connection: ConnectionOption = None) -> None:
     """Stop workers from taking a queue's jobs."""
     queue, store = typed.queue(queue), open_store(connection)
-    known = overview(store).queues
+    known = active_queues(store)
     steering.pause(store, queue)
     output.say(f"Paused {queue}. Running jobs finish; `queuekit resume {queue}` starts it again.")
-    if queue not in known:
+    if queue not in known and not holds_jobs(store, queue):
         output.note(f"No job is in a queue named {queue!r} yet.{slip(queue, known)}")
 
 

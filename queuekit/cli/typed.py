@@ -7,7 +7,8 @@ from queuekit.cli import output
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError, slip
 from queuekit.jobs.options import queue_name
-from queuekit.operations.overview import overview
+from queuekit.operations.browsing import holds_jobs
+from queuekit.operations.overview import active_queues, overview
 
 
 def ids(typed: Sequence[str]) -> list[str]:
@@ -34,11 +35,13 @@ def queue(typed: str) -> str:
 
 def stored_queue(store: Backend, typed: str) -> str:
     """A store forgets a queue once it is empty, so only a likely slip is an error."""
-    name, known = queue(typed), overview(store).queues
-    if name not in known:
-        if hint := slip(name, known):
-            raise QueueError(f"No job is in a queue named {name!r}.{hint}")
-        output.note(f"No job is in a queue named {name!r}. `queuekit stats` lists the queues.")
+    name = queue(typed)
+    if name in active_queues(store) or holds_jobs(store, name):
+        return name
+    # Only a count finds the queues that hold nothing but failed jobs.
+    if hint := slip(name, overview(store, store.counts()).queues):
+        raise QueueError(f"No job is in a queue named {name!r}.{hint}")
+    output.note(f"No job is in a queue named {name!r}. `queuekit stats` lists the queues.")
     return name
 
 

@@ -48,19 +48,22 @@ def build(gate: Gate, connection: str | None, read_only: bool) -> ASGIApp:
 def _respond(site: Site, handler: _Handler, request: Request) -> Response:
     if "no-cache" in request.headers.get("cache-control", ""):  # a hard reload
         site.cache.clear()
-    seen, request.state.queuekit_began = None, time.monotonic()
+    request.state.queuekit_began = time.monotonic()
+    posted, seen = request.method == "POST", None
     try:
-        if request.method != "POST" and isinstance((seen := site.glance()).seen, QueueError):
-            raise seen.seen.with_traceback(None)
+        if not posted:
+            seen = site.glance()
+            if isinstance(seen.overview, QueueError):
+                raise seen.overview.with_traceback(None)
         answer = handler(request, site)
         if isinstance(answer, Response):
             return answer
-        return render(request, site, answer[0], seen, **answer[1])
+        template, values = answer
+        return render(request, site, template, seen, **values)
     except HTTPException as error:
         return render(request, site, "problem", seen, error.status_code, error=error)
     except QueueError as error:
         unsure = isinstance(error, OutcomeUnknown)
-        posted = request.method == "POST"
         return render(request, site, "down", seen, 503, error=error, posted=posted, unsure=unsure)
 
 

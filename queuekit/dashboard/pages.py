@@ -13,8 +13,8 @@ from queuekit.jobs.handler import handlers
 from queuekit.operations import batches as batching
 from queuekit.operations import browsing, searching
 from queuekit.operations import schedules as scheduling
+from queuekit.operations.counting import is_internal
 from queuekit.operations.details import details
-from queuekit.operations.overview import is_internal
 from queuekit.operations.searching import Listing
 from queuekit.operations.trends import trends
 from queuekit.tracking import history

@@ -76,7 +76,7 @@ def render(
     base = root(request)
     path = request.scope["path"].removeprefix(request.scope.get("root_path", "").rstrip("/"))
     kept = {key: value for key, value in request.query_params.items() if key not in _NOTICE}
-    overview = seen.seen if seen and isinstance(seen.seen, Overview) else None
+    overview = seen.overview if seen and isinstance(seen.overview, Overview) else None
     queues = overview.queues if overview else {}
     page = (
         _environment()

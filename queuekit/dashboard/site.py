@@ -6,7 +6,8 @@ from queuekit.contracts import Backend, Counts
 from queuekit.dashboard.cache import Cache
 from queuekit.dashboard.chores import Chores
 from queuekit.errors import QueueError
-from queuekit.operations.glance import Glance, counted, glance
+from queuekit.operations.counting import counted_by
+from queuekit.operations.glance import Glance, glance
 from queuekit.settings.connections import Connection, configuration
 
 
@@ -28,7 +29,8 @@ class Site:
 
     @property
     def reader(self) -> Backend:
-        return counted(self.store, self._counts())
+        """For pages, which share their counts."""
+        return counted_by(self.store, self._counts)
 
     def glance(self) -> Glance:
         with suppress(QueueError):  # first, so that its cost does not make the rest last longer

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
-from queuekit.operations.overview import counts_of
+from queuekit.operations.counting import counts_of
 
 STATES: tuple[State, ...] = ("running", "ready", "delayed", "failed")
 
@@ -27,7 +27,13 @@ class Page(NamedTuple):
     """Of all pages."""
 
 
+def holds_jobs(store: Inspection, queue: str, states: Sequence[State] = STATES) -> bool:
+    return any(store.browse(queue, state, 0, 1) for state in states)
+
+
 def runs(store: Inspection, queue: str | None, states: Sequence[State]) -> list[Run]:
+    if queue and not holds_jobs(store, queue, states):  # which spares a count
+        return []
     counts = counts_of(store, queue)
     found = (Run(name, state, getattr(counts[name], state)) for state in states for name in counts)
     return [run for run in found if run.size]

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from queuekit.contracts import BATCH_JOBS, Backend, Inspection, StoredJob
+from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
 from queuekit.operations.browsing import Run, find, runs, total
 from queuekit.producer.handle import Handle
 from queuekit.producer.workflow_handles import find_batch
 from queuekit.tracking.removing import withdraw
+
+WAITING: tuple[State, ...] = ("delayed", "ready")
 
 Progress = Callable[[int, int], object]
 """Is told how many jobs have been changed, and of how many, after each batch."""
@@ -50,7 +52,7 @@ def retry_all(store: Backend, queue: str | None = None, progress: Progress = _un
 
 def waiting(store: Inspection, queue: str) -> list[Run]:
     """What `clear` removes."""
-    return runs(store, queue, ["delayed", "ready"])
+    return runs(store, queue, WAITING)
 
 
 def clear(store: Backend, queue: str, progress: Progress = _unobserved) -> int:
@@ -82,13 +84,9 @@ def failed_before(store: Inspection, moment: float, queue: str | None = None) ->
     ]
 
 
-def prune(
-    store: Backend, moment: float, queue: str | None = None, progress: Progress = _unobserved
-) -> int:
-    """Delete the jobs that failed before `moment`."""
-    return _sweep(
-        store, failed_before(store, moment, queue), partial(_remove, store), progress, moment
-    )
+def prune(store: Backend, old: Sequence[Run], moment: float, progress: Progress) -> int:
+    """Delete the jobs that `failed_before` has found for the same moment."""
+    return _sweep(store, old, partial(_remove, store), progress, moment)
 
 
 def _revive(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:

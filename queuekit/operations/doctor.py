@@ -4,6 +4,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from time import monotonic
@@ -11,8 +12,9 @@ from time import monotonic
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError, suggestion
+from queuekit.operations.counting import Count
 from queuekit.operations.outbox import outbox
-from queuekit.operations.overview import Overview, overview
+from queuekit.operations.overview import Overview, overview, serves
 from queuekit.settings.connections import Connection, configuration
 
 _PROBE = "@doctor"
@@ -36,9 +38,10 @@ def examine(connection: Connection, handlers: Collection[str] | None) -> list[Fi
     if connection.kind == "sync":
         text = "Jobs run where they are dispatched, with no store and no retries."
         return [Finding("connection", "warning", text, "In production, set QUEUE_CONNECTION.")]
+    count = cache(lambda: connection.backend.counts())
     return [
-        *guarded("connection", lambda: _store(connection, handlers)),
-        *guarded("outbox", _outbox),
+        *guarded("connection", lambda: _store(connection, count, handlers)),
+        *guarded("outbox", lambda: _outbox(connection, count)),
     ]
 
 
@@ -67,7 +70,9 @@ def _has_tables(findings: list[Finding]) -> bool:
     return all(each.level == "ok" for each in findings if each.topic == "schema")
 
 
-def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator[Finding]:
+def _store(
+    connection: Connection, count: Count, handlers: Collection[str] | None
+) -> Iterator[Finding]:
     store = connection.backend
     if connection.primary.in_default_file:
         text = "DATABASE_URL is not set, so jobs are kept in a local file."
@@ -90,7 +95,7 @@ def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator
     means = next((each for each in findings if each.topic == "wake-up"), None)
     yield from (each for each in findings if each is not means)
     yield _try_waking(store, means)
-    seen = overview(store)
+    seen = overview(store, count())
     yield from _queues(seen)
     yield from _names(store, seen, handlers)
 
@@ -144,7 +149,7 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
             for state in ("ready", "delayed"):
                 names.update(job.name for job in store.browse(queue, state, 0, BATCH_JOBS))
         checked += names.total()
-        workers = [each for each in seen.workers if queue in each.queues or not each.queues]
+        workers = [each for each in seen.workers if serves(each, queue)]
         for name, count in names.most_common():
             if fix := _lacking(name, workers, handlers):
                 text = f"No handler for {name!r} in the queue {queue} ({count:,} seen)."
@@ -172,8 +177,8 @@ def _lacking(name: str, workers: list[Presence], handlers: Collection[str] | Non
     )
 
 
-def _outbox() -> Iterator[Finding]:
-    if not (sources := configuration().waiting_rooms()):
+def _outbox(connection: Connection, count: Count) -> Iterator[Finding]:
+    if not (sources := configuration().waiting_rooms(connection.name)):
         yield Finding("outbox", "ok", "None is in use")
         return
     if unready := [source.name for source in sources if not is_set_up(source)]:
@@ -181,7 +186,7 @@ def _outbox() -> Iterator[Finding]:
             text = f"The {name} connection has no tables yet, for jobs to wait in."
             yield Finding("outbox", "warning", text, f"Run `queuekit migrate --connection {name}`.")
         return
-    relayed = outbox()
+    relayed = outbox(connection, count)
     for error in relayed.errors:
         yield Finding("outbox", "error", error, "Correct that, and run this again.")
     for route in (stuck := [route for route in relayed.routes if route.stuck]):

@@ -1,13 +1,11 @@
 """The jobs that are committed, and have not yet reached their store."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
-from queuekit.contracts import Backend, Counts
 from queuekit.errors import QueueError
+from queuekit.operations.counting import Count, in_any_state
 from queuekit.relay.parcels import OUTBOX
-from queuekit.settings.connections import configuration
+from queuekit.settings.connections import Connection, configuration
 
 _OVERDUE_SECONDS = 10
 
@@ -31,21 +29,17 @@ class Outbox(Struct):
     """From the stores that could not be asked."""
 
 
-def outbox(
-    connection: str | None = None, known: Mapping[Backend, dict[str, Counts]] | None = None
-) -> Outbox:
-    """`known` has the counts of stores that need not be counted again."""
+def outbox(connection: Connection, count: Count) -> Outbox:
+    """`count` is for the connection's own store, which its caller counts anyway."""
     routes, errors = [], []
-    for source in configuration().waiting_rooms(connection):
+    for source in configuration().waiting_rooms(connection.name):
         try:
-            store = source.backend
-            counts = known[store] if known and store in known else store.counts()
+            counts = count() if source is connection.primary else source.backend.counts()
         except QueueError as error:
             errors.append(str(error))
             continue
         for queue, each in sorted(counts.items()):
             if queue.startswith(OUTBOX):
-                jobs = each.ready + each.delayed + each.running + each.failed
-                destination = queue.removeprefix(OUTBOX)
+                destination, jobs = queue.removeprefix(OUTBOX), in_any_state(each)
                 routes.append(Backlog(source.name, destination, jobs, each.oldest_ready_seconds))
     return Outbox(sum(route.jobs for route in routes), routes, errors)

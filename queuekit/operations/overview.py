@@ -1,10 +1,13 @@
 """A store's queues and workers at a glance."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from queuekit.contracts import Backend, Counts, Inspection
+from queuekit.contracts import Backend, Counts
 from queuekit.contracts.presence import Presence, live_workers
+from queuekit.operations.counting import is_internal
 
 
 class QueueSummary(Counts):
@@ -19,30 +22,30 @@ class Overview(Struct):
     workers: list[Presence]
 
 
-def overview(store: Backend) -> Overview:
-    counts, paused = store.counts(), store.survey().paused
+def overview(store: Backend, counts: dict[str, Counts]) -> Overview:
+    paused = store.survey().paused
     workers = sorted(live_workers(store), key=lambda worker: worker.id)
-    names = {"default", *counts, *paused, *(name for worker in workers for name in worker.queues)}
     queues = {
         name: QueueSummary(
             **asdict(counts.get(name, Counts())),
             paused=name in paused,
-            workers=sum(name in worker.queues or not worker.queues for worker in workers),
+            workers=sum(serves(worker, name) for worker in workers),
         )
-        for name in sorted(names)
-        if not is_internal(name)
+        for name in _names([*counts, *paused], workers)
     }
     return Overview(queues, workers)
 
 
-def counts_of(store: Inspection, queue: str | None) -> dict[str, Counts]:
-    """Of one queue, or of all but the internal ones, in order of name."""
-    return {
-        name: counts
-        for name, counts in sorted(store.counts().items())
-        if (name == queue if queue else not is_internal(name))
-    }
+def active_queues(store: Backend) -> list[str]:
+    """The overview's queues, without a count: so not those that hold only failed jobs."""
+    survey = store.survey()
+    return _names([*survey.waits, *survey.paused], live_workers(store))
 
 
-def is_internal(queue: str) -> bool:
-    return queue.startswith("@")
+def serves(worker: Presence, queue: str) -> bool:
+    return queue in worker.queues or not worker.queues
+
+
+def _names(stored: Iterable[str], workers: list[Presence]) -> list[str]:
+    names = {"default", *stored, *(name for worker in workers for name in worker.queues)}
+    return sorted(name for name in names if not is_internal(name))

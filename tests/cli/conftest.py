@@ -1,5 +1,6 @@
 import json
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import pytest
 
@@ -61,6 +62,13 @@ class Shell:
 
     def fail(self, count=1, at=1e9, error="ValueError: no", notes="", **fields) -> list[str]:
         return self.push(count, failed=True, at=at, history=History(3, 0, error, notes), **fields)
+
+
+@pytest.fixture
+def counted(cli, monkeypatch) -> Mock:
+    """Has the calls of the store's `counts`."""
+    monkeypatch.setattr(cli.backend, "counts", Mock(wraps=cli.backend.counts))
+    return cli.backend.counts
 
 
 @pytest.fixture

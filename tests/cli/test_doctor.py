@@ -5,6 +5,7 @@ import json
 import msgspec
 import pytest
 
+from queuekit.contracts import Envelope
 from queuekit.contracts.presence import WORKER, Presence
 from queuekit.relay.parcels import OUTBOX
 from queuekit.settings import connections
@@ -133,3 +134,14 @@ def test_tables_that_make_themselves_are_not_demanded(cli, store):
     assert "first use" in examine(cli)["schema"][0]
     store.server.execute("CREATE TABLE orders (id INTEGER)")
     assert "first use" in examine(cli)["schema"][0]
+
+
+@pytest.mark.stores("sqlite")
+def test_the_outbox_is_that_of_the_named_connection(cli, monkeypatch):
+    monkeypatch.setenv("QUEUE_OTHER_CONNECTION", "database")
+    monkeypatch.setenv("DATABASE_OTHER_URL", "sqlite:///other.db")
+    cli("migrate")
+    other = connections.configuration().connection("other").backend
+    other.push([Envelope("parcel", f"{OUTBOX}other", "shop.send", b"{}", at=1e9)])
+    result = cli.run("doctor", "--connection", "other")
+    assert result.status == 1 and "Jobs in other have not been relayed" in result.out

@@ -11,7 +11,7 @@ from queuekit.contracts.spec import new_id
 from queuekit.dashboard import create_app
 from queuekit.settings.connections import configuration
 from tests.application.conftest import folder  # noqa: F401
-from tests.cli.conftest import cli  # noqa: F401
+from tests.cli.conftest import cli, counted  # noqa: F401
 from tests.support import wait_until
 
 SAME_ORIGIN = {"Origin": "http://testserver"}
