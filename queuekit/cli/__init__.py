@@ -17,6 +17,8 @@ from queuekit.cli.work import work
 from queuekit.errors import QueueError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_SERVICES = ("work", "dashboard")
+"""The commands that keep a log, where the others print a report."""
 
 app = typer.Typer(
     add_completion=False,
@@ -46,6 +48,8 @@ def _program(
         raise typer.Exit
     if not context.invoked_subcommand:
         print(context.get_help())
+    elif context.invoked_subcommand not in _SERVICES:
+        context.with_resource(output.log_as_notes())
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

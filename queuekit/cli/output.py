@@ -1,10 +1,12 @@
 """Everything that a command prints passes through here, where users' text is made harmless."""
 
 import json
+import logging
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import typer
@@ -25,6 +27,19 @@ def note(text: str) -> None:
     """Beside the report, on standard error."""
     sys.stdout.flush()
     print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def log_as_notes() -> Iterator[None]:
+    """Keeps queuekit's warnings from the application's handlers, which may print in a report."""
+    log, handler = logging.getLogger("queuekit"), logging.StreamHandler(sys.stderr)
+    propagated, log.propagate = log.propagate, False
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = propagated
 
 
 def as_json(value: object) -> None:

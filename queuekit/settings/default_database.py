@@ -68,26 +68,36 @@ def local_file(root: Path) -> str:
     return f"sqlite:///{root / _FILE}"
 
 
+def announce_file(root: Path, values: Mapping[str, str]) -> None:
+    lines = [f"DATABASE_URL is not set, so jobs are kept in {root / _FILE}"]
+    if ("REDIS_URL" in values or "REDIS_HOST" in values) and "QUEUE_CONNECTION" not in values:
+        lines.append("To keep them in Redis, also set QUEUE_CONNECTION=redis.")
+    if not project.is_marked(root) and (sign := _sign_of_project_above(root)):
+        lines.append(
+            f"{sign.parent} has a {sign.name}. If that folder is your project, run this there, or "
+            "give it a .env or a pyproject.toml, which marks it as the root."
+        )
+    _warn_once(*lines)
+
+
+def _sign_of_project_above(root: Path) -> Path | None:
+    signs = (folder / name for folder in root.parents for name in ("manage.py", _FILE))
+    return next(filter(os.path.isfile, signs), None)
+
+
+@cache
+def _warn_once(*lines: str) -> None:
+    """Each call of `configure` makes the connections open again."""
+    for line in lines:
+        log.warning(line)
+
+
 def refuse_file_beside_server() -> None:
     """In a container, jobs in a file that nobody chose would vanish with it."""
     if engines := sys.modules.get("sqlalchemy.engine.base"):
         for engine in gc.get_objects():
             if type(engine) is engines.Engine:
                 refuse_file_beside(engine)
-
-
-def announce_file(root: Path, values: Mapping[str, str]) -> None:
-    log.warning("DATABASE_URL is not set, so jobs are kept in %s", root / _FILE)
-    if ("REDIS_URL" in values or "REDIS_HOST" in values) and "QUEUE_CONNECTION" not in values:
-        log.warning("To keep them in Redis, also set QUEUE_CONNECTION=redis.")
-    above = (folder / name for folder in root.parents for name in ("manage.py", _FILE))
-    if not project.is_marked(root) and (sign := next(filter(os.path.isfile, above), None)):
-        log.warning(
-            "%s has a %s. If that folder is your project, run this there, or give it a .env or "
-            "a pyproject.toml, which marks it as the root.",
-            sign.parent,
-            sign.name,
-        )
 
 
 def refuse_file_beside(engine: Any) -> None:

@@ -1,5 +1,6 @@
 """The program as a real process."""
 
+import json
 import os
 import pty
 import subprocess
@@ -13,6 +14,16 @@ from queuekit.contracts import BATCH_JOBS
 
 pytestmark = pytest.mark.stores("sqlite")
 PROGRAM = [sys.executable, "-m", "queuekit"]
+LOGS_TO_STDOUT = """
+    import logging, sys, queuekit
+
+    @queuekit.job
+    def send(): ...
+
+    logging.basicConfig(stream=sys.__stdout__)
+    queuekit.find("a1").status()
+    queuekit.configure(max_attempts=5)
+"""
 
 
 def test_help_and_version(cli):
@@ -23,6 +34,23 @@ def test_help_and_version(cli):
 def test_start_up_loads_nothing_heavy(project):
     loaded = project.python("import sys, queuekit.cli; print(*sys.modules)").stdout.split()
     assert not {"rich", "asyncio", "sqlalchemy", "redis"} & set(loaded)
+
+
+def test_a_report_loads_neither_the_worker_nor_the_dashboard(project):
+    done = project.run("-X", "importtime", "-m", "queuekit", "stats", "--json")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "queuekit.cli.stats" in loaded
+    assert not {"queuekit.worker", "queuekit.dashboard", "rich", "redis", "psutil"} & loaded
+
+
+@pytest.mark.parametrize("command", ["stats", "doctor"])
+def test_the_default_file_is_announced_once_and_beside_the_report(make_project, command):
+    project = make_project()
+    project.write("shop.py", LOGS_TO_STDOUT)
+    done = project.cli(command, "--json")
+    assert json.loads(done.stdout)
+    file = project.path / "queuekit.db"
+    assert done.stderr == f"DATABASE_URL is not set, so jobs are kept in {file}\n"
 
 
 def test_a_closed_pipe_is_quiet(cli):
