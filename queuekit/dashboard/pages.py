@@ -104,10 +104,13 @@ def workers(request: Request, site: Site) -> View:
 
 
 def batches(request: Request, site: Site) -> View:
-    found = site.cache.get("batches", lambda: batching.listing(site.reader))
-    only = query.text(request, "id")
-    found = [each for each in found if each.id == only] if only else found
-    offset = min(query.number(request, "offset"), max(len(found) - 1, 0) // ROWS * ROWS)
+    if only := query.text(request, "id"):
+        batch = batching.find(site.store, query.id(only))
+        found = [batch] if batch else []
+    else:
+        found = site.cache.get("batches", lambda: batching.listing(site.reader))
+    last_page = max(len(found) - 1, 0) // ROWS
+    offset = min(query.number(request, "offset"), last_page * ROWS)
     page = {"batches": found[offset : offset + ROWS], "offset": offset, "rows": ROWS}
     return "batches", page | {"total": len(found), "only": only}
 

@@ -30,19 +30,19 @@ def find(store: Backend, id: str) -> BatchDetails | None:
 
 
 def listing(store: Backend) -> list[BatchDetails]:
-    """The unfinished ones first, and then those that changed last."""
+    """The unfinished ones first, and then those that changed last.
+
+    It reads them all, because a store gives records only by key or by whole kinds.
+    """
+    # The openings first: one that a worker takes meanwhile is then among the tallies.
     waiting = browsing.page(store, WORKFLOW_QUEUE, ["ready", "running"]).jobs
-    unopened = {
-        opening.batch: (opening.size, opening.allow_failures)
-        for job in waiting
-        for opening in cancelling.openings_in([job])
-        if opening.plan
-    }
-    found = {id: (Tally(), 0.0) for id in unopened} | tallies.read(store)
-    for id, announced in unopened.items():
-        found[id][0].size, found[id][0].allow_failures = announced
-    order = sorted(found, key=lambda id: (bool(found[id][0].fate), found[id][1]))
-    return [_details(id, found[id][0]) for id in order]
+    openings = [each for job in waiting for each in cancelling.openings_in([job]) if each.plan]
+    found = tallies.read(store)
+    for opening in openings:
+        tally, _ = found.setdefault(opening.batch, (Tally(), 0.0))
+        tally.size, tally.allow_failures = opening.size, opening.allow_failures
+    ranked = sorted((bool(tally.fate), age, id, tally) for id, (tally, age) in found.items())
+    return [_details(id, tally) for _, _, id, tally in ranked]
 
 
 def prunable(store: Backend, seconds: float) -> list[tuple[str, Tally]]:

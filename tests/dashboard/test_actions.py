@@ -1,4 +1,5 @@
 import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -6,6 +7,7 @@ import queuekit
 from queuekit.contracts.presence import CANCEL
 from queuekit.dashboard import chores
 from queuekit.operations import matching
+from queuekit.tracking.tallies import BATCH
 from tests.support import wait_until
 
 from .conftest import Page
@@ -87,6 +89,19 @@ def test_a_batch_is_listed_and_cancelled(web):
     assert f"{batch.id} running 3 3 0 0 0" in page.text
     assert "Cancelled the batch." in web.press(web.press(page, "Cancel"), "Yes, cancel").text
     assert web.counts() == (0, 0, 0, 0)
+
+
+@sqlite
+def test_one_batch_is_shown_without_reading_the_others(web, monkeypatch):
+    @queuekit.job
+    def resize(n: int): ...
+
+    wanted, other = (queuekit.batch([resize.bind(1)]).dispatch() for _ in range(2))
+    monkeypatch.setattr(web.backend, "read_records", reads := Mock(wraps=web.backend.read_records))
+    text = web.get("/batches", id=wanted.id).text
+    assert f"{wanted.id} running 1 1 0 0 0" in text and other.id not in text
+    assert [call.args for call in reads.mock_calls if BATCH in call.args] == [(BATCH, [wanted.id])]
+    assert "No such batch" in web.get("/batches", id="not an id").text
 
 
 @sqlite
