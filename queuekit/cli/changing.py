@@ -8,7 +8,7 @@ import typer
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect, open_store
 from queuekit.cli.interaction import confirm, progress
-from queuekit.cli.options import ConnectionOption, ForceOption, JsonOption, QueueOption
+from queuekit.cli.options import ConnectionOption, ForceOption, IdArgument, JsonOption, QueueOption
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError
 from queuekit.operations import batches, changing
@@ -18,17 +18,13 @@ from queuekit.text import plural
 _IDS = typer.Argument(metavar="ID...", help="Ids from `queuekit failed`.", show_default=False)
 
 
-def cancel(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a job or a batch.")],
-    connection: ConnectionOption = None,
-    json: JsonOption = False,
-) -> None:
+def cancel(id: IdArgument, connection: ConnectionOption = None, json: JsonOption = False) -> None:
     """Keep a job or a batch from starting, and tell what is running to stop."""
-    id, link = " ".join(typed.ids([id])), connect(connection)
-    store = link.backend
+    id, chosen = typed.one_id(id), connect(connection)
+    store = chosen.backend
     if not is_id(id):
         raise QueueError(typed.no_such_job(id, store))
-    if not (kind := changing.cancel(link.name, id)):
+    if not (kind := changing.cancel(chosen.name, id)):
         if batch := batches.find(store, id):
             raise QueueError(f"Batch {id} has ended already: its state is {batch.state}.")
         if any(find(store, [id])):

@@ -1,18 +1,31 @@
-"""Reaches the store that the project's workers use."""
+"""Loads the project, and reaches the store that its workers use.
+
+What the application prints meanwhile goes to standard error, where it cannot spoil a report.
+"""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from queuekit import application
 from queuekit.contracts import Backend
 from queuekit.operations.counting import counted_once
 from queuekit.settings.connections import Connection, configuration
 
 
-def connect(name: str | None) -> Connection:
-    from queuekit import application
+def load_jobs(imports: Sequence[str] | None) -> list[str]:
+    """Returns the names of the modules."""
+    with redirect_stdout(sys.stderr):
+        return application.load(imports or ())
 
-    with redirect_stdout(sys.stderr):  # what the application prints must not spoil a report
-        application.load_settings()
+
+def load_settings(imports: Sequence[str] | None = None) -> None:
+    with redirect_stdout(sys.stderr):
+        application.load_settings(imports or ())
+
+
+def connect(name: str | None) -> Connection:
+    load_settings()
     return configuration().connection(name)
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from queuekit.cli import output
-from queuekit.cli.connecting import connect
-from queuekit.cli.options import ConnectionOption
+from queuekit.cli import output, typed
+from queuekit.cli.connecting import connect, load_jobs
+from queuekit.cli.options import ConnectionOption, ImportOption
 from queuekit.errors import QueueError
 
 
@@ -21,21 +21,17 @@ def dashboard(
         int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")
     ] = 8787,
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow no changes.")] = False,
-    imports: Annotated[
-        list[str] | None,
-        typer.Option("--import", metavar="MODULE", help="Where the scheduled jobs are."),
-    ] = None,
+    imports: ImportOption = None,
     connection: ConnectionOption = None,
 ) -> None:
     """Serve the web dashboard."""
-    from queuekit import application
     from queuekit.dashboard import require
 
     require("starlette", "jinja2", "uvicorn")
     from queuekit.dashboard.server import serve
 
     try:
-        application.load(imports or ())
+        load_jobs(imports)
     except QueueError as error:  # broken code is when a look at the store is most wanted
         if imports:
             raise
@@ -45,4 +41,4 @@ def dashboard(
     def announce(url: str) -> None:
         output.note(f"The dashboard of {address} is at {url} (Ctrl-C stops it).")
 
-    serve(host.strip().strip("\"'"), port, connection, read_only, announce)
+    serve(typed.unquoted(host), port, connection, read_only, announce)

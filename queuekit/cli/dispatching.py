@@ -2,13 +2,16 @@
 
 import sys
 from contextlib import redirect_stdout
+from inspect import signature
+from json import detect_encoding
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
 from queuekit.cli import output, typed
-from queuekit.cli.options import ConnectionOption, JsonOption
+from queuekit.cli.connecting import load_jobs, load_settings
+from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
 from queuekit.errors import InvalidJob, suggestion
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler, handlers
@@ -34,9 +37,7 @@ def dispatch(
     priority: Annotated[
         int | None, typer.Option(metavar="N", help="From -100 to 100, larger first.")
     ] = None,
-    imports: Annotated[
-        list[str] | None, typer.Option("--import", metavar="MODULE", help="Where the jobs are.")
-    ] = None,
+    imports: ImportOption = None,
     unchecked: Annotated[
         bool, typer.Option("--no-check", help="Store it as given, without loading the jobs.")
     ] = False,
@@ -44,17 +45,15 @@ def dispatch(
     json: JsonOption = False,
 ) -> None:
     """Dispatch one job."""
-    from queuekit import application
-
-    name, values = name.strip().strip("\"'"), _parse(arguments)
+    name, values = typed.unquoted(name), _parse(arguments)
     queue = None if queue is None else typed.queue(queue)
     given = {"queue": queue, "delay": delay, "priority": priority, "connection": connection}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    with redirect_stdout(sys.stderr):
-        if unchecked:
-            application.load_settings(imports or ())
-        elif handler := _handler(name, application.load(imports or ())):
-            name = handler.spec.target.name
+    if unchecked:
+        load_settings(imports)
+    elif handler := _handler(name, load_jobs(imports)):
+        name = handler.spec.target.name
+        with redirect_stdout(sys.stderr):  # it runs the application's validators
             _check(handler, values)
     with redirect_stdout(sys.stderr if json else sys.stdout):  # on `sync`, the job runs here
         handle = dispatch_by_name(name, values, **options)
@@ -70,8 +69,6 @@ def dispatch(
 
 
 def _parse(text: str) -> dict[str, Any]:
-    from json import detect_encoding
-
     if text == "-":
         data = sys.stdin.buffer.read()
         text = data.decode(detect_encoding(data), "surrogateescape")
@@ -110,8 +107,6 @@ def _check(handler: Handler, values: dict[str, Any]) -> None:
     try:
         handler.arguments.decode(msgspec.json.encode(values))
     except (Corrupt, Mismatch) as error:
-        from inspect import signature
-
         reason = str(error).partition(": ")[2]
         takes = ", ".join(map(str, signature(handler.function).parameters.values()))
         raise InvalidJob(

@@ -1,14 +1,12 @@
 """`queuekit doctor`."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
-from typing import Annotated
 
 import typer
 
 from queuekit.cli import output
-from queuekit.cli.options import ConnectionOption, JsonOption
+from queuekit.cli.connecting import load_jobs
+from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
 from queuekit.contracts import Finding
 from queuekit.jobs.handler import handlers
 from queuekit.settings.connections import configuration
@@ -16,22 +14,18 @@ from queuekit.text import plural
 
 
 def doctor(
-    imports: Annotated[
-        list[str] | None, typer.Option("--import", metavar="MODULE", help="Where the jobs are.")
-    ] = None,
+    imports: ImportOption = None,
     connection: ConnectionOption = None,
     json: JsonOption = False,
 ) -> None:
     """Check the set-up, and say how to fix what is wrong."""
     from queuekit.operations.doctor import examine, guarded, versions
 
-    with redirect_stdout(sys.stderr):  # what the application prints must not spoil the report
-        (loading,) = guarded("application", lambda: _load(imports or []))
+    (loading,) = guarded("application", lambda: _load(imports))
     names = None if loading.level == "error" else set(handlers)
     findings = [versions(), loading]
-    for each in guarded(
-        "connection", lambda: iter(examine(configuration().connection(connection), names))
-    ):
+    examined = guarded("connection", lambda: examine(configuration().connection(connection), names))
+    for each in examined:  # a store that is down gives several checks the same error
         if each.level == "ok" or each.text not in (known.text for known in findings):
             findings.append(each)
     errors = sum(each.level == "error" for each in findings)
@@ -42,10 +36,8 @@ def doctor(
     raise typer.Exit(int(bool(errors)))
 
 
-def _load(imports: list[str]) -> Iterator[Finding]:
-    from queuekit import application
-
-    modules = application.load(imports)
+def _load(imports: list[str] | None) -> Iterator[Finding]:
+    modules = load_jobs(imports)
     if handlers:
         text = f"{plural(len(handlers), 'job')} in {plural(len(modules), 'module')}"
         yield Finding("application", "ok", text)

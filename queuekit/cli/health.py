@@ -28,7 +28,8 @@ def health(
     if not patience >= 2:
         raise ConfigError(f"--patience {patience:g} must be at least 2 seconds.")
     root, id = project.find_root(), id.strip() if id else None
-    absence = f"No worker of {root}{f' with the id {id}' if id else ''} runs on this machine."
+    named = f" with the id {id}" if id else ""
+    absence = f"No worker of {root}{named} runs on this machine."
     found = [each for each in probe.from_files(root) if id in (None, each.id)]
     if found and connection:
         name = configuration().connection(connection).name

@@ -11,6 +11,7 @@ from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import (
     ConnectionOption,
+    IdArgument,
     JsonOption,
     LimitOption,
     OffsetOption,
@@ -69,30 +70,31 @@ def failed(
     if json:
         output.as_json_list(map(details, page.jobs))
     elif page.total:
-        _print_page(page, offset, ("ID", "Job", "Queue", "Failed", "Attempts", "Error"), _failure)
+        titles = ("ID", "Job", "Queue", "Failed", "Attempts", "Error")
+        _print_page(page, offset, titles, _failure_row)
         output.note("`queuekit show ID` has the traceback. `queuekit retry ID` runs a job again.")
     else:
         output.say(f"No failed jobs{_within(queue)}.")
 
 
-def show(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a job or a batch.")],
-    connection: ConnectionOption = None,
-    json: JsonOption = False,
-) -> None:
+def show(id: IdArgument, connection: ConnectionOption = None, json: JsonOption = False) -> None:
     """Show one job, with its arguments and traceback, or a batch's progress."""
-    id, store = " ".join(typed.ids([id])), open_store(connection)
+    id, store = typed.one_id(id), open_store(connection)
     if batch := batches.find(store, id):
         _show_batch(batch, json)
-        return
-    job = next(map(details, browsing.find(store, [id])), None)
-    if job is None:
+    elif job := next(browsing.find(store, [id]), None):
+        _show_job(details(job), json)
+    else:
         raise QueueError(typed.no_such_job(id, store))
+
+
+def _show_job(job: JobDetails, json: bool) -> None:
     if json:
         output.as_json(job)
         return
     attempts = f"{job.attempts} ({job.failures} failed, {job.crashes} crashed)"
     options = (f"{name}={value}" for name, value in job.options.items())
+    done_and_total = [n for n in (job.progress or {}).values() if n is not None]
     facts = {
         "ID": job.id,
         "Job": job.name,
@@ -105,9 +107,7 @@ def show(
         "Group": job.group,
         "Unique key": job.unique_key,
         "Batch": job.batch,
-        "Progress": " of ".join(
-            f"{n:,.15g}" for n in (job.progress or {}).values() if n is not None
-        ),
+        "Progress": " of ".join(f"{n:,.15g}" for n in done_and_total),
         "Error": job.error,
     }
     output.fields({label: value for label, value in facts.items() if value})
@@ -126,7 +126,7 @@ def _show_batch(batch: batches.BatchDetails, json: bool) -> None:
 
 
 def _state(text: str) -> State:
-    word = text.strip(" \"'").lower()
+    word = typed.unquoted(text).lower()
     for state in STATES:
         if state == word:
             return state
@@ -136,7 +136,10 @@ def _state(text: str) -> State:
 
 
 def _limit(limit: int | None, json: bool) -> int | None:
-    return _ROWS if limit is None and not json else limit or None
+    """None is all."""
+    if limit is None:
+        return None if json else _ROWS
+    return limit or None
 
 
 def _within(queue: str | None) -> str:
@@ -163,7 +166,7 @@ def _job_row(job: JobDetails) -> list[str]:
     return [job.id, job.name, job.queue, job.state, when, str(job.attempts), _arguments(job)]
 
 
-def _failure(job: JobDetails) -> list[str]:
+def _failure_row(job: JobDetails) -> list[str]:
     return [job.id, job.name, job.queue, _when(job), str(job.attempts), job.error]
 
 

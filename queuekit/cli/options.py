@@ -1,14 +1,18 @@
-"""The options that several commands share."""
+"""The arguments and options that several commands share."""
 
 from typing import Annotated
 
 import typer
 
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The id of a job or a batch.")]
 ConnectionOption = Annotated[
     str | None,
     typer.Option(
         "--connection", metavar="NAME", help="A named connection or a backend, such as redis."
     ),
+]
+ImportOption = Annotated[
+    list[str] | None, typer.Option("--import", metavar="MODULE", help="Where the jobs are.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForceOption = Annotated[bool, typer.Option("--force", "-f", help="Do not ask first.")]

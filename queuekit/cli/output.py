@@ -76,7 +76,7 @@ def table(
     """
     from rich.cells import cell_len
 
-    lines = [titles, *([_cut(printable(cell[:1000]), _WIDEST_CELL) for cell in r] for r in rows)]
+    lines = [titles, *([_cell(text) for text in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - sum(len(_GAP) + each for each in widths[:-1])
@@ -99,6 +99,10 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def _cell(text: str) -> str:
+    return _cut(printable(text[: 5 * _WIDEST_CELL]), _WIDEST_CELL)
 
 
 def _cut(text: str, width: int) -> str:

@@ -1,44 +1,33 @@
 """`queuekit schedule`."""
 
-import sys
 import time
-from contextlib import redirect_stdout
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from queuekit.cli import output
-from queuekit.cli.options import ConnectionOption, JsonOption
+from queuekit.cli.connecting import load_jobs
+from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
 from queuekit.jobs.handler import handlers
+from queuekit.operations.schedules import Schedule, schedules
 
 
 def schedule(
     runs: Annotated[
         int, typer.Option("--next", min=1, max=1000, metavar="N", help="Runs to show of each.")
     ] = 3,
-    imports: Annotated[
-        list[str] | None, typer.Option("--import", metavar="MODULE", help="Where the jobs are.")
-    ] = None,
+    imports: ImportOption = None,
     connection: ConnectionOption = None,
     json: JsonOption = False,
 ) -> None:
     """List the cron jobs and their next runs."""
-    from queuekit import application
-    from queuekit.operations.schedules import schedules
-
-    with redirect_stdout(sys.stderr):
-        application.load(imports or ())
+    load_jobs(imports)
     found = schedules([each.spec for each in handlers.values()], time.time(), runs, connection)
     if json:
         output.as_json_list(found)
     elif found:
-        rows = []
-        for each in found:
-            first, *later = [_shown(at) for at in each.next_runs] or ["never"]
-            last = "unknown" if each.error else _shown(each.last_tick) if each.last_tick else "-"
-            rows.append([each.name, each.queue, each.cron, each.timezone, last, first])
-            rows += [[*[""] * 5, at] for at in later]
+        rows = [row for each in found for row in _rows(each)]
         output.table(("Job", "Queue", "Cron", "Zone", "Last tick", "Next runs"), rows)
     else:
         where = f" on {connection}" if connection else ""
@@ -47,6 +36,18 @@ def schedule(
         for error in errors:
             output.note(f"Error: {error}")
         raise typer.Exit(1)
+
+
+def _rows(schedule: Schedule) -> list[list[str]]:
+    """One for each of its next runs."""
+    if schedule.error:
+        last = "unknown"
+    else:
+        last = _shown(schedule.last_tick) if schedule.last_tick else "-"
+    facts = [schedule.name, schedule.queue, schedule.cron, schedule.timezone, last]
+    blanks = [""] * len(facts)
+    first, *later = [_shown(at) for at in schedule.next_runs] or ["never"]
+    return [[*facts, first], *([*blanks, at] for at in later)]
 
 
 def _shown(moment: datetime) -> str:

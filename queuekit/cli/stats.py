@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _COUNTS = ("Ready", "Delayed", "Running", "Failed", "Oldest ready")
 _QUEUES = ("Queue", *_COUNTS, "State")
 _WORKERS = ("Worker", "Host", "PID", "Processes", "Concurrency", "Up", "Queues")
-_NUMBERS = (*_COUNTS, *_WORKERS[2:-1])
+_NUMBERS = (*_COUNTS, "PID", "Processes", "Concurrency", "Up")
 _NO_WORKER = "No worker is running. Start one with `queuekit work`."
 
 

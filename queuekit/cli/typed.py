@@ -1,4 +1,4 @@
-"""Ids and queue names as people type and paste them."""
+"""Ids and names as people type and paste them."""
 
 import re
 from collections.abc import Sequence
@@ -7,28 +7,36 @@ from queuekit.cli import output
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError, slip
 from queuekit.jobs.options import queue_name
-from queuekit.operations.browsing import holds_jobs
+from queuekit.operations.browsing import as_stored, holds_jobs, is_generated_id
 from queuekit.operations.overview import active_queues, overview
+
+
+def unquoted(typed: str) -> str:
+    return typed.strip().strip("\"'")
+
+
+def one_id(typed: str) -> str:
+    """Several stay together, so that they find nothing and the error quotes them."""
+    return " ".join(ids([typed]))
 
 
 def ids(typed: Sequence[str]) -> list[str]:
     words = re.findall(r"""[^\s,"'`\ufeff\u200b]+""", " ".join(typed))
     if not words:
         raise QueueError("The job's id is empty. `queuekit jobs` lists the ids.")
-    hexadecimal = re.compile("[0-9A-Fa-f]{32}")
-    return list(dict.fromkeys(w.lower() if hexadecimal.fullmatch(w) else w for w in words))
+    return list(dict.fromkeys(map(as_stored, words)))
 
 
 def no_such_job(id: str, store: Backend) -> str:
     missing = f"There is no job {id[:70]!r} in {store.address}."
-    if not re.fullmatch("[0-9a-f]{32}", id):
+    if not is_generated_id(id):
         return f"{missing} Give the whole id, of 32 characters, as `queuekit jobs` lists it."
     return f"{missing} A job that succeeded is deleted; `queuekit jobs` lists the others."
 
 
 def queue(typed: str) -> str:
     try:
-        return queue_name(typed.strip().strip("\"'"))
+        return queue_name(unquoted(typed))
     except ValueError as rule:
         raise QueueError(f"The queue name {typed[:100]!r} {rule}.") from None
 

@@ -1,12 +1,14 @@
 """What the buttons do, and the pages that ask first."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from queuekit.contracts import Backend
 from queuekit.dashboard import query
 from queuekit.dashboard.chores import Chore
 from queuekit.dashboard.pages import View
@@ -73,10 +75,7 @@ def _apply(request: Request, site: Site, verb: str) -> int | None:
         case "resume":
             return int(steering.resume(store, _queue(request)))
         case "clear":
-            queue = _queue(request)
-            return _chore(
-                site, verb, lambda c: changing.clear(store, queue, lambda n, of: c.report(n, n, of))
-            )
+            return _chore(site, verb, partial(_clear, store, _queue(request)))
         case "dismiss":
             site.chores.dismiss()
             return None
@@ -84,6 +83,10 @@ def _apply(request: Request, site: Site, verb: str) -> int | None:
         raise HTTPException(404)
     wanted, change = _filter(request, verb), cast(Change, verb.removesuffix("-all"))
     return _chore(site, verb, lambda chore: change_matching(store, change, wanted, chore.report))
+
+
+def _clear(store: Backend, queue: str, chore: Chore) -> None:
+    changing.clear(store, queue, lambda done, total: chore.report(done, done, total))
 
 
 def _chore(site: Site, verb: str, work: Callable[[Chore], object]) -> int | None:

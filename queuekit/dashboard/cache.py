@@ -9,7 +9,7 @@ from queuekit.errors import QueueError
 
 T = TypeVar("T")
 
-REST = 30
+_REST = 30
 """A reading lasts so many times as long as it took, which bounds its share of the store's time."""
 _SHORTEST, _LONGEST = 1.0, 60.0
 _NOTICEABLE = 0.04
@@ -35,7 +35,7 @@ class _Entry:
                 cost = min(before, self.took)
             except QueueError as error:
                 self.value, cost = error, 0
-            life = min(max(REST * cost, _SHORTEST), _LONGEST)
+            life = min(max(_REST * cost, _SHORTEST), _LONGEST)
             self.read_at, self.fresh_until = began, time.monotonic() + life
             self.usable_until = self.fresh_until + (life + 10 if cost > _NOTICEABLE else 0)
         finally:

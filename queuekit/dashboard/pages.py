@@ -14,8 +14,7 @@ from queuekit.operations import batches as batching
 from queuekit.operations import browsing, searching
 from queuekit.operations import schedules as scheduling
 from queuekit.operations.counting import is_internal
-from queuekit.operations.details import details
-from queuekit.operations.searching import Listing
+from queuekit.operations.details import JobDetails, details
 from queuekit.operations.trends import trends
 from queuekit.tracking import history
 from queuekit.tracking.status import look_up
@@ -63,7 +62,8 @@ def jobs(request: Request, site: Site) -> View:
         "terms": query.parameters(wanted),
         "found": found,
         "by_id": None if found.jobs else _by_id(site, wanted.text),
-        **_cursors(found),
+        "start": query.cursor_text(found.start),
+        "end": query.cursor_text(found.end),
     }
 
 
@@ -71,13 +71,9 @@ def _spent(request: Request) -> float:
     return time.monotonic() - float(request.state.queuekit_began)
 
 
-def _by_id(site: Site, text: str) -> object:
+def _by_id(site: Site, text: str) -> JobDetails | None:
     found = browsing.find(site.store, [query.id(text)])
     return next((details(job) for job in found if not is_internal(job.queue)), None)
-
-
-def _cursors(found: Listing) -> dict[str, str]:
-    return {"start": query.cursor_text(found.start), "end": query.cursor_text(found.end)}
 
 
 def job(request: Request, site: Site) -> View:

@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from queuekit.contracts import State
 from queuekit.jobs.options import queue_name
-from queuekit.operations.browsing import STATES, is_id
+from queuekit.operations.browsing import STATES, as_stored, is_id
 from queuekit.operations.searching import Cursor, Filter
 
 _LONGEST = 300
@@ -39,20 +39,16 @@ def queue(request: Request, *, required: bool = False) -> str | None:
 def id(typed: str) -> str:
     """Empty if it cannot be one."""
     typed = typed.strip(" \"'`")
-    if re.fullmatch("[0-9A-Fa-f]{32}", typed):
-        return typed.lower()
-    return typed if is_id(typed) else ""
+    return as_stored(typed) if is_id(typed) else ""
 
 
 def filter(request: Request, default_state: str = "") -> Filter:
     state = cast(State, choice(request, "state", STATES, default_state))
-    return Filter(state, queue(request), *(text(request, key) for key in ("q", "name", "cause")))
+    return Filter(state, queue(request), text(request, "q"), text(request, "cause"))
 
 
 def parameters(wanted: Filter) -> dict[str, str | None]:
-    names = ("state", "queue", "q", "name", "cause")
-    values = (wanted.state, wanted.queue, wanted.text, wanted.name, wanted.cause)
-    return dict(zip(names, values, strict=True))
+    return {"state": wanted.state, "queue": wanted.queue, "q": wanted.text, "cause": wanted.cause}
 
 
 def cursor(request: Request, name: str) -> Cursor:

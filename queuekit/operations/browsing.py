@@ -74,6 +74,15 @@ def is_id(text: str) -> bool:
     return bool(re.fullmatch("[A-Za-z0-9]{1,64}", text))
 
 
+def is_generated_id(text: str) -> bool:
+    """Whether it is shaped like the ids that a dispatch makes, in either case."""
+    return bool(re.fullmatch("[0-9A-Fa-f]{32}", text))
+
+
+def as_stored(id: str) -> str:
+    return id.lower() if is_generated_id(id) else id
+
+
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
     """Those that are stored. Text that cannot be an id finds nothing."""
     possible = [id for id in dict.fromkeys(ids) if is_id(id)]

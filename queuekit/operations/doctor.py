@@ -2,7 +2,7 @@
 
 import platform
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from importlib import metadata
@@ -27,7 +27,8 @@ def versions() -> Finding:
     for name in ("queuekit", "queuekit-redis", "queuekit-sql"):
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-    text = ", ".join(map(" ".join, [*found.items(), ("Python", platform.python_version())]))
+    listed = found | {"Python": platform.python_version()}
+    text = ", ".join(f"{name} {version}" for name, version in listed.items())
     if len(set(found.values())) > 1:
         return Finding("packages", "warning", text, "Install all of them from one release.")
     return Finding("packages", "ok", text)
@@ -45,7 +46,7 @@ def examine(connection: Connection, handlers: Collection[str] | None) -> list[Fi
     ]
 
 
-def guarded(topic: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def guarded(topic: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
     """What the check finds, and the error that ends it, whose last sentence is its remedy."""
     try:
         yield from check()
@@ -80,8 +81,7 @@ def _store(
     if file := _missing_file(connection):
         if not file.parent.is_dir():
             raise QueueError(f"There is no folder {file.parent}. Create it, or fix DATABASE_URL.")
-        automatic = connection.primary.settings.flag("QUEUE_AUTO_MIGRATE", True)
-        if automatic:
+        if connection.primary.settings.flag("QUEUE_AUTO_MIGRATE", True):
             fix = "It is made on first use, or by `queuekit migrate`."
             yield Finding("schema", "warning", f"{file} does not exist yet.", fix)
         else:
@@ -151,7 +151,7 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
         checked += names.total()
         workers = [each for each in seen.workers if serves(each, queue)]
         for name, count in names.most_common():
-            if fix := _lacking(name, workers, handlers):
+            if fix := _fix_if_unhandled(name, workers, handlers):
                 text = f"No handler for {name!r} in the queue {queue} ({count:,} seen)."
                 orphans.append(Finding("handlers", "warning", text, fix))
     yield from orphans[:_MOST_NAMES]
@@ -162,8 +162,8 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
         yield Finding("handlers", "ok", f"None is missing among {checked:,} waiting jobs checked")
 
 
-def _lacking(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:
-    """The fix, if nothing is going to run jobs of this name."""
+def _fix_if_unhandled(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:
+    """Empty if something is going to run jobs of this name, or if that cannot be told."""
     if any(name in worker.jobs for worker in workers):
         return ""
     if handlers is not None and name in handlers:
@@ -189,7 +189,8 @@ def _outbox(connection: Connection, count: Count) -> Iterator[Finding]:
     relayed = outbox(connection, count)
     for error in relayed.errors:
         yield Finding("outbox", "error", error, "Correct that, and run this again.")
-    for route in (stuck := [route for route in relayed.routes if route.stuck]):
+    stuck = [route for route in relayed.routes if route.stuck]
+    for route in stuck:
         yield Finding(
             "outbox",
             "error",

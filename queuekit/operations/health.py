@@ -26,7 +26,10 @@ def from_store(store: Backend, root: Path) -> list[Status]:
     found, now = read_presences(store).values(), monotonic()
     return [
         Status(
-            *(worker.id, worker.pid, worker.root, ""),
+            id=worker.id,
+            pid=worker.pid,
+            root=worker.root,
+            connection="",
             written_at=now - age + worker.beat,
             served_at=now - age + worker.beat - worker.unserved,
             answered_at=now,

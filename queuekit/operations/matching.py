@@ -13,6 +13,9 @@ from queuekit.tracking.removing import withdraw
 
 Change = Literal["retry", "forget", "cancel"]
 
+_Steps = Iterator[tuple[int, int]]
+"""For each batch, how many jobs were looked at and how many changed."""
+
 
 def change_matching(
     store: Backend, change: Change, wanted: Filter, progress: Callable[[int, int, int], object]
@@ -21,21 +24,28 @@ def change_matching(
     found = runs(store, wanted.queue, [wanted.state])
     changed = looked_at = 0
     for run in found:
-        for seen, done in _batches(store, run, change, wanted):
+        # Workers take from the front of these, where an offset would then skip jobs.
+        walk = _from_end if run.state in changing.WAITING and wanted.narrows else _from_front
+        for seen, done in walk(store, run, change, wanted):
             looked_at, changed = looked_at + seen, changed + done
             progress(changed, looked_at, total(found))
     return changed
 
 
-def _batches(store: Backend, run: Run, change: Change, wanted: Filter) -> Iterator[tuple[int, int]]:
-    if run.state in ("ready", "delayed") and wanted.narrows:
-        # From the end: workers take from the front, and an offset from there would skip jobs.
-        walk = backward(store, run, BATCH_JOBS)
-        while True:
-            marks = [job if wanted.matches(job) else None for job in islice(walk, BATCH_JOBS)]
-            if not marks:
-                return
-            yield len(marks), _apply(store, change, [job for job in marks if job])
+def _from_end(store: Backend, run: Run, change: Change, wanted: Filter) -> _Steps:
+    jobs = backward(store, run, BATCH_JOBS)
+    while True:
+        seen, matches = 0, []
+        for job in islice(jobs, BATCH_JOBS):
+            seen += 1
+            if wanted.matches(job):
+                matches.append(job)
+        if not seen:
+            return
+        yield seen, _apply(store, change, matches)
+
+
+def _from_front(store: Backend, run: Run, change: Change, wanted: Filter) -> _Steps:
     offset, left = 0, run.size
     while left > 0 and (jobs := store.browse(run.queue, run.state, offset, min(left, BATCH_JOBS))):
         done = _apply(store, change, [job for job in jobs if wanted.matches(job)])
@@ -51,7 +61,8 @@ def _apply(store: Backend, change: Change, jobs: Sequence[StoredJob]) -> int:
     if not jobs:
         return 0
     if change != "cancel":
-        return len(getattr(changing, change)(store, [job.id for job in jobs]))
+        change_failed = changing.retry if change == "retry" else changing.forget
+        return len(change_failed(store, [job.id for job in jobs]))
     waiting = [job for job in jobs if job.state != "running"]
     stopped = sum(cancel_job(store, job.id) for job in jobs if job.state == "running")
     return stopped + len(withdraw(store, waiting))

@@ -18,6 +18,7 @@ from queuekit.operations.details import JobDetails, details
 SEARCH_SECONDS = 0.15
 _ALWAYS_SEARCHED = 1000
 """However slow the store, so that a small one is searched whole."""
+_ALWAYS_SEARCHED_BYTES = 4 << 20
 
 Cursor = dict[str, int]
 """For each queue, how many of its jobs come before a place in the list."""
@@ -30,23 +31,23 @@ class Filter(Struct, frozen=True):
     queue: str | None = None
     text: str = ""
     """Words that must all be in the name, the error or the visible arguments; or an id."""
-    name: str = ""
     cause: str = ""
     """The `cause_of` a failure."""
 
     @property
     def narrows(self) -> bool:
         """Whether jobs must be read to apply it."""
-        return bool(self.text or self.name or self.cause)
+        return bool(self.text or self.cause)
 
     def matches(self, job: StoredJob) -> bool:
-        if (self.name and job.name != self.name) or (self.cause and cause_of(job) != self.cause):
+        if self.cause and cause_of(job) != self.cause:
             return False
         words = _words(self.text)
         if not words or words == (job.id.casefold(),):
             return True
         error = job.history.error if job.history else ""
         stored = f"{job.name} {error} {job.payload.decode(errors='replace')}".casefold()
+        # Hiding secrets is slow, so the stored text rules most jobs out, unless it has escapes.
         if "\\" not in stored and not all(word in stored for word in words):
             return False
         shown = details(job)
@@ -94,7 +95,7 @@ def listing(
 ) -> Listing:
     """Up to `size` matches after the cursor, or as many as there is time to find."""
     found = runs(store, wanted.queue, [wanted.state])
-    start = {run.queue: min(cursor.get(run.queue, 0), run.size) for run in found}
+    start = _within(found, cursor)
     end, jobs = dict(start), []
     step = _step(found) if wanted.narrows else size
     walk = _walk(found, store, start, step)
@@ -110,9 +111,7 @@ def listing(
 def listing_before(store: Inspection, wanted: Filter, cursor: Cursor | None, size: int) -> Listing:
     """The page that ends at the cursor, or the last one. Only the state and queue apply."""
     found = runs(store, wanted.queue, [wanted.state])
-    end = {
-        r.queue: r.size if cursor is None else min(cursor.get(r.queue, 0), r.size) for r in found
-    }
+    end = {run.queue: run.size for run in found} if cursor is None else _within(found, cursor)
     start, jobs = dict(end), []
     for job in islice(_walk(found, store, end, size, back=True), size):
         start[job.queue] -= 1
@@ -139,9 +138,13 @@ def cause_of(job: StoredJob) -> str:
     kind, _, message = (job.history.error if job.history else "").partition(": ")
     if " " in kind:  # no exception's name
         kind, message = "", kind + message
-    return blake2b(
-        f"{job.name} {kind} {_VARYING.sub('#', message)}".encode(), digest_size=6
-    ).hexdigest()
+    pattern = f"{job.name} {kind} {_VARYING.sub('#', message)}"
+    return blake2b(pattern.encode(), digest_size=6).hexdigest()
+
+
+def _within(found: list[Run], cursor: Cursor) -> Cursor:
+    """The queues may have shrunk since the cursor was made."""
+    return {run.queue: min(cursor.get(run.queue, 0), run.size) for run in found}
 
 
 def _walk(
@@ -165,7 +168,8 @@ def _walk(
 
 
 def _step(found: list[Run]) -> int:
-    return max(BATCH_JOBS // max(len(found), 1), 50) if len(found) > 2 else BATCH_JOBS
+    """Jobs to read at once from each queue. A merge reads from all of them before it gives one."""
+    return max(BATCH_JOBS // len(found), 50) if len(found) > 2 else BATCH_JOBS
 
 
 def _in_time(jobs: Iterator[StoredJob], spent: float) -> Iterator[StoredJob]:
@@ -174,7 +178,9 @@ def _in_time(jobs: Iterator[StoredJob], spent: float) -> Iterator[StoredJob]:
     for count, job in enumerate(jobs, 1):
         yield job
         size += len(job.payload)
-        if (count >= _ALWAYS_SEARCHED or size > 1 << 22) and time.monotonic() > deadline:
+        if (
+            count >= _ALWAYS_SEARCHED or size > _ALWAYS_SEARCHED_BYTES
+        ) and time.monotonic() > deadline:
             return
 
 

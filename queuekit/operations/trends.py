@@ -35,7 +35,11 @@ def trends(history: Mapping[int, Bucket], queue: str | None = None, name: str = 
     points = {}
     by_series: dict[Series, Figures] = defaultdict(Figures)
     for start, bucket in history.items():
-        own = {s: f for s, f in bucket.items() if queue in (None, s[0]) and name in ("", s[1])}
+        own = {
+            (its_queue, its_name): figures
+            for (its_queue, its_name), figures in bucket.items()
+            if queue in (None, its_queue) and name in ("", its_name)
+        }
         points[start] = _summary(total(own.values()))
         for series, figures in own.items():
             by_series[series].add(figures)
