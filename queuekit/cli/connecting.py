@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from queuekit import application
 from queuekit.contracts import Backend
 from queuekit.operations.counting import counted_once
 from queuekit.settings.connections import Connection, configuration
@@ -15,11 +14,15 @@ from queuekit.settings.connections import Connection, configuration
 
 def load_jobs(imports: Sequence[str] | None) -> list[str]:
     """Returns the names of the modules."""
+    from queuekit import application
+
     with redirect_stdout(sys.stderr):
         return application.load(imports or ())
 
 
 def load_settings(imports: Sequence[str] | None = None) -> None:
+    from queuekit import application  # not above, where a health probe would pay for it
+
     with redirect_stdout(sys.stderr):
         application.load_settings(imports or ())
 
