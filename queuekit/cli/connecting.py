@@ -1,19 +1,37 @@
-"""Reaches the store that the project's workers use."""
+"""Loads the project, and reaches the store that its workers use.
+
+What the application prints meanwhile goes to standard error, where it cannot spoil a report.
+"""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from queuekit.contracts import Backend
+from queuekit.operations.counting import counted_once
 from queuekit.settings.connections import Connection, configuration
 
 
-def connect(name: str | None) -> Connection:
+def load_jobs(imports: Sequence[str] | None) -> list[str]:
+    """Returns the names of the modules."""
     from queuekit import application
 
-    with redirect_stdout(sys.stderr):  # what the application prints must not spoil a report
-        application.load_settings()
+    with redirect_stdout(sys.stderr):
+        return application.load(imports or ())
+
+
+def load_settings(imports: Sequence[str] | None = None) -> None:
+    from queuekit import application  # not above, where a health probe would pay for it
+
+    with redirect_stdout(sys.stderr):
+        application.load_settings(imports or ())
+
+
+def connect(name: str | None) -> Connection:
+    load_settings()
     return configuration().connection(name)
 
 
 def open_store(name: str | None) -> Backend:
-    return connect(name).backend
+    """All the steps of a command share one count of it."""
+    return counted_once(connect(name).backend)

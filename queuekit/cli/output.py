@@ -1,15 +1,17 @@
 """Everything that a command prints passes through here, where users' text is made harmless."""
 
 import json
+import logging
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import typer
 
-from queuekit.cli.text import printable
+from queuekit.text import printable
 
 _GAP = "  "
 _WIDEST_CELL = 200
@@ -27,6 +29,19 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+@contextmanager
+def log_as_notes() -> Iterator[None]:
+    """Keeps queuekit's warnings from the application's handlers, which may print in a report."""
+    log, handler = logging.getLogger("queuekit"), logging.StreamHandler(sys.stderr)
+    propagated, log.propagate = log.propagate, False
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = propagated
+
+
 def as_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
@@ -42,8 +57,8 @@ def as_json_list(values: Iterable[object]) -> None:
 
 def section(title: str, text: str) -> None:
     print(f"\n{_styled(title, bold=True)}")
-    for line in printable(text.rstrip(), lines=True).split("\n"):
-        print(_GAP + line)
+    for line in text.rstrip().split("\n"):
+        print(_GAP + printable(line.expandtabs(4)))
 
 
 def fields(values: dict[str, str]) -> None:
@@ -61,7 +76,7 @@ def table(
     """
     from rich.cells import cell_len
 
-    lines = [titles, *([_cut(printable(cell[:1000]), _WIDEST_CELL) for cell in r] for r in rows)]
+    lines = [titles, *([_cell(text) for text in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - sum(len(_GAP) + each for each in widths[:-1])
@@ -77,6 +92,17 @@ def table(
                 text = _styled(text, color=_COLORS[text])
             cells.append(padding + text if title in right else text + padding)
         print(_GAP.join(cells).rstrip())
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def _cell(text: str) -> str:
+    return _cut(printable(text[: 5 * _WIDEST_CELL]), _WIDEST_CELL)
 
 
 def _cut(text: str, width: int) -> str:

@@ -11,13 +11,14 @@ from msgspec.structs import asdict
 from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
-from queuekit.cli.text import duration, plural, printable
+from queuekit.cli.output import duration
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError
 from queuekit.operations.glance import Glance, glance
 from queuekit.operations.outbox import Outbox
 from queuekit.operations.overview import QueueSummary
 from queuekit.settings.connections import Connection
+from queuekit.text import plural, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _COUNTS = ("Ready", "Delayed", "Running", "Failed", "Oldest ready")
 _QUEUES = ("Queue", *_COUNTS, "State")
 _WORKERS = ("Worker", "Host", "PID", "Processes", "Concurrency", "Up", "Queues")
-_NUMBERS = (*_COUNTS, *_WORKERS[2:-1])
+_NUMBERS = (*_COUNTS, "PID", "Processes", "Concurrency", "Up")
 _NO_WORKER = "No worker is running. Start one with `queuekit work`."
 
 
@@ -43,7 +44,7 @@ def stats(
     if watch:
         _watch(chosen)
     address, now = chosen.backend.address, glance(chosen)
-    seen, relayed = now.seen, now.outbox
+    seen, relayed = now.overview, now.outbox
     if isinstance(seen, QueueError):
         _describe_outbox(relayed, output.note)
         raise seen
@@ -75,7 +76,7 @@ def _watch(chosen: Connection) -> NoReturn:
             began = time.monotonic()
             now = glance(chosen)
             # Counting a large store is work for it, so that is done less often.
-            cost = 0 if isinstance(now.seen, QueueError) else time.monotonic() - began
+            cost = 0 if isinstance(now.overview, QueueError) else time.monotonic() - began
             live.update(_screen(chosen, now), refresh=True)
             time.sleep(min(max(1, 20 * cost), 30))
 
@@ -99,7 +100,7 @@ def _screen(chosen: Connection, now: Glance) -> "RenderableType":
 
     say(f"{chosen.name}: {chosen.backend.address}")
     say()
-    if isinstance(seen := now.seen, QueueError):
+    if isinstance(seen := now.overview, QueueError):
         say(f"{seen} Trying again.", "red")
     else:
         table(_QUEUES, (_queue_row(name, queue) for name, queue in seen.queues.items()))

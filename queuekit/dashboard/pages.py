@@ -13,9 +13,8 @@ from queuekit.jobs.handler import handlers
 from queuekit.operations import batches as batching
 from queuekit.operations import browsing, searching
 from queuekit.operations import schedules as scheduling
-from queuekit.operations.details import details
-from queuekit.operations.overview import is_internal
-from queuekit.operations.searching import Listing
+from queuekit.operations.counting import is_internal
+from queuekit.operations.details import JobDetails, details
 from queuekit.operations.trends import trends
 from queuekit.tracking import history
 from queuekit.tracking.status import look_up
@@ -63,7 +62,8 @@ def jobs(request: Request, site: Site) -> View:
         "terms": query.parameters(wanted),
         "found": found,
         "by_id": None if found.jobs else _by_id(site, wanted.text),
-        **_cursors(found),
+        "start": query.cursor_text(found.start),
+        "end": query.cursor_text(found.end),
     }
 
 
@@ -71,13 +71,9 @@ def _spent(request: Request) -> float:
     return time.monotonic() - float(request.state.queuekit_began)
 
 
-def _by_id(site: Site, text: str) -> object:
+def _by_id(site: Site, text: str) -> JobDetails | None:
     found = browsing.find(site.store, [query.id(text)])
     return next((details(job) for job in found if not is_internal(job.queue)), None)
-
-
-def _cursors(found: Listing) -> dict[str, str]:
-    return {"start": query.cursor_text(found.start), "end": query.cursor_text(found.end)}
 
 
 def job(request: Request, site: Site) -> View:
@@ -104,10 +100,13 @@ def workers(request: Request, site: Site) -> View:
 
 
 def batches(request: Request, site: Site) -> View:
-    found = site.cache.get("batches", lambda: batching.listing(site.reader))
-    only = query.text(request, "id")
-    found = [each for each in found if each.id == only] if only else found
-    offset = min(query.number(request, "offset"), max(len(found) - 1, 0) // ROWS * ROWS)
+    if only := query.text(request, "id"):
+        batch = batching.find(site.store, query.id(only))
+        found = [batch] if batch else []
+    else:
+        found = site.cache.get("batches", lambda: batching.listing(site.reader))
+    last_page = max(len(found) - 1, 0) // ROWS
+    offset = min(query.number(request, "offset"), last_page * ROWS)
     page = {"batches": found[offset : offset + ROWS], "offset": offset, "rows": ROWS}
     return "batches", page | {"total": len(found), "only": only}
 

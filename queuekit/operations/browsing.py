@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
-from queuekit.operations.overview import counts_of
+from queuekit.operations.counting import counts_of
 
 STATES: tuple[State, ...] = ("running", "ready", "delayed", "failed")
 
@@ -27,7 +27,13 @@ class Page(NamedTuple):
     """Of all pages."""
 
 
+def holds_jobs(store: Inspection, queue: str, states: Sequence[State] = STATES) -> bool:
+    return any(store.browse(queue, state, 0, 1) for state in states)
+
+
 def runs(store: Inspection, queue: str | None, states: Sequence[State]) -> list[Run]:
+    if queue and not holds_jobs(store, queue, states):  # which spares a count
+        return []
     counts = counts_of(store, queue)
     found = (Run(name, state, getattr(counts[name], state)) for state in states for name in counts)
     return [run for run in found if run.size]
@@ -66,6 +72,15 @@ def latest_failures(
 
 def is_id(text: str) -> bool:
     return bool(re.fullmatch("[A-Za-z0-9]{1,64}", text))
+
+
+def is_generated_id(text: str) -> bool:
+    """Whether it is shaped like the ids that a dispatch makes, in either case."""
+    return bool(re.fullmatch("[0-9A-Fa-f]{32}", text))
+
+
+def as_stored(id: str) -> str:
+    return id.lower() if is_generated_id(id) else id
 
 
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:

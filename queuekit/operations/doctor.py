@@ -2,8 +2,9 @@
 
 import platform
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from time import monotonic
@@ -11,8 +12,9 @@ from time import monotonic
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError, suggestion
+from queuekit.operations.counting import Count
 from queuekit.operations.outbox import outbox
-from queuekit.operations.overview import Overview, overview
+from queuekit.operations.overview import Overview, overview, serves
 from queuekit.settings.connections import Connection, configuration
 
 _PROBE = "@doctor"
@@ -25,7 +27,8 @@ def versions() -> Finding:
     for name in ("queuekit", "queuekit-redis", "queuekit-sql"):
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-    text = ", ".join(map(" ".join, [*found.items(), ("Python", platform.python_version())]))
+    listed = found | {"Python": platform.python_version()}
+    text = ", ".join(f"{name} {version}" for name, version in listed.items())
     if len(set(found.values())) > 1:
         return Finding("packages", "warning", text, "Install all of them from one release.")
     return Finding("packages", "ok", text)
@@ -36,13 +39,14 @@ def examine(connection: Connection, handlers: Collection[str] | None) -> list[Fi
     if connection.kind == "sync":
         text = "Jobs run where they are dispatched, with no store and no retries."
         return [Finding("connection", "warning", text, "In production, set QUEUE_CONNECTION.")]
+    count = cache(lambda: connection.backend.counts())
     return [
-        *guarded("connection", lambda: _store(connection, handlers)),
-        *guarded("outbox", _outbox),
+        *guarded("connection", lambda: _store(connection, count, handlers)),
+        *guarded("outbox", lambda: _outbox(connection, count)),
     ]
 
 
-def guarded(topic: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def guarded(topic: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
     """What the check finds, and the error that ends it, whose last sentence is its remedy."""
     try:
         yield from check()
@@ -67,7 +71,9 @@ def _has_tables(findings: list[Finding]) -> bool:
     return all(each.level == "ok" for each in findings if each.topic == "schema")
 
 
-def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator[Finding]:
+def _store(
+    connection: Connection, count: Count, handlers: Collection[str] | None
+) -> Iterator[Finding]:
     store = connection.backend
     if connection.primary.in_default_file:
         text = "DATABASE_URL is not set, so jobs are kept in a local file."
@@ -75,8 +81,7 @@ def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator
     if file := _missing_file(connection):
         if not file.parent.is_dir():
             raise QueueError(f"There is no folder {file.parent}. Create it, or fix DATABASE_URL.")
-        automatic = connection.primary.settings.flag("QUEUE_AUTO_MIGRATE", True)
-        if automatic:
+        if connection.primary.settings.flag("QUEUE_AUTO_MIGRATE", True):
             fix = "It is made on first use, or by `queuekit migrate`."
             yield Finding("schema", "warning", f"{file} does not exist yet.", fix)
         else:
@@ -90,7 +95,7 @@ def _store(connection: Connection, handlers: Collection[str] | None) -> Iterator
     means = next((each for each in findings if each.topic == "wake-up"), None)
     yield from (each for each in findings if each is not means)
     yield _try_waking(store, means)
-    seen = overview(store)
+    seen = overview(store, count())
     yield from _queues(seen)
     yield from _names(store, seen, handlers)
 
@@ -144,9 +149,9 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
             for state in ("ready", "delayed"):
                 names.update(job.name for job in store.browse(queue, state, 0, BATCH_JOBS))
         checked += names.total()
-        workers = [each for each in seen.workers if queue in each.queues or not each.queues]
+        workers = [each for each in seen.workers if serves(each, queue)]
         for name, count in names.most_common():
-            if fix := _lacking(name, workers, handlers):
+            if fix := _fix_if_unhandled(name, workers, handlers):
                 text = f"No handler for {name!r} in the queue {queue} ({count:,} seen)."
                 orphans.append(Finding("handlers", "warning", text, fix))
     yield from orphans[:_MOST_NAMES]
@@ -157,8 +162,8 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
         yield Finding("handlers", "ok", f"None is missing among {checked:,} waiting jobs checked")
 
 
-def _lacking(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:
-    """The fix, if nothing is going to run jobs of this name."""
+def _fix_if_unhandled(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:
+    """Empty if something is going to run jobs of this name, or if that cannot be told."""
     if any(name in worker.jobs for worker in workers):
         return ""
     if handlers is not None and name in handlers:
@@ -172,8 +177,8 @@ def _lacking(name: str, workers: list[Presence], handlers: Collection[str] | Non
     )
 
 
-def _outbox() -> Iterator[Finding]:
-    if not (sources := configuration().waiting_rooms()):
+def _outbox(connection: Connection, count: Count) -> Iterator[Finding]:
+    if not (sources := configuration().waiting_rooms(connection.name)):
         yield Finding("outbox", "ok", "None is in use")
         return
     if unready := [source.name for source in sources if not is_set_up(source)]:
@@ -181,10 +186,11 @@ def _outbox() -> Iterator[Finding]:
             text = f"The {name} connection has no tables yet, for jobs to wait in."
             yield Finding("outbox", "warning", text, f"Run `queuekit migrate --connection {name}`.")
         return
-    relayed = outbox()
+    relayed = outbox(connection, count)
     for error in relayed.errors:
         yield Finding("outbox", "error", error, "Correct that, and run this again.")
-    for route in (stuck := [route for route in relayed.routes if route.stuck]):
+    stuck = [route for route in relayed.routes if route.stuck]
+    for route in stuck:
         yield Finding(
             "outbox",
             "error",
