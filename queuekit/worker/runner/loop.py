@@ -1,5 +1,7 @@
 """The one event loop of a runner, started when the first async handler or hook needs it."""
 
+import select
+import selectors
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -7,6 +9,17 @@ from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
+_SELECTABLE = 1024
+
+
+class _PunctualSelector(selectors.DefaultSelector):
+    """epoll rounds a timeout up to whole milliseconds, which lengthens every short sleep."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout and self.fileno() < _SELECTABLE:
+            select.select([self], [], [], timeout)
+            timeout = 0
+        return super().select(timeout)
 
 
 class LoopThread:
@@ -14,6 +27,9 @@ class LoopThread:
         import asyncio
 
         self.loop = asyncio.new_event_loop()
+        if type(self.loop) is asyncio.SelectorEventLoop:  # the application has chosen no other
+            self.loop.close()
+            self.loop = asyncio.SelectorEventLoop(_PunctualSelector())
         threading.Thread(target=self._run, name="queuekit-loop", daemon=True).start()
 
     def _run(self) -> None:
