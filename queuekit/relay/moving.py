@@ -1,11 +1,12 @@
 """Moves a store's waiting, delayed and failed jobs to another store."""
 
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 
-from queuekit.contracts import BATCH_JOBS, Backend, Envelope, State, StoredJob, flow
+from queuekit.contracts import BATCH_JOBS, Backend, Counts, Envelope, State, StoredJob, flow
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import QueueError
 from queuekit.relay.carrying import carry
@@ -38,22 +39,48 @@ def move(
     moved, total = 0, sum(sizes.values()) - sizes.get(WORKFLOW_QUEUE, 0)
     for name, size in sizes.items():
         with _paused(source, destination, name) as keep_paused:
-            for count in _batches(source, destination, name, 2 * size + BATCH_JOBS):
-                keep_paused()
-                moved += count * (name != WORKFLOW_QUEUE)
+            for count in _batches(source, destination, name, 2 * size + BATCH_JOBS, keep_paused):
+                if name != WORKFLOW_QUEUE:
+                    moved += count
                 progress(moved, max(moved, total))
     merging.merge(source, destination)
     return moved
 
 
-def _batches(source: Backend, destination: Backend, queue: str, most: int) -> Iterator[int]:
+def _batches(
+    source: Backend, destination: Backend, queue: str, most: int, keep_paused: Callable[[], None]
+) -> Iterator[int]:
+    front = cache(partial(_front, [source, destination], queue, keep_paused))
     for state in _STATES:
         left = most
         while left > 0 and (jobs := source.browse(queue, state, 0, BATCH_JOBS)):
             delete = partial(_delete, source, queue, state, {job.id for job in jobs})
-            carry(list(map(_envelope, jobs)), destination, delete, keep_twins=True)
+            envelopes = [_envelope(job, front() if _leads_group(job) else job.at) for job in jobs]
+            carry(envelopes, destination, delete, keep_twins=True)
+            keep_paused()
             left -= len(jobs)
             yield len(jobs)
+
+
+def _leads_group(job: StoredJob) -> bool:
+    """Whether an ordered group waits for its next run.
+
+    Its `at` is when that run is due, and no longer its place. A push cannot give both, so it gives
+    up the rest of its delay and keeps its place.
+    """
+    return job.history is not None and job.state != "failed" and flow.is_ordered(job.group)
+
+
+def _front(stores: list[Backend], queue: str, keep_paused: Callable[[], None]) -> float:
+    """A time before that of every ready job. `browse` lists each group apart, so all are read."""
+    earliest = time.time()
+    for store in stores:
+        seen, ready = 0, store.counts().get(queue, Counts()).ready
+        while seen < ready and (jobs := store.browse(queue, "ready", seen, BATCH_JOBS)):
+            earliest = min(earliest, *(job.at for job in jobs))
+            seen += len(jobs)
+            keep_paused()
+    return earliest - 0.001
 
 
 def _delete(source: Backend, queue: str, state: State, ids: set[str]) -> None:
@@ -61,14 +88,12 @@ def _delete(source: Backend, queue: str, state: State, ids: set[str]) -> None:
         source.remove(queue, "ready", list(missed))
 
 
-def _envelope(job: StoredJob) -> Envelope:
+def _envelope(job: StoredJob, at: float) -> Envelope:
     content = job.id, job.queue, job.name, job.payload, job.headers, job.priority
     # As debounced, it would overwrite the arguments of a twin, which are probably newer.
     key = flow.STARTED + job.key[1:] if job.key.startswith(flow.DEBOUNCED) else job.key
     failed = job.state == "failed"
-    return Envelope(
-        *content, at=job.at, history=job.history, failed=failed, key=key, group=job.group
-    )
+    return Envelope(*content, at=at, history=job.history, failed=failed, key=key, group=job.group)
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 import pytest
 
-from queuekit.contracts import Envelope, History
+from queuekit.contracts import Envelope, History, Outcome, flow
 from queuekit.contracts.batching import batches
 from queuekit.operations.browsing import page
+from queuekit.relay.moving import move
 from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
+
+ORDERED = flow.group_text("order", flow.Limits(concurrency=1, ordered=1))
 
 
 def assorted(count):
@@ -73,6 +76,36 @@ def test_a_running_job_stays_and_a_pause_moves_along(redis, database, make_app):
     assert "Moved 2 jobs" in said
     assert "Left behind, because running or just dispatched: 1 job." in said
     assert app.backend.survey().paused == database.survey().paused == {"default"}
+
+
+@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.parametrize("backoff", [3600, 0.001], ids=["delayed", "due"])
+@pytest.mark.parametrize("from_redis", [True, False])
+def test_an_ordered_group_stays_behind_its_retry(redis, database, make_app, from_redis, backoff):
+    stores = make_app(redis.env).backend, database
+    source, destination = stores if from_redis else reversed(stores)
+    ids = ["c", "b", "a"]
+    for place, id in enumerate(ids):
+        source.push([Envelope(id, "default", "jobs.quick", b"{}", at=1e9 + place, group=ORDERED)])
+    (first,) = source.reserve("default", 3, "token", 3600).jobs
+    source.settle([], [Outcome(first, "release", History(attempts=1), backoff, failure=True)])
+    wait_until(lambda: source.counts()["default"].delayed == (backoff > 1))
+
+    assert move(source, destination, None, lambda *_: None) == 3
+    ran = []
+    for id in ids:
+        ran += destination.reserve("default", 3, f"token{id}", 3600).jobs
+        destination.settle(ran[-1:])
+    assert [job.id for job in ran] == ids
+    assert ran[0].history.attempts == 1
+
+
+def test_a_moved_retry_goes_ahead_of_its_group_s_jobs_in_the_new_store(redis, database, make_app):
+    source, job = make_app(redis.env).backend, ("default", "jobs.quick", b"{}")
+    source.push([Envelope("b", *job, delay=3600, history=History(attempts=1), group=ORDERED)])
+    database.push([Envelope("a", *job, at=1e9, group=ORDERED)])
+    move(source, database, None, lambda *_: None)
+    assert [job.id for job in database.reserve("default", 2, "token", 3600).jobs] == ["b"]
 
 
 def test_two_names_for_one_store_are_refused(redis, make_app):
