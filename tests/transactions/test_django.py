@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pymysql
 import pytest
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.apps import apps
 from django.conf import UserSettingsHolder, global_settings, settings
 from django.core.handlers.base import BaseHandler
@@ -213,6 +213,19 @@ def test_an_async_view(shop):
 
     asyncio.run(view())
     assert shop.jobs() == [1, 3, 9]
+
+
+@anywhere
+def test_async_code_inside_atomic_joins_through_sync_to_async(shop):
+    async def notify(id):
+        await sync_to_async(shop.receipt.dispatch)(id)
+        await shop.receipt.adispatch(id + 10)  # on the loop's thread, which has no transaction
+
+    for id in (1, 2):
+        with transaction.atomic():
+            async_to_sync(notify)(id)
+            transaction.set_rollback(id == 1)
+    assert shop.jobs() == [2, 11, 12]
 
 
 @on("postgres-same", "postgres-redis", "sqlite-sync")
