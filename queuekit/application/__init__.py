@@ -27,6 +27,7 @@ def load(imports: Sequence[str] = ()) -> list[str]:
         if not naming.named(root, imports):
             django.import_apps_tasks()
         django.adopt_tasks(names)
+        django.leave_logging_to_root()
     return names
 
 

@@ -1,5 +1,6 @@
 """Recognises a Django project and sets it up."""
 
+import logging
 import os
 import re
 import sys
@@ -51,9 +52,26 @@ def set_up(root: Path) -> None:
             import_module("django").setup()
 
 
+def leave_logging_to_root() -> None:
+    """A runner gives the root logger a handler if it has none, and Django's lines reach that.
+
+    Django's defaults would print them a second time under DEBUG, and whatever `--quiet` says.
+    """
+    settings = _settings()
+    if not settings or logging.root.handlers:
+        return
+    by_default = settings.LOGGING_CONFIG == "logging.config.dictConfig"
+    if by_default and "django" not in (settings.LOGGING or {}).get("loggers", ()):
+        logger = logging.getLogger("django")
+        logger.setLevel(logging.NOTSET)
+        logger.handlers = [each for each in logger.handlers if each.name != "console"]
+
+
 def import_apps_tasks() -> None:
     """The `tasks` module of each installed app that uses Django's Tasks, wherever it lies."""
-    for app in import_module("django.apps").apps.get_app_configs() if _task_backends() else ():
+    if not _task_backends():
+        return
+    for app in import_module("django.apps").apps.get_app_configs():
         for name in ("tasks.py", "tasks/__init__.py"):
             file = Path(app.path, name)
             if file.is_file() and b"django.tasks" in file.read_bytes():
@@ -71,12 +89,15 @@ def adopt_tasks(modules: Iterable[str]) -> None:
                     backends[0].adopt(value)
 
 
+def _settings() -> Any:
+    conf = sys.modules.get("django.conf")
+    return conf.settings if conf and conf.settings.configured else None
+
+
 def _task_backends() -> list[Any]:
     """Those of queuekit."""
-    conf = sys.modules.get("django.conf")
-    if not (conf and conf.settings.configured and conf.settings.is_overridden("TASKS")):
-        return []
-    if not find_spec("django.tasks"):
+    settings = _settings()
+    if not (settings and settings.is_overridden("TASKS") and find_spec("django.tasks")):
         return []
     with importing.explained("the backends in Django's TASKS", configuration().root):
         backends = import_module("django.tasks").task_backends.all()

@@ -16,6 +16,7 @@ from queuekit.application import django as application
 from queuekit.contracts.spec import read_headers
 from queuekit.django import reports, running
 from queuekit.django.journal import Enqueued, Journal, plain
+from queuekit.django.registry import known
 from queuekit.errors import InvalidJob, QueueError, suggestion
 from queuekit.jobs.options import JobOptions, check
 from queuekit.producer.handle import in_outbox, store_of, tidy_id
@@ -23,8 +24,8 @@ from queuekit.relay import parcels
 from queuekit.settings.connections import configuration
 from queuekit.tracking.status import Sighting, look_up
 
-_OF_DISPATCH = ("connection", "max_attempts", "timeout")
-_OPTIONS = (*_OF_DISPATCH, "backoff", "keep_result")
+_LIMITS = ("max_attempts", "timeout")
+_OPTIONS = ("connection", *_LIMITS, "backoff", "keep_result")
 _DEFAULTS = {"max_attempts": 1, "keep_result": 86400}
 
 
@@ -54,16 +55,16 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
         args, kwargs = plain(args), plain(kwargs)
         at = task.run_after.timestamp() if task.run_after else None
         enqueued = Enqueued(self.alias, len(args), int(task.priority), at)
-        options: Any = {
-            name: self.job_options[name] for name in self.job_options.keys() & _OF_DISPATCH
-        }
+        # The job has the options of the first backend that saw its task, which may be another.
+        limits: Any = {name: self.job_options[name] for name in self.job_options.keys() & _LIMITS}
         call = (
             running.register(task, self.job_options)
             .job.options(
+                connection=self._connection(),
                 queue=task.queue_name,
                 priority=enqueued.priority,
                 at=task.run_after and task.run_after.astimezone(),
-                **options,
+                **limits,
             )
             .bind(*args, **kwargs)
         )
@@ -82,17 +83,17 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             id = tidy_id(result_id)
         except InvalidJob as error:
             raise TaskResultDoesNotExist(str(error)) from None
-        connection = configuration().connection(self.job_options.get("connection")).name
+        connection = self._connection()
         seen = _look_for(connection, id)
         if not (found := seen.job or seen.result):
             raise TaskResultDoesNotExist(
                 f"There is no task {id}. Its transaction has not committed, it was removed, or "
                 "its keep_result is over."
             )
-        if found.name not in running.known:
+        if found.name not in known:
             application.import_apps_tasks()  # and never the module that the store names
             application.adopt_tasks(sys.modules.keys() & {found.name.rpartition(".")[0]})
-        if found.name not in running.known:
+        if found.name not in known:
             raise TaskResultDoesNotExist(
                 f"{id} is of {found.name}, which is not a task in this process. Import its module."
             )
@@ -100,9 +101,12 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
 
     def check(self, **kwargs: Any) -> Iterable[Any]:
         try:
-            configuration().connection(self.job_options.get("connection"))
+            self._connection()
         except QueueError as error:
             yield checks.Error(f"TASKS[{self.alias!r}]: {error}", id="queuekit.E001")
+
+    def _connection(self) -> str:
+        return configuration().connection(self.job_options.get("connection")).name
 
 
 def _look_for(connection: str, id: str) -> Sighting:

@@ -4,9 +4,12 @@ import inspect
 import json
 import logging
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from django.conf import settings
+from django.utils import timezone
 from django.utils.json import normalize_json
 from msgspec import Struct
 
@@ -81,6 +84,13 @@ def write(store: Records, id: str, journal: Journal, keep: float) -> None:
         store.write_record(_KIND, id, msgspec.json.encode(journal), keep + _OUTLASTS_RESULT)
     except QueueError as error:  # the task's own work must not fail, or run again, for this
         log.warning("%s The result of task %s may lack its times and errors.", error, id)
+
+
+def as_datetime(seconds: float | None) -> datetime | None:
+    if seconds is None:
+        return None
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment if settings.USE_TZ else timezone.make_naive(moment)
 
 
 def plain(value: Any) -> Any:

@@ -1,22 +1,16 @@
 """Django's `TaskResult`, from a job, its result and its journal."""
 
-import dataclasses
-import inspect
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from django.conf import settings
-from django.tasks import TaskResult, TaskResultStatus, task_backends
+from django.tasks import TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
-from django.tasks.exceptions import InvalidTask
-from django.utils import timezone
 
 from queuekit.contracts import Records
 from queuekit.django import journal
-from queuekit.django.journal import Enqueued, Journal
+from queuekit.django.journal import Enqueued, Journal, as_datetime
+from queuekit.django.registry import known
 from queuekit.errors import JobFailed
-from queuekit.producer.job import Job
 from queuekit.tracking.status import Sighting
 
 _STATUS = {
@@ -27,39 +21,17 @@ _STATUS = {
 }
 
 
-class Known(NamedTuple):
-    """A task that this process has imported."""
-
-    task: Any
-    job: Job[..., Any]
-
-    @property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.job.handler.function)
-
-    def as_enqueued(self, enqueued: Enqueued, queue: str) -> Any:
-        """As it is defined, if it was enqueued under settings that have changed since."""
-        if enqueued.alias not in task_backends:
-            return self.task
-        changes = {"backend": enqueued.alias, "priority": enqueued.priority, "queue_name": queue}
-        try:
-            return dataclasses.replace(self.task, **changes, run_after=_time(enqueued.run_after))
-        except InvalidTask:
-            return self.task
-
-
-known: dict[str, Known] = {}
-
-
 def task_result(task: Any, id: str, notes: Journal, status: str, value: Any = None) -> Any:
+    # `enqueue` names its alias, and its ids begin with the time in nanoseconds.
+    enqueued_at = int(id[:16], 16) / 1e9 if notes.enqueued.alias else None
     result = TaskResult(
         task=task,
         id=id,
         status=TaskResultStatus(status),
-        enqueued_at=_time(int(id[:16], 16) / 1e9) if notes.enqueued.alias else None,
-        started_at=_time(notes.started_at),
-        last_attempted_at=_time(notes.last_attempted_at),
-        finished_at=_time(notes.ended_at) if status in ("SUCCESSFUL", "FAILED") else None,
+        enqueued_at=as_datetime(enqueued_at),
+        started_at=as_datetime(notes.started_at),
+        last_attempted_at=as_datetime(notes.last_attempted_at),
+        finished_at=as_datetime(notes.ended_at) if status in ("SUCCESSFUL", "FAILED") else None,
         args=notes.args,
         kwargs=notes.kwargs,
         backend=task.backend,
@@ -108,10 +80,3 @@ def error_without_exception(text: str) -> tuple[str, str]:
 
 def class_path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _time(seconds: float | None) -> datetime | None:
-    if seconds is None:
-        return None
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment if settings.USE_TZ else timezone.make_naive(moment)

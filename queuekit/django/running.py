@@ -22,7 +22,7 @@ from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import read_headers
 from queuekit.django import journal, reports
 from queuekit.django.journal import plain
-from queuekit.django.reports import Known, known
+from queuekit.django.registry import Known, known
 from queuekit.errors import QueueError
 from queuekit.jobs import hooks
 from queuekit.jobs.handler import default_name, handlers
@@ -31,8 +31,6 @@ from queuekit.jobs.secrets import Secrets, marked_names
 from queuekit.producer.handle import store_of
 from queuekit.producer.job import Job
 from queuekit.worker.runner import endings
-
-__all__ = ["known", "register"]
 
 _LONGEST_TRACEBACK = 8000
 
@@ -43,9 +41,11 @@ def register(task: Any, options: Mapping[str, Any]) -> Known:
         return entry
     placing = {"name": name, "queue": task.queue_name, "priority": int(task.priority)}
     job = Job(_handler(task), {**options, **placing})
-    target = job.route.target
-    headers = replace(read_headers(target.headers), secrets=marked_names(task.func))
-    job.route = replace(job.route, target=replace(target, headers=headers.encode()))
+    # The handler has no annotations, so the marks of secrets come from the task's own function.
+    headers = replace(read_headers(job.route.target.headers), secrets=marked_names(task.func))
+    target = replace(job.route.target, headers=headers.encode())
+    job.route = replace(job.route, target=target)
+    job.handler.spec = replace(job.handler.spec, target=target)
     known[name] = Known(task, job)
     return known[name]
 
@@ -76,8 +76,10 @@ def _handler(task: Any) -> Any:
     handler: Any = run_async if inspect.iscoroutinefunction(task.func) else run
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(handler, name, getattr(task.func, name))
+    parameters = list(inspect.signature(task.func).parameters.values())
+    if task.takes_context:
+        del parameters[0]
     # A task gets plain JSON, whatever its annotations say.
-    parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
     handler.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     return handler
 
@@ -102,7 +104,7 @@ class _Attempt:
         self._result = self._announce(task_started, "RUNNING")
 
     def call(self) -> Any:
-        context = [TaskContext(task_result=self._result)] * self._task.takes_context
+        context = [TaskContext(task_result=self._result)] if self._task.takes_context else []
         return self._task.func(*context, *self._result.args, **self._result.kwargs)
 
     def succeed(self, value: Any) -> None:
@@ -126,10 +128,9 @@ class _Attempt:
         self._announce(task_finished, "FAILED")
 
     def _recall(self) -> journal.Journal:
-        with suppress(QueueError):
-            self._journal = (
-                self._keep and journal.read(self._store, self._job.id)
-            ) or self._journal
+        if self._keep:
+            with suppress(QueueError):
+                self._journal = journal.read(self._store, self._job.id) or self._journal
         return self._journal
 
     def _announce(self, signal: Any, status: str, value: Any = None) -> Any:
@@ -142,14 +143,16 @@ class _Attempt:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    """Django logs a failed task's traceback itself."""
+    """Django logs a failed task's traceback itself, and again as the context of a receiver's."""
     if record.exc_info and (job := running.get(None)) and (secrets := Secrets(job)):
         text = "".join(traceback.format_exception(*record.exc_info))
         record.exc_info, record.exc_text = None, secrets.scrub(text).rstrip()
+        record.msg, record.args = secrets.scrub(record.getMessage()), None
     return True
 
 
 logging.getLogger("django.tasks").addFilter(_hide_secrets)
+logging.getLogger("django.dispatch").addFilter(_hide_secrets)
 
 
 def _worker_id() -> str:

@@ -118,6 +118,64 @@ def test_a_bare_worker_runs_what_was_committed(site, store):
     }
 
 
+VAULT = """
+    from typing import Annotated
+    from django.dispatch import receiver
+    from django.tasks import task
+    from django.tasks.signals import task_finished
+    from queuekit import Secret
+
+    @task(takes_context=True)
+    def unlock(context, door, pin: Annotated[str, Secret], **more):
+        raise KeyError(door, pin, more)
+
+    @task
+    async def aunlock(pin: Annotated[str, Secret]):
+        raise KeyError(pin)
+
+    @receiver(task_finished)
+    def audit(task_result, **_):
+        raise ValueError(task_result.args, task_result.kwargs)
+"""
+
+
+def test_secrets_are_hidden_in_logs_commands_and_errors(site):
+    site.write("shop/vault.py", VAULT)
+    by_name = 'import queuekit; queuekit.dispatch_by_name("shop.vault.aunlock", {"pin": "sesame0"})'
+    site.python(dedent(SET_UP) + by_name)
+    ids = script(
+        site,
+        """
+        from shop import vault
+        first = vault.unlock.enqueue("front", "sesame1", api_key="sesame2")
+        print(json.dumps([first.id, vault.aunlock.enqueue(pin="sesame3").id]))
+        """,
+    )
+    log = site.cli("work", "--processes=1", "--stop-when-empty").stderr
+    assert log.count("Error calling audit") == 3
+    errors = script(
+        site,
+        f"""
+        import shop.vault
+        print(json.dumps([default_task_backend.get_result(id).errors[0].traceback for id in {ids}]))
+        """,
+    )
+    shown = [site.cli("show", ids[0]).stdout, site.cli("show", ids[1], "--json").stdout]
+    for text in (log, *errors, *shown):
+        assert "[hidden]" in text
+        assert "sesame" not in text
+    assert "front" in shown[0]
+
+
+@pytest.mark.parametrize(("flags", "lines"), [([], 1), (["--quiet"], 0)])
+def test_django_s_own_lines_follow_the_worker_s_flags(site, flags, lines):
+    site.env["SITE_DEBUG"] = "1"
+    script(site, "from shop import tasks; print(json.dumps(tasks.add.enqueue(1).id))")
+    log = site.cli("work", "--processes=1", "--stop-when-empty", *flags).stderr
+    assert site.records(signal="finished")
+    assert log.count("state=SUCCESSFUL") == lines
+
+
 def test_the_outbox_is_in_django_s_database(site):
     site.env |= {"QUEUE_CONNECTION_NAME": "jobs", "QUEUE_JOBS_CONNECTION": "database"}
     site.env |= {"DATABASE_JOBS_URL": "sqlite:///jobs.db", "QUEUE_VISIBILITY_TIMEOUT_SECONDS": "1"}

@@ -7,7 +7,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
-from django.tasks import default_task_backend, signals
+from django.tasks import default_task_backend, signals, task
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.test import TestCase
 from django.utils import timezone
@@ -36,6 +36,9 @@ def heard():
     yield heard
     for signal in names:
         signal.disconnect(listen)
+
+
+def from_afar(): ...
 
 
 def fetched(result):
@@ -99,6 +102,17 @@ def test_a_failure_is_final_and_hides_secrets(fake_queue, heard, caplog):
     assert "open sesame" not in caplog.text
     assert fetched(odd).errors[0].exception_class is TypeError
     assert heard.count(("finished", "FAILED")) == 2
+
+
+def test_another_backend_s_connection_is_used(fake_queue, settings):
+    settings.TASKS = settings.TASKS | {
+        "far": settings.QUEUEKIT | {"OPTIONS": {"connection": "redis"}}
+    }
+    far = task(backend="far")(from_afar)
+    for alias, connection in (("far", "redis"), ("default", "database")):
+        result = far.using(backend=alias).enqueue()
+        fake_queue.assert_dispatched(far, connection=connection)
+        result.refresh()
 
 
 def test_retries_keep_each_error_and_finish_once(fake_queue, heard):

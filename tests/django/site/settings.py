@@ -2,6 +2,7 @@ import json
 import os
 
 SECRET_KEY = "test"
+DEBUG = "SITE_DEBUG" in os.environ
 INSTALLED_APPS = ["shop", "vendor"]
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db"}
 DATABASES = {"default": json.loads(os.environ.get("SITE_DATABASE", "null")) or SQLITE}

@@ -1,0 +1,38 @@
+"""The tasks that this process has imported, each with the job that runs it."""
+
+import dataclasses
+import inspect
+from typing import Any, NamedTuple
+
+from django.tasks import task_backends
+from django.tasks.exceptions import InvalidTask
+
+from queuekit.django.journal import Enqueued, as_datetime
+from queuekit.producer.job import Job
+
+
+class Known(NamedTuple):
+    task: Any
+    job: Job[..., Any]
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.job.handler.function)
+
+    def as_enqueued(self, enqueued: Enqueued, queue: str) -> Any:
+        """As it is defined, if it was enqueued under settings that have changed since."""
+        if enqueued.alias not in task_backends:
+            return self.task
+        try:
+            return dataclasses.replace(
+                self.task,
+                backend=enqueued.alias,
+                priority=enqueued.priority,
+                queue_name=queue,
+                run_after=as_datetime(enqueued.run_after),
+            )
+        except InvalidTask:
+            return self.task
+
+
+known: dict[str, Known] = {}
