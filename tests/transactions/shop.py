@@ -10,7 +10,7 @@ from functools import cache, cached_property
 import pytest
 from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.ext.asyncio import create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import queuekit
 from queuekit.producer import sender
@@ -105,6 +105,11 @@ class Shop:
             Base.metadata.create_all(connection)
             connection.execute(text("DELETE FROM orders"))
         return engine
+
+    def order(self, id, engine=None):
+        with Session(engine or self.engine) as session, session.begin():
+            session.add(Order(id=id))
+            return self.receipt.dispatch(id)
 
     def run(self, main, driver=None):
         """Run `main(async_engine)`."""
