@@ -26,7 +26,7 @@ def fake_queue(request: pytest.FixtureRequest) -> Iterator[FakeQueue]:
     with FakeQueue() as queue:
         if _QUEUE not in request.node.stash:  # other fixtures may still open outer transactions
             request.node.stash[_QUEUE] = queue
-            queue.outer.keep_open()
+            queue.outer.await_test()
         yield queue
     del request.node.stash[_QUEUE]
 
@@ -38,5 +38,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
+    # None tells a fixture which the test itself requests that the test has begun.
     if queue := item.stash.setdefault(_QUEUE, None):
-        queue.outer.close()
+        queue.outer.begin_test()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from queuekit.application import django, importing, naming
 from queuekit.application.importing import Module
+from queuekit.application.reading import Reading
 from queuekit.application.search import search
 from queuekit.settings.connections import adopt, configuration
 
@@ -51,11 +52,14 @@ def _modules(root: Path, imports: Sequence[str]) -> list[Module]:
 
 def _discover(root: Path, only: str = "") -> list[Module]:
     found = search(root, only)
-    if django.find(root):
-        # Django picks one of its settings modules, and the others must not run.
-        settings = re.compile(r"\bsettings(\b|_)")
-        found = [e for e in found if e.uses != {"configure"} or not settings.search(e.module.name)]
+    if django.find(root):  # it picks one of its settings modules, and the others must not run
+        found = [each for each in found if not _is_settings(each)]
     return [each.module for each in found]
+
+
+def _is_settings(reading: Reading) -> bool:
+    named_so = re.search(r"\bsettings(\b|_)", reading.module.name)
+    return reading.uses == {"configure"} and bool(named_so)
 
 
 @contextmanager

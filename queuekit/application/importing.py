@@ -88,7 +88,10 @@ def _place(error: BaseException, root: Path) -> str:
         if not (file.startswith("<") or Path(file).is_relative_to(_OWN))
     ]
     own = [p for p in places if Path(p[0]).is_relative_to(root) and "site-packages" not in p[0]]
-    return "".join(f" ({_short(file, root)}:{line})" for file, line in (own or places)[-1:])
+    if not places:
+        return ""
+    file, line = (own or places)[-1]
+    return f" ({_short(file, root)}:{line})"
 
 
 def _short(file: str | Path, root: Path) -> str:

@@ -78,7 +78,9 @@ class Secrets:
     def scrub_cut(self, text: str) -> str:
         """For a text that may have been cut short in the middle of a secret."""
         text = self.scrub(text)
-        for start in range(len(text) - _SHORT + 1) if self else ():
+        if not self:
+            return text
+        for start in range(len(text) - _SHORT + 1):
             if any(value.startswith(text[start:]) for value in self._values):
                 return text[:start] + HIDDEN
         return text
@@ -196,7 +198,8 @@ def marked_names(function: Callable[..., Any]) -> tuple[str, ...]:
                 marked = is_marked(hint.__value__, scope)
                 seen.discard(hint)
                 return marked
-        return sum(is_marked(part, scope) for part in parts) > 0
+        marks = [is_marked(part, scope) for part in parts]  # each, for the fields that it collects
+        return any(marks)
 
     def collect(hints: dict[str, Any], scope: dict[str, Any]) -> None:
         names.update([name for name, hint in hints.items() if is_marked(hint, scope)])

@@ -35,12 +35,7 @@ class Traits:
         self._defaults = {name: parameter.default for name, parameter in parameters.items()}
         self._unique: bool | Template = templates.get("unique") or options.get("unique", False)
         self.debounce: float = options.get("debounce", 0)
-        self._mode = ""
-        if self._unique or self.debounce:
-            finished = options.get("unique_until") == "finished"
-            self._mode = (
-                flow.DEBOUNCED if self.debounce else flow.FINISHED if finished else flow.STARTED
-            )
+        self._mode = _key_mode(options)
         self.ordered: bool = options.get("ordered", False)
         rate, per = options.get("rate", (0, 0))
         errors, window = options.get("throttle_errors", (0, 0))
@@ -87,6 +82,14 @@ class Traits:
             return ""
         text = "".join(self._group.fill(arguments)) if self._group else self._name
         return _group(text, self._limits)
+
+
+def _key_mode(options: Mapping[str, Any]) -> str:
+    if options.get("debounce"):
+        return flow.DEBOUNCED
+    if not options.get("unique"):
+        return ""
+    return flow.FINISHED if options.get("unique_until") == "finished" else flow.STARTED
 
 
 @lru_cache(maxsize=16384)

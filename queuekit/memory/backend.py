@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from queuekit.contracts import (
     Write,
     flow,
 )
+from queuekit.contracts.presence import SIGNAL
 from queuekit.memory.groups import Groups
 from queuekit.memory.job import Job, fitting
 
@@ -34,6 +35,15 @@ _lock = threading.Condition()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+_ANYTHING = ""
+"""In place of a queue: only a survey can tell what has changed."""
+
+
+class _Kept(NamedTuple):
+    value: bytes
+    written: float
+    end: float
 
 
 class _Watcher:
@@ -45,7 +55,7 @@ class _Watcher:
         with _lock:
             _lock.wait_for(lambda: self.changed, timeout)
             changed, self.changed = self.changed, set()
-            return None if "" in changed else changed
+            return None if _ANYTHING in changed else changed
 
     def close(self) -> None:
         with _lock:
@@ -66,7 +76,7 @@ class MemoryBackend(Backend):
         self._holders: dict[tuple[str, str], Job] = {}
         self._groups = Groups()
         self._paused_until: dict[str, float] = {}
-        self._records: dict[tuple[str, str], tuple[bytes, float, float]] = {}
+        self._records: dict[tuple[str, str], _Kept] = {}
         self._watchers: set[_Watcher] = set()
 
     @classmethod
@@ -138,7 +148,7 @@ class MemoryBackend(Backend):
             now = self._clock()
             paused = self._paused(now)
             waits = {queue: wait for queue, wait in self._waits(now).items() if queue not in paused}
-            signals = {key: record.value for key, record in self.read_records("signal").items()}
+            signals = {key: record.value for key, record in self.read_records(SIGNAL).items()}
             return Survey(waits, paused, signals)
 
     def watch(self) -> _Watcher:
@@ -150,15 +160,16 @@ class MemoryBackend(Backend):
     def write_records(self, writes: Sequence[Write]) -> bool:
         with _lock:
             now = self._clock()
-            self._records = {name: kept for name, kept in self._records.items() if now < kept[2]}
+            self._records = {name: kept for name, kept in self._records.items() if now < kept.end}
             for write in writes:
-                value = self._records.get((write.kind, write.key), (None,))[0]
-                if write.expect not in (UNSET, value):
+                kept = self._records.get((write.kind, write.key))
+                if write.expect not in (UNSET, kept.value if kept else None):
                     return False
             for write in writes:
-                self._records[write.kind, write.key] = write.value, now, _end(now, write.seconds)
-                if write.kind == "signal":
-                    self._wake("")
+                end = _end(now, write.seconds)
+                self._records[write.kind, write.key] = _Kept(write.value, now, end)
+                if write.kind == SIGNAL:
+                    self._wake(_ANYTHING)
             return True
 
     def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:

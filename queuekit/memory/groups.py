@@ -53,8 +53,9 @@ class Groups:
         for group, own in _by_group(jobs).items():
             allowed, until = self._allowance(group, own, now)
             for job in own:
-                held_back = not allowed and job.token is None and job.at <= now
-                times += [] if job.failed else [until if held_back else job.at]
+                if not job.failed:
+                    held_back = not allowed and job.token is None and job.at <= now
+                    times.append(until if held_back else job.at)
         return min(times)
 
     def _allowance(self, group: tuple[str, str], own: list[Job], now: float) -> tuple[float, float]:

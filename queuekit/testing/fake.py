@@ -108,7 +108,8 @@ class FakeQueue:
     def schedule(self, *jobs: Any) -> None:
         """From now on, dispatch the ticks of these cron jobs, or else of all that are imported."""
         self._check_entered()
-        for name in map(name_of, jobs) if jobs else [n for n, h in handlers.items() if h.spec.cron]:
+        imported = [name for name, handler in handlers.items() if handler.spec.cron]
+        for name in map(name_of, jobs) if jobs else imported:
             if name not in handlers or not handlers[name].spec.cron:
                 raise InvalidJob(f"{name} has no schedule. Give its @job the option cron.")
             self._schedules[name] = handlers[name].spec

@@ -5,9 +5,11 @@ To the application they are not there: its outermost transaction inside one coun
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib import import_module
+from typing import Any
+from unittest.mock import patch
 
 from queuekit.transactions import callers
 from queuekit.transactions.delivery import Delivery, Held
@@ -27,16 +29,27 @@ class Outer:
         for loaded, support in _SUPPORT.items():
             if loaded in sys.modules:
                 import_module(support).see_through(self, patches)
-        self.close()
+        self.begin_test()
 
-    def keep_open(self) -> None:
-        """Transactions that begin from now until `close` are the suite's too."""
+    def await_test(self) -> None:
+        """Transactions that begin from now until `begin_test` are the suite's too."""
         self.test_began = math.inf
 
-    def close(self) -> None:
+    def begin_test(self) -> None:
         self.test_began = tick()
         for transaction in callers.noted():  # rows that a fixture has flushed count as committed
             transaction.wrote = False
+
+
+def replacing(patches: ExitStack, owner: Any, name: str) -> Callable[[Any], Any]:
+    """As `hooking.wraps`, until the test ends."""
+    original = getattr(owner, name)
+
+    def replace(function: Any) -> Any:
+        patches.enter_context(patch.object(owner, name, function))
+        return original
+
+    return replace
 
 
 def deliver(held: Sequence[Held]) -> None:

@@ -2,41 +2,37 @@
 
 from contextlib import ExitStack
 from typing import Any
-from unittest.mock import patch
 
 from django.db.transaction import Atomic, get_connection
 
-from queuekit.testing.outer import Outer, deliver
+from queuekit.testing.outer import Outer, deliver, replacing
 from queuekit.transactions.delivery import Held
-from queuekit.transactions.django import OfDjango, _of
+from queuekit.transactions.django import OfDjango, of
 
 
 def see_through(outer: Outer, patches: ExitStack) -> None:
-    joins, hold, leave = OfDjango.joins, OfDjango.hold, Atomic.__exit__
-
-    def joins_unless_outer(self: OfDjango) -> bool:
+    @replacing(patches, OfDjango, "joins")
+    def joins(self: OfDjango) -> bool:
         return not _only_outer(self.database) and joins(self)
 
-    def hold_unless_outer(self: OfDjango, held: Held) -> None:
+    @replacing(patches, OfDjango, "hold")
+    def hold(self: OfDjango, held: Held) -> None:
         if _only_outer(self.database):
             deliver([held])
         else:
             hold(self, held)
 
-    def leave_and_commit(self: Any, error: Any, *details: Any) -> None:
+    @replacing(patches, Atomic, "__exit__")
+    def leave(self: Any, error: Any, *details: Any) -> None:
         database = get_connection(self.using)
         if self._from_testcase or not _only_outer(database, depth=2):
             leave(self, error, *details)
             return
-        state, commits = _of(database), error is None and not database.needs_rollback
+        state, commits = of(database), error is None and not database.needs_rollback
         held = state.take(state.rank())
         leave(self, error, *details)
         if commits:
             deliver(held)
-
-    patches.enter_context(patch.object(OfDjango, "joins", joins_unless_outer))
-    patches.enter_context(patch.object(OfDjango, "hold", hold_unless_outer))
-    patches.enter_context(patch.object(Atomic, "__exit__", leave_and_commit))
 
 
 def _only_outer(database: Any, depth: int = 1) -> bool:

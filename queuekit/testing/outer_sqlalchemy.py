@@ -1,14 +1,13 @@
 """Sees through a connection's transaction that the test suite began, and binds its sessions to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
-from unittest.mock import patch
 
 from sqlalchemy import Connection, NestedTransaction
 from sqlalchemy.orm import SessionTransaction
 
-from queuekit.testing.outer import Outer, deliver
+from queuekit.testing.outer import Outer, deliver, replacing
 from queuekit.transactions import joining
 from queuekit.transactions import sqlalchemy_core as core
 from queuekit.transactions import sqlalchemy_orm as orm
@@ -19,11 +18,6 @@ from queuekit.transactions.transaction import Transaction
 
 
 def see_through(outer: Outer, patches: ExitStack) -> None:
-    def replacing(owner: Any, name: str) -> Callable[[Any], Any]:
-        """As `hooking.wraps`, until the test ends."""
-        original = getattr(owner, name)
-        return lambda new: patches.enter_context(patch.object(owner, name, new)) and original
-
     def is_outer(state: OfConnection | None) -> bool:
         return state is not None and 0 < state.explicit < outer.test_began
 
@@ -31,30 +25,30 @@ def see_through(outer: Outer, patches: ExitStack) -> None:
         """The application has no savepoint of its own in it."""
         return is_outer(state) and state.rank() < outer.test_began
 
-    @replacing(OfConnection, "joins")
+    @replacing(patches, OfConnection, "joins")
     def joins(self: OfConnection) -> bool:
         return not only_outer(self) and joins(self)
 
-    @replacing(OfConnection, "hold")
+    @replacing(patches, OfConnection, "hold")
     def hold(self: OfConnection, held: Held) -> None:
         if only_outer(self):
             deliver([held])
         else:
             hold(self, held)
 
-    @replacing(NestedTransaction, "_do_commit")
+    @replacing(patches, NestedTransaction, "_do_commit")
     def release(self: Any) -> None:
         release(self)
         if (state := core.existing(self.connection)) and state.held and only_outer(state):
             deliver(state.take(core.began.get(self, 0)))
 
-    @replacing(OfSession, "_carrier")
+    @replacing(patches, OfSession, "_carrier")
     def carrier(self: OfSession) -> Any:
         """A session without one delivers its jobs when it commits."""
         found = carrier(self)
         return None if is_outer(found) else found
 
-    @replacing(SessionTransaction, "_connection_for_bind")
+    @replacing(patches, SessionTransaction, "_connection_for_bind")
     def connect(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         """In production each session has its own connection, so a write is that of one alone."""
         connection = connect(self, *args, **kwargs)
@@ -62,7 +56,7 @@ def see_through(outer: Outer, patches: ExitStack) -> None:
             state.sessions = [orm.of(self)]
         return connection
 
-    @replacing(joining, "choose")
+    @replacing(patches, joining, "choose")
     def choose(transactions: Sequence[Transaction]) -> Any:
         """The test's own session, with rows that it has not committed, yields to a newer one."""
         sharing = [

@@ -12,7 +12,7 @@ import msgspec
 from queuekit.contracts import Envelope, flow
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
-from queuekit.testing import MemoryBackend
+from queuekit.memory import MemoryBackend
 
 INSTANT = 1e-6
 

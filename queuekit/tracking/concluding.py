@@ -65,9 +65,9 @@ def advance(store: Backend, news: dict[str, News]) -> None:
 def _added_members(store: Backend, openings: Sequence[Opening]) -> list[Envelope]:
     """None for a batch that is closed, whose opening can only be a repeat."""
     ids = list({opening.batch for opening in openings if opening.jobs})
-    closed = (
-        {id for id, (tally, _) in tallies.read(store, ids).items() if tally.closed} if ids else ()
-    )
+    if not ids:
+        return []
+    closed = {id for id, (tally, _) in tallies.read(store, ids).items() if tally.closed}
     return [job for opening in openings if opening.batch not in closed for job in opening.jobs]
 
 

@@ -4,7 +4,6 @@ Its size depends on neither the number of jobs nor that of workers.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -81,8 +80,8 @@ def total(figures: Iterable[Figures]) -> Figures:
 def merge(bucket: Bucket, more: Bucket) -> Bucket:
     for series, figures in more.items():
         if series not in bucket and len(bucket) >= MOST_SERIES:
-            known = Counter(queue for queue, _ in bucket)
-            series = series[0] if known[series[0]] else OTHER, OTHER
+            has_queue = any(queue == series[0] for queue, _ in bucket)
+            series = (series[0], OTHER) if has_queue else (OTHER, OTHER)
         bucket.setdefault(series, Figures()).add(figures)
     return bucket
 

@@ -40,7 +40,8 @@ def copies(source: Records, destination: Records) -> list[Write]:
     writes = []
     for id, record in source.read_records(_KIND).items():
         result = _decode(record.value)
-        retried = id in known and _decode(known[id].value).fate == "failed" != result.fate
+        had_failed = id in known and _decode(known[id].value).fate == "failed"
+        retried = had_failed and result.fate != "failed"
         if (id not in known or retried) and (left := result.kept_for - record.age) > 0.001:
             writes.append(write(id, result, left))
     return writes

@@ -66,8 +66,10 @@ class Tally(Struct, omit_defaults=True):
     def due(self) -> list[str]:
         """The callbacks to dispatch, and the fate to pass on to what surrounds the batch."""
         due = ["catch"] if self.failed and self.size is not None else []
+        if self.fate == "succeeded":
+            due.append("then")
         if self.fate:
-            due += [*["then"] * (self.fate == "succeeded"), "finally", self.fate]
+            due += ["finally", self.fate]
         return [each for each in due if each not in self.sent]
 
 
@@ -90,8 +92,10 @@ def read(store: Records, ids: Sequence[str] | None = None) -> dict[str, tuple[Ta
 
 
 def read_plans(store: Records, ids: Sequence[str]) -> dict[str, Plan]:
+    if not ids:
+        return {}
     plans = {}
-    for id, record in store.read_records(PLAN, ids).items() if ids else ():
+    for id, record in store.read_records(PLAN, ids).items():
         try:
             plans[id] = msgspec.msgpack.decode(record.value, type=Plan)
         except msgspec.DecodeError as error:
@@ -155,10 +159,12 @@ def delete(store: Records, id: str, tally: Tally) -> bool:
     if not store.write_records([Write(BATCH, id, closed, CLOSED_FOR, msgspec.json.encode(tally))]):
         return False
     _drop_details(store, id, tally)
-    store.write_records(
-        [Write(SIGNAL, CANCEL + id, b"", 0)] * tally.stopped + [Write(BATCH, id, b"", 0)]
-    )
+    store.write_records([*_lift_stop(id, tally), Write(BATCH, id, b"", 0)])
     return True
+
+
+def _lift_stop(id: str, tally: Tally) -> list[Write]:
+    return [Write(SIGNAL, CANCEL + id, b"", 0)] if tally.stopped else []
 
 
 def _drop_details(store: Records, id: str, tally: Tally) -> None:
@@ -180,14 +186,12 @@ def _apply(
     store: Records, id: str, tally: Tally, news: News, pages: dict[str, bytearray]
 ) -> list[Write]:
     if news.close:
-        lifted = [Write(SIGNAL, CANCEL + id, b"", 0)] * tally.stopped
+        lifted = _lift_stop(id, tally)
         for name, value in asdict(news.close).items():
             setattr(tally, name, value)
         return lifted
     was_over, writes = tally.fate, []
-    added = {each.part for each in news.openings if each.plan is None}
-    added |= {member.part for member, _ in news.fates if member.part}
-    for part in added.difference(store.read_records(PARTS + id, list(added)) if added else ()):
+    for part in _new_parts(store, id, news):
         tally.added += part_size(part)
         writes.append(Write(PARTS + id, part, b"", None))
     for opening in news.openings:
@@ -205,6 +209,13 @@ def _apply(
     return writes
 
 
+def _new_parts(store: Records, id: str, news: News) -> set[str]:
+    """A member's end may be reported before the opening that added it."""
+    parts = {each.part for each in news.openings if each.plan is None}
+    parts |= {member.part for member, _ in news.fates if member.part}
+    return parts.difference(store.read_records(PARTS + id, list(parts))) if parts else parts
+
+
 def _count(tally: Tally, news: News, pages: dict[str, bytearray]) -> set[str]:
     """A member's first fate stands, unless that was failure and a retry has succeeded."""
     changed, counts = set(), dict.fromkeys(FATES, 0)
@@ -212,9 +223,10 @@ def _count(tally: Tally, news: News, pages: dict[str, bytearray]) -> set[str]:
         page, offset = pages[key := _page_key(member)], member.index % _PAGE
         if offset >= len(page):
             page += bytes(offset + 1 - len(page))
-        if page[offset] and (FATES[page[offset] - 1], fate) != ("failed", "succeeded"):
-            continue
-        counts["failed"] -= bool(page[offset])
+        if page[offset]:
+            if (FATES[page[offset] - 1], fate) != ("failed", "succeeded"):
+                continue
+            counts["failed"] -= 1
         counts[fate] += 1
         page[offset] = FATES.index(fate) + 1
         changed.add(key)

@@ -14,9 +14,10 @@ from weakref import ref
 from queuekit.producer import sender
 from queuekit.transactions.transaction import Transaction
 
-_notes: ContextVar[tuple[tuple[ref[Transaction], int, Any], ...]] = ContextVar(
-    "queuekit_transactions", default=()
-)
+_Note = tuple[ref[Transaction], int, Any]
+"""A transaction, with the thread that used it and the task, if there was one."""
+
+_notes: ContextVar[tuple[_Note, ...]] = ContextVar("queuekit_transactions", default=())
 
 
 def _task() -> Any:
@@ -27,7 +28,12 @@ def _task() -> Any:
 def note(transaction: Transaction) -> None:
     notes, own = _notes.get(), (ref(transaction), get_ident(), _task())
     if own not in notes:
-        _notes.set((*[each for each in notes if (seen := each[0]()) and not seen.over], own))
+        _notes.set((*filter(_is_open, notes), own))
+
+
+def _is_open(note: _Note) -> bool:
+    transaction = note[0]()
+    return transaction is not None and not transaction.over
 
 
 def noted() -> list[Transaction]:

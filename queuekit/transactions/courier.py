@@ -49,7 +49,7 @@ def send(
     deadline: float = math.inf,
 ) -> None:
     """At once, unless that would block an event loop, overtake others, or likely time out."""
-    loads = deque(_Load(list(batch), outbox, deadline) for batch in batches(jobs))
+    loads = _loads(jobs, outbox, deadline)
     if outbox:
         upkeep.watch(outbox)
     if connection in _backlogs or connection in _down or _on_event_loop():
@@ -60,13 +60,18 @@ def send(
 
 
 def send_when_unlocked(connection: Connection, jobs: list[Envelope]) -> None:
-    _leave(connection, deque(_Load(list(batch), None, math.inf) for batch in batches(jobs)), 0)
+    _leave(connection, _loads(jobs, None, math.inf), 0)
 
 
 def describe(jobs: Sequence[Envelope], most: int = 20) -> str:
     named = ", ".join(f"{job.name} {job.id}" for job in jobs[:most])
     rest = f" and {len(jobs) - most:,} more" if len(jobs) > most else ""
-    return f"{len(jobs):,} job{'s' * (len(jobs) != 1)} ({named}{rest})"
+    noun = "job" if len(jobs) == 1 else "jobs"
+    return f"{len(jobs):,} {noun} ({named}{rest})"
+
+
+def _loads(jobs: list[Envelope], outbox: Connection | None, deadline: float) -> deque[_Load]:
+    return deque(_Load(list(batch), outbox, deadline) for batch in batches(jobs))
 
 
 def _on_event_loop() -> bool:
@@ -89,7 +94,7 @@ def _work_off(connection: Connection, pause: float, last: bool) -> None:
     error = _push(connection, loads)
     with _lock:
         loads += _backlogs.pop(connection)
-        if loads and not (error and last):
+        if loads and not (error and last):  # what arrives from now on waits for this errand
             _backlogs[connection] = deque()
     if error and last:
         _give_up(loads, f"{error} The process is ending.")

@@ -21,6 +21,8 @@ log = logging.getLogger("queuekit")
 LONGEST_HOLD = 10.0
 _USABLE_PART = 0.7
 """Of a hold. The rest is for the push to end and its rows to be deleted."""
+_BLIND_WAKES = (0.02, 0.2)
+"""Seconds after which a commit that cannot be seen has probably happened."""
 
 
 @dataclass(slots=True, eq=False)
@@ -81,12 +83,14 @@ class Delivery:
             if relayed:
                 queues.add(parcels.OUTBOX + connection.primary.name)
                 upkeep.watch(table)
-            for delay in (0.02, 0.2):
+            for delay in _BLIND_WAKES:
                 upkeep.wake(table, queues, delay)
 
     def run_inline(self, run: Callable[[list[Envelope]], None] = inline.run_all) -> None:
         for connection, jobs in self._jobs.items():
-            for job in jobs if connection.kind == "sync" else ():
+            if connection.kind != "sync":
+                continue
+            for job in jobs:
                 answer([job], {})
                 try:
                     run([job])
@@ -111,11 +115,11 @@ class Delivery:
             return [], jobs
         direct: list[Envelope] = []
         relayed: list[Envelope] = []
-        lines = set()
+        keyed_lines = set()
         for job in jobs:
             if job.key and not job.delay:
-                lines.add((job.queue, job.priority))
-            behind = lines and (job.queue, job.priority) in lines
+                keyed_lines.add((job.queue, job.priority))
+            behind = keyed_lines and (job.queue, job.priority) in keyed_lines
             (relayed if job.key or behind else direct).append(job)
         return direct, relayed
 

@@ -26,6 +26,10 @@ from queuekit.transactions.transaction import ABANDONED, ABORTED, Transaction, t
 
 T = TypeVar("T")
 
+# Ranks for what has no tick of its own: above an implicit transaction, and below any tick.
+_AUTOCOMMIT_TURNED_OFF, _UNSEEN_BLOCK, _UNSEEN_BLOCK_ON_DEFAULT = 0.25, 0.5, 0.75
+_OLDEST_TICK = 1
+
 _known: dict[tuple[Any, ...], WeakKeyDictionary[Connection, bool]] = {}
 
 
@@ -50,9 +54,10 @@ class OfDjango(Transaction):
         blocks = self.database.atomic_blocks
         if not blocks:
             by_hand = self.database.settings_dict["AUTOCOMMIT"] and not self.database.autocommit
-            return 0.25 if by_hand else 0
+            return _AUTOCOMMIT_TURNED_OFF if by_hand else 0
         if len(self.blocks) < len(blocks) or blocks[-1]._from_testcase:
-            return 0.75 if self.database.alias == DEFAULT_DB_ALIAS else 0.5
+            on_default = self.database.alias == DEFAULT_DB_ALIAS
+            return _UNSEEN_BLOCK_ON_DEFAULT if on_default else _UNSEEN_BLOCK
         return self.blocks[len(blocks) - 1]
 
     def addresses(self) -> list[Address]:
@@ -80,21 +85,19 @@ class OfDjango(Transaction):
     def hold(self, held: Held) -> None:
         super().hold(held)
         self.atomic = self.database.in_atomic_block and self.database.commit_on_exit
-        if not self.atomic:
-            return
+        if self.atomic:
+            self.database.on_commit(lambda: self._deliver_if_captured(held), robust=True)
 
-        def deliver_if_captured() -> None:
-            """A test's transaction never commits, and `captureOnCommitCallbacks` calls this."""
-            if isinstance(self.held, list) and held in self.held:
-                self.held.remove(held)
-                delivery = Delivery([held])
-                own = held.connection.primary
-                if self.locks_file() and delivery.place(self)[held.connection] is own:
-                    delivery.write(self)
-                delivery.send()
-                delivery.run_inline()
-
-        self.database.on_commit(deliver_if_captured, robust=True)
+    def _deliver_if_captured(self, held: Held) -> None:
+        """A test's transaction never commits, and `captureOnCommitCallbacks` calls this."""
+        if isinstance(self.held, list) and held in self.held:
+            self.held.remove(held)
+            delivery = Delivery([held])
+            own = held.connection.primary
+            if self.locks_file() and delivery.place(self)[held.connection] is own:
+                delivery.write(self)
+            delivery.send()
+            delivery.run_inline()
 
     def commit(self) -> Delivery | None:
         database = self.database
@@ -127,7 +130,7 @@ def _existing(database: Any) -> OfDjango | None:
     return None if state is None or state.over else state
 
 
-def _of(database: Any) -> OfDjango:
+def of(database: Any) -> OfDjango:
     state = database._queuekit = _existing(database) or OfDjango(database)
     return state
 
@@ -136,16 +139,17 @@ def _of(database: Any) -> OfDjango:
 def _enter(self: Any) -> None:
     _enter(self)
     database = get_connection(self.using)
-    blocks, outer = _of(database).blocks, len(database.atomic_blocks) - 1
+    blocks, outer = of(database).blocks, len(database.atomic_blocks) - 1
     # Blocks that were open before this module was loaded count as the oldest.
-    blocks[outer:] = [*[1] * (outer - len(blocks)), tick()]
+    blocks += [_OLDEST_TICK] * (outer - len(blocks))
+    blocks[outer:] = [tick()]
 
 
 @wraps(CursorWrapper, "_execute_with_wrappers")
 def _execute(self: Any, sql: Any, /, *args: Any, **kwargs: Any) -> Any:
     if self.db.autocommit and not self.db.in_atomic_block:
         return _execute(self, sql, *args, **kwargs)
-    state = _of(self.db)
+    state = of(self.db)
     try:
         result = _execute(self, sql, *args, **kwargs)
     except Exception as error:
@@ -159,7 +163,7 @@ def _execute(self: Any, sql: Any, /, *args: Any, **kwargs: Any) -> Any:
 @wraps(BaseDatabaseWrapper, "savepoint")
 def _savepoint(self: Any) -> Any:
     if name := _savepoint(self):
-        _of(self).savepoints[name] = tick()
+        of(self).savepoints[name] = tick()
     return name
 
 
@@ -231,7 +235,7 @@ def _find() -> list[Transaction]:
     if "settings" not in vars(connections):  # nothing has asked for a connection yet
         return []
     return [
-        _of(database)
+        of(database)
         for database in connections.all(initialized_only=True)
         if database.in_atomic_block or (database.connection and not database.autocommit)
     ]
@@ -253,7 +257,7 @@ def _resolve(given: Any) -> Sequence[Transaction] | None:
         return None
     if given.connection is None and given.settings_dict["AUTOCOMMIT"]:
         return []
-    return [_of(given)] if given.in_atomic_block or not given.get_autocommit() else []
+    return [of(given)] if given.in_atomic_block or not given.get_autocommit() else []
 
 
 joining.finders.append(_find)

@@ -26,8 +26,12 @@ from queuekit.transactions.transaction import ABANDONED, ABORTED, Transaction, t
 if TYPE_CHECKING:
     from queuekit.transactions.sqlalchemy_orm import OfSession
 
+_IN_FAILED_TRANSACTION = "25P02"
+
 began: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 """The tick of each savepoint, a connection's or a session's."""
+FOR_SESSION = math.inf
+"""In place of a tick: the savepoint stands for a session, and holds nobody else's jobs."""
 
 
 class OfConnection(Transaction):
@@ -70,7 +74,7 @@ class OfConnection(Transaction):
     def rank(self) -> float:
         savepoint = self.connection._nested_transaction
         inner = began.get(savepoint, 0) if savepoint else 0
-        return inner if 0 < inner < math.inf else self.explicit
+        return inner if 0 < inner < FOR_SESSION else self.explicit
 
     def addresses(self) -> list[Address]:
         return [address(self.connection.engine)]
@@ -114,7 +118,7 @@ class OfConnection(Transaction):
         try:
             Lending(self.connection).cursor().execute("SELECT 1")
         except Exception as error:
-            if "25P02" not in f"{getattr(error, 'sqlstate', '')} {error}":
+            if _IN_FAILED_TRANSACTION not in f"{getattr(error, 'sqlstate', '')} {error}":
                 raise
             return True
         return False
@@ -247,7 +251,8 @@ def _release(self: Any) -> None:
     if not (state and state.outermost is self and state.wrote and self.is_active):
         _release(self)
         return
-    delivery = state.commit(_release, self, began[self] if began[self] < math.inf else 0)
+    since = 0 if began[self] == FOR_SESSION else began[self]
+    delivery = state.commit(_release, self, since)
     for each in (state, *state.sessions):
         each.wrote = False
     state.deliver(delivery)

@@ -1,6 +1,5 @@
 """Follows the transactions of SQLAlchemy's sessions, which may not have a connection yet."""
 
-import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +20,9 @@ from queuekit.transactions.hooking import wraps
 from queuekit.transactions.placement import Lender
 from queuekit.transactions.sqlalchemy_lending import address, finish
 from queuekit.transactions.transaction import ABANDONED, Transaction, tick
+
+_UNSEEN_SAVEPOINT = 0.5
+"""The rank of one that began before this module was loaded: explicit, and below any tick."""
 
 
 class OfSession(Transaction):
@@ -46,19 +48,14 @@ class OfSession(Transaction):
     def autocommits(self) -> bool:
         if self.connections:
             return all(not each.over and each.autocommits() for each in self.connections)
-        bind = self.session.bind
-        return (
-            bind is not None
-            and (
-                bind._execution_options.get("isolation_level")
-                or bind.dialect._on_connect_isolation_level
-            )
-            == "AUTOCOMMIT"
-        )
+        if (bind := self.session.bind) is None:
+            return False
+        level = bind._execution_options.get("isolation_level")
+        return bool((level or bind.dialect._on_connect_isolation_level) == "AUTOCOMMIT")
 
     def rank(self) -> float:
         savepoint = self.session._nested_transaction
-        own = core.began.get(savepoint, 0.5) if savepoint else self.explicit
+        own = core.began.get(savepoint, _UNSEEN_SAVEPOINT) if savepoint else self.explicit
         parts = (each for each in self.connections if each.owned and not each.over)
         return max([own, *(each.rank() for each in parts)])
 
@@ -90,8 +87,8 @@ class OfSession(Transaction):
         self.connections = [*self.connections, state]
         if commits and transaction is state.root:
             state.owned, state.explicit = True, 0
-        elif commits:  # a savepoint that stands for the session, and holds nobody else's jobs
-            core.began[transaction] = math.inf
+        elif commits:
+            core.began[transaction] = core.FOR_SESSION
 
     def leave(self, stage: Stage) -> None:
         """Inside a connection's own transaction, jobs stay with the rows that stay."""
