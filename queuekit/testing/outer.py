@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from queuekit.transactions import callers
 from queuekit.transactions.delivery import Delivery, Held
+from queuekit.transactions.psycopg import Direct
 from queuekit.transactions.transaction import tick
 
 _SUPPORT = {
@@ -29,6 +30,8 @@ class Outer:
         for loaded, support in _SUPPORT.items():
             if loaded in sys.modules:
                 import_module(support).see_through(self, patches)
+        # A bare psycopg connection announces no commit, and a store in memory has no rows in it.
+        patches.enter_context(patch.object(Direct, "_insert", lambda self: self.delivery.send()))
         self.begin_test()
 
     def await_test(self) -> None:

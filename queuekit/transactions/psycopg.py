@@ -23,7 +23,7 @@ class Direct:
 
     def __init__(self, connection: Any, held: Iterable[Held]) -> None:
         self._connection = connection
-        self._delivery = Delivery(held)
+        self.delivery = Delivery(held)
         self._loop: asyncio.AbstractEventLoop | None = None
         self.is_async = inspect.iscoroutinefunction(connection.commit)
 
@@ -46,15 +46,18 @@ class Direct:
     def write(self) -> None:
         if self.is_async and self._loop is None:
             raise InvalidJob("transaction= is an AsyncConnection, so use adispatch.")
-        for connection, table in self._delivery.place(self).items():
+        self._insert()
+
+    def _insert(self) -> None:
+        for connection, table in self.delivery.place(self).items():
             if table is None:
                 raise InvalidJob(
                     f"transaction= is a psycopg connection to a database that has neither the "
                     f"queue of the connection {connection.name} nor its outbox. Point DATABASE_URL "
                     "at that database, or dispatch after the commit."
                 )
-        self._delivery.write(self, leased=False)
-        self._delivery.wake_blindly()
+        self.delivery.write(self, leased=False)
+        self.delivery.wake_blindly()
 
     async def awrite(self) -> None:
         self._loop = asyncio.get_running_loop()

@@ -7,6 +7,7 @@ import pytest
 
 import queuekit
 from queuekit.settings.connections import configuration
+from queuekit.testing import FakeQueue
 from tests.transactions.shop import anywhere, on
 
 
@@ -40,6 +41,14 @@ def test_an_async_connection(shop):
 
     asyncio.run(main())
     assert shop.jobs() == [2, 3]
+
+
+@anywhere
+def test_a_fake_queue_stores_the_jobs_at_once(shop):
+    with psycopg.connect(shop.url) as connection, FakeQueue() as queue:
+        shop.receipt.options(transaction=connection).dispatch(1)
+        queue.assert_dispatched(shop.receipt.bind(1))
+    assert shop.jobs() == []
 
 
 @on("postgres-redis")
