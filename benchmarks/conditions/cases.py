@@ -1,5 +1,6 @@
 """Each case yields rows of a title and a figure."""
 
+import secrets
 import statistics
 import subprocess
 import sys
@@ -41,8 +42,8 @@ def backlogs(server: Server) -> Rows:
 
 def shapes(server: Server) -> Rows:
     for title, jobs, name, arguments in (
-        ("Payloads of 1 KB", 30_000, "empty", {"text": "x" * 1000}),
-        ("Payloads of 100 KB", 1500, "empty", {"text": "x" * 100_000}),
+        ("Payloads of 1 KB", 30_000, "empty", {"text": secrets.token_urlsafe(750)}),
+        ("Payloads of 100 KB", 1500, "empty", {"text": secrets.token_urlsafe(75_000)}),
         ("Jobs that all fail", 5000, "failing", {}),
     ):
         with fresh(server) as app:

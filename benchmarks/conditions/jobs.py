@@ -18,7 +18,7 @@ def empty(text: str = "") -> None:
 @queuekit.job(max_attempts=1)
 def failing() -> None:
     empty()
-    raise ValueError("as planned")
+    raise ValueError(f"number {len(times)}, as planned")
 
 
 @queuekit.job

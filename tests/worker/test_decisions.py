@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -18,26 +19,40 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 JOB = Reserved("id", "default", "token", "shop.ship", b"{}")
 
 
-def window(jobs, seconds_each, concurrency=1):
-    pace = Pace()
+def paced(jobs, seconds_each, concurrency=1):
+    pace = Pace(concurrency)
     pace.add(jobs, jobs * seconds_each, 0)
-    return pace.window(concurrency)
+    return pace
 
 
-def test_prefetch_is_what_will_start_within_20_ms():
-    assert Pace().window(8) == 0
-    assert window(1000, 0.05) == 0
-    assert window(1000, 0.0019) == 10
-    assert window(1000, 0.0101, concurrency=100) == 198
+def window(jobs, seconds_each, concurrency=1, trip=0):
+    return paced(jobs, seconds_each, concurrency).window(trip)
+
+
+def test_a_reserve_brings_what_will_start_within_20_ms():
+    for trip in (0, 0.003, 0.04):
+        pace = paced(1000, 0.01, concurrency=100)
+        assert pace.window(trip) - pace.reserve_at(trip) == pytest.approx(200, abs=1)
+
+
+def test_jobs_are_asked_for_in_time_to_arrive():
+    pace = paced(1000, 0.01, concurrency=100)
+    assert pace.reserve_at(0.03) == pytest.approx(10_000 * (pace.look_in() + 0.03))
+    assert pace.window(3600) == pace.window(0.05) < 800
+
+
+def test_slow_jobs_and_the_first_few_prefetch_little():
+    assert Pace(8).window(0) == 0
+    assert window(1000, 0.021) == window(1000, 0.021, trip=1) == 0
     assert window(1000, 1e-6) == MOST_PREFETCHED
     assert window(1, 1e-6) == 4
 
 
 def test_old_jobs_stop_counting():
-    pace = Pace()
+    pace = Pace(1)
     pace.add(100_000, 0.1, 0)
     pace.add(1, 10, 10)
-    assert pace.window(1) == 0
+    assert pace.window(0) == 0
 
 
 @seeded

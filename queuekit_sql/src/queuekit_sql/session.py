@@ -32,7 +32,9 @@ class Session:
     def count(self, statement: Statement, params: Params) -> int:
         self.committing = statement.writes and not self.in_transaction
         if statement.prepared and getattr(self.connection, "prepares", False):
-            self._cursor.execute(statement.sql, statement.complete(params), prepare=True)
+            self._cursor.execute(
+                statement.sql, statement.complete(params), prepare=True, binary=True
+            )
         else:
             self._cursor.execute(statement.sql, statement.complete(params))
         self.committing = False

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from sqlalchemy import bindparam, null, select
 
-from queuekit.contracts import History, Outcome, Reserved, flow
+from queuekit.contracts import Outcome, Reserved, flow
+from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.leasing import back_in_line, into_line
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Params, inline, new
+from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import DELAYED, FAILED, micros
 
 _HISTORY = ("attempts", "crashes", "error", "notes")
+_FILLER = {"name": "", "payload": b"", "at": 0, "ready_at": 0}
 _Leases = set[tuple[str, str]]
 """Ids with their tokens: one call may carry a job under both a stale and a good one."""
 _HOLDER = 16
@@ -39,6 +41,7 @@ class Settling:
         self._pushing = pushing
         places = select(job.id, job.queue, job.ready_at).where(dialect.among(job.id, "ids"))
         self._places = dialect.compile(dialect.by_id(places))
+        self._histories = Bulk(dialect, dialect.tables.jobs, _HISTORY)
         self._change = cache(self._build)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -50,23 +53,32 @@ class Settling:
         marked = [job for job in done if job.key or job.group]
         ended = [outcome for outcome in outcomes if outcome.action != "keep"]
         ended = [each for each in ended if each.job.key or each.job.group or each.successor]
-        alike: dict[tuple[str, History | None, float | None], list[Reserved]] = defaultdict(list)
+        noted = [each for each in outcomes if each.history and each.action != "replace"]
+        alike: dict[tuple[str, float | None], list[Reserved]] = defaultdict(list)
         for outcome in outcomes:
-            alike[_action(outcome), outcome.history, outcome.delay].append(outcome.job)
-        if marked or ended or len(alike) + bool(done) > 1:
+            alike[_action(outcome), outcome.delay].append(outcome.job)
+        if marked or ended or noted or len(alike) + bool(done) > 1:
             session.begin()
         over = [*marked, *(outcome.job for outcome in ended if outcome.action != "release")]
         self._pushing.holders.lock(session, ((job.queue, job.id, job.key) for job in over))
         places = self._read_places(session, [each.job.id for each in ended if each.successor])
         stale = self._apply(session, done, "done", {})
-        for (action, history, delay), jobs in alike.items():
-            params: dict[str, Any] = {"delay": micros(delay or 0)}
-            if history:
-                params |= {f"{name}_": getattr(history, name) for name in _HISTORY}
-            stale |= self._apply(session, jobs, action, params)
+        for (action, delay), jobs in alike.items():
+            stale |= self._apply(session, jobs, action, {"delay": micros(delay or 0)})
+        self._write_histories(session, noted, stale)
         if marked or ended:
             self._let_go(session, marked, ended, stale, places)
         return {id for id, _ in stale}
+
+    def _write_histories(self, session: Session, outcomes: list[Outcome], stale: _Leases) -> None:
+        """An upsert is the one statement that gives each row values of its own on every database.
+        These rows have just been changed, so they are locked and none is inserted."""
+        rows = {
+            (job.id, job.queue): (job.id, job.queue, *astuple(history), *_FILLER.values())
+            for job, history in ((each.job, each.history) for each in outcomes)
+            if history and (job.id, job.token) not in stale
+        }
+        self._histories.rows(session, ("id", "queue", *_HISTORY, *_FILLER), list(rows.values()))
 
     def _let_go(
         self,
@@ -104,7 +116,7 @@ class Settling:
             session.begin()
             leases = ([job for job in jobs if job.token == token] for token in tokens)
             return set().union(*(self._apply(session, own, action, params) for own in leases))
-        change = self._change(action, "attempts_" in params, len(tokens) == 1)
+        change = self._change(action, len(tokens) == 1)
         params = {**params, "holder": jobs[0].token[:_HOLDER]}
         if len(tokens) == 1:
             params = {**params, "held": jobs[0].token}
@@ -116,7 +128,7 @@ class Settling:
         ids.difference_update(changed)
         return {(job.id, job.token) for job in jobs if job.id in ids}
 
-    def _build(self, action: str, with_history: bool, one_token: bool) -> ById:
+    def _build(self, action: str, one_token: bool) -> ById:
         dialect, table = self._dialect, self._dialect.tables.jobs
         job, later = table.c, dialect.now + bindparam("delay")
         held = job.token == bindparam("held")
@@ -137,6 +149,4 @@ class Settling:
             "delay in place": [*delayed, (job.at, later)],
             "fail": [*failed, (job.at, dialect.now)],
         }[action]  # type: ignore[assignment]
-        if with_history:
-            values += [(job[name], new(name)) for name in _HISTORY]
         return ById(dialect, table.update().ordered_values(*values), held)

@@ -83,14 +83,19 @@ class ChangeCounter(_OnOwnConnection):
     def wait(self, timeout: float) -> set[str] | None:
         deadline = time.monotonic() + timeout
         while True:
-            # Without even a worker's heartbeat for so long, the file must be locked.
-            time.sleep(min(0.01 if time.monotonic() - self._changed_at < 6 else 0.2, timeout))
+            time.sleep(min(self._pause(), timeout))
             before, self._version = self._version, self._guarded(self._read)
             if self._version != before:
                 self._changed_at = time.monotonic()
                 return None
             if time.monotonic() >= deadline:
                 return set()
+
+    def _pause(self) -> float:
+        quiet = time.monotonic() - self._changed_at
+        if quiet > 6:  # without even a worker's heartbeat, so the file must be locked
+            return 0.2
+        return 0.01 if quiet < 0.5 else 0.025
 
 
 class Poller:

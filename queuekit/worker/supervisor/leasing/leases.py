@@ -72,7 +72,7 @@ class Leases:
             return 0
         return max(self._pool.wanted() - self._solo.load, 0)
 
-    async def add(self, jobs: list[Reserved]) -> None:
+    async def add(self, jobs: list[Reserved], trip: float) -> None:
         results = self.results
         if jobs[0].queue == WORKFLOW_QUEUE:
             return results.followed.add(jobs, [])
@@ -91,7 +91,7 @@ class Leases:
         if results.cancellations.ids:
             results.cancelled([job for job in jobs if results.cancellations.covers(job)])
             jobs = [job for job in jobs if job.id not in results.dropped]
-        return self._pool.give(self._solo.divert(jobs))
+        return self._pool.give(self._solo.divert(jobs), trip)
 
     def _lose(self, leases: set[tuple[str, str]]) -> None:
         self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}

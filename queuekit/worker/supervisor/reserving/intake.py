@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 from time import monotonic
 
-from queuekit.contracts import BATCH_JOBS, Reservation
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
@@ -43,6 +43,8 @@ class Intake:
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
         self._seen_ready_at = -math.inf
+        self._fits: dict[str, int] = {}
+        """For a queue of large jobs. A store locks all that are asked for, and sends what fits."""
         self._closed = self._asking = False
 
     @property
@@ -89,13 +91,17 @@ class Intake:
             await self._receive(queue, token, self._link.answer(lambda: answer))
 
     def _ask(self, token: str, limit: int, queue: str) -> Reservation:
-        limit = _OPENINGS if queue == WORKFLOW_QUEUE else limit
-        return self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
+        """On a thread, for one reserve at a time."""
+        limit = _OPENINGS if queue == WORKFLOW_QUEUE else min(limit, self._fits.pop(queue, limit))
+        got = self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
+        if len(got.jobs) < BATCH_JOBS and sum(len(job.payload) for job in got.jobs) >= BATCH_BYTES:
+            self._fits[queue] = 2 * len(got.jobs)
+        return got
 
     async def _receive(self, queue: str, token: str, answer: Awaitable[Reservation]) -> None:
         """If the reserve fails, the next survey brings the queue up again."""
         link, results = self._link, self._leases.results
-        self._asking, reorderings = True, results.reorderings
+        self._asking, reorderings, began = True, results.reorderings, monotonic()
         try:
             got = await answer
         except (ConfigError, ConnectionFailed) as error:
@@ -115,7 +121,7 @@ class Intake:
             elif got.jobs:
                 if queue != WORKFLOW_QUEUE:
                     results.recorder.reserved(got.jobs, got.waited)
-                await self._leases.add(got.jobs)
+                await self._leases.add(got.jobs, monotonic() - began)
         self._asking = False
         self._changed.ring()
 

@@ -5,13 +5,16 @@ from queuekit.worker.board import MOST_PREFETCHED
 HORIZON = 0.02
 """A prefetched job should start within this many seconds."""
 
+_LONGEST_TRIP = 0.05
+_LOOK_EVERY, _LOOK_AT_MOST_EVERY = 0.009, 0.004
 _HALF_LIFE = 0.25
 
 
 class Pace:
-    """The mean time of recent jobs."""
+    """The mean time of recent jobs, and what follows from it."""
 
-    def __init__(self) -> None:
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
         self._jobs = self._seconds = self._updated = 0.0
 
     def add(self, jobs: int, seconds: float, now: float) -> None:
@@ -23,10 +26,31 @@ class Pace:
     def forget(self) -> None:
         self._jobs = self._seconds = 0.0
 
-    def window(self, concurrency: int) -> int:
+    def window(self, trip: float) -> int:
+        """How many to hold, counting those that will start during a `trip` to the store."""
+        if self._rate * HORIZON < 1:
+            return 0
+        return int(min(self._rate * (HORIZON + self._notice(trip)), self._trusted))
+
+    def reserve_at(self, trip: float) -> float:
+        """With so many left, more will arrive just in time."""
+        return min(self._rate * self._notice(trip), self._trusted / 2)
+
+    def look_in(self) -> float:
+        """Seconds until the board should be read again, while jobs wait on it."""
+        return min(max(MOST_PREFETCHED / 4 / max(self._rate, 1), _LOOK_AT_MOST_EVERY), _LOOK_EVERY)
+
+    @property
+    def _rate(self) -> float:
+        return self._concurrency * self._jobs / max(self._seconds, 1e-9)
+
+    @property
+    def _trusted(self) -> float:
         """A few fast jobs prove little, so the window grows only as they add up."""
-        by_time = HORIZON * concurrency * self._jobs / max(self._seconds, 1e-9)
-        return int(min(by_time, 4 * self._jobs, MOST_PREFETCHED))
+        return min(4 * self._jobs, MOST_PREFETCHED)
+
+    def _notice(self, trip: float) -> float:
+        return _LOOK_EVERY + min(trip, _LONGEST_TRIP)
 
 
 def share(count: int, loads: list[int], rooms: list[int]) -> list[int]:

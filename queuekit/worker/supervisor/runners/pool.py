@@ -17,8 +17,8 @@ from queuekit.worker.supervisor.settling.results import Results
 
 log = logging.getLogger("queuekit")
 
-_WHILE_JOBS_WAIT, _WHILE_JOBS_RUN = 0.005, 0.1
-"""Seconds between looks at the boards."""
+_WHILE_JOBS_RUN = 0.1
+"""Seconds between looks at the boards, if no job waits on them."""
 
 
 class Pool:
@@ -35,6 +35,7 @@ class Pool:
         self._spawn_at = 0.0
         self._loaded: Ready | None = None
         self._served_at = monotonic()
+        self._trip = 0.0
 
     @property
     def load(self) -> int:
@@ -59,19 +60,21 @@ class Pool:
 
     def wanted(self) -> int:
         now = monotonic()
-        rooms = [(runner.room(now), runner) for runner in self.runners]
-        worth_it = any(room and runner.hungry() for room, runner in rooms)
+        rooms = [(runner.room(now, self._trip), runner) for runner in self.runners]
+        worth_it = any(room and runner.hungry(self._trip) for room, runner in rooms)
         return sum(room for room, _ in rooms) if worth_it else 0
 
-    def give(self, jobs: list[Reserved]) -> None:
+    def give(self, jobs: list[Reserved], trip: float) -> None:
+        """`trip` is how long their reserve took."""
         now, start = monotonic(), 0
         loads = [runner.holding.load for runner in self.runners]
-        shares = share(len(jobs), loads, [runner.room(now) for runner in self.runners])
+        shares = share(len(jobs), loads, [runner.room(now, self._trip) for runner in self.runners])
         for runner, count in zip(self.runners, shares, strict=True):
             if count:
                 runner.give(jobs[start : start + count], now)
                 start += count
         self._results.hand_back(jobs[start:])
+        self._trip += (trip - self._trip) / 4
         if not self._watching_closely:
             self.attend()
 
@@ -140,9 +143,10 @@ class Pool:
             self._announce()
             self._changed.ring()
             busy = waiting or short or any(runner.retired for runner in self.runners)
-            await self._attention.wait(
-                _WHILE_JOBS_WAIT if self._watching_closely else _WHILE_JOBS_RUN if busy else None
-            )
+            if self._watching_closely:
+                await self._attention.wait(min(runner.pace.look_in() for runner in self.runners))
+            else:
+                await self._attention.wait(_WHILE_JOBS_RUN if busy else None)
 
     async def limit_memory(self, limit: int) -> None:
         import psutil

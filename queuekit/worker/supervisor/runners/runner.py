@@ -62,7 +62,7 @@ class Runner:
         self._concurrency = options.concurrency
         self._results = results
         self._changed = changed
-        self._pace = Pace()
+        self.pace = Pace(options.concurrency)
         self._finished_at = -math.inf
         self._halts: dict[str, _Halt] = {}
         self._kill_at = self._stalled_since = math.inf
@@ -72,18 +72,18 @@ class Runner:
     def serving(self) -> bool:
         return self.ready is not None and not self.retired
 
-    def room(self, now: float) -> int:
+    def room(self, now: float, trip: float) -> int:
         """How many more jobs it can take."""
         if not self.serving or self.set_aside or self.holding.ghosts:
             return 0
         load = self.holding.load
         if load >= self._concurrency and now - self._finished_at > _WAIT_BEHIND_OTHERS:
             return 0
-        return max(self._concurrency + self._pace.window(self._concurrency) - load, 0)
+        return max(self._concurrency + self.pace.window(trip) - load, 0)
 
-    def hungry(self) -> bool:
+    def hungry(self, trip: float) -> bool:
         """Whether its room is worth a trip to the store."""
-        return self.holding.load <= self._concurrency + self._pace.window(self._concurrency) / 2
+        return self.holding.load <= self._concurrency + self.pace.reserve_at(trip)
 
     def give(self, jobs: list[Reserved], now: float) -> None:
         self.has_worked, self._stalled_since = True, math.inf
@@ -135,7 +135,7 @@ class Runner:
             full = len(self.holding.started()) >= self._concurrency
             if full or now - since > _WAIT_WITH_ROOM:
                 self.holding.revoke(now)
-                self._pace.forget()
+                self.pace.forget()
         self._results.hand_back(self.holding.take_revoked(now))
         return since is not None
 
@@ -212,7 +212,7 @@ class Runner:
         return self.ready.rules.of(self.ready.specs.get(job.name), job.headers)
 
     def _finished(self, jobs: int, seconds: float, now: float) -> None:
-        self._pace.add(jobs, seconds, now)
+        self.pace.add(jobs, seconds, now)
         self._finished_at = now
 
     def _take_reported(self, slot: int) -> tuple[Reserved, float]:
@@ -230,7 +230,7 @@ class Runner:
                 outcome = Outcome(job, action, history, delay, failure)
                 if throttles(outcome):
                     self.holding.revoke(monotonic())
-                    self._pace.forget()
+                    self.pace.forget()
                 self._results.ended(ending, outcome, took)
             case Returned(slot, value, error):
                 job, took = self._take_reported(slot)

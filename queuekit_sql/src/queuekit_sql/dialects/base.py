@@ -206,6 +206,14 @@ class Dialect(ABC):
         """Run `schema`, while others may be doing the same."""
 
 
+def on_conflict(insert: Any, overwrite: Sequence[str]) -> Any:
+    """`Dialect.insert`, as PostgreSQL and SQLite spell it."""
+    if not overwrite:
+        return insert.on_conflict_do_nothing()
+    values = {name: insert.excluded[name] for name in overwrite}
+    return insert.on_conflict_do_update(index_elements=insert.table.primary_key, set_=values)
+
+
 POOL: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "pool_size": 8,

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import base, insert
 
 from queuekit.contracts import Finding
-from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts, on_conflict
 from queuekit_sql.session import Session
 from queuekit_sql.tables import LINE_COLLATION
 
@@ -155,11 +155,7 @@ class Postgres(Dialect):
         return select(func.pg_advisory_xact_lock(*key)).scalar_subquery().is_not(None) & condition
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
-        statement = insert(table)
-        if not overwrite:
-            return statement.on_conflict_do_nothing()
-        values = {name: statement.excluded[name] for name in overwrite}
-        return statement.on_conflict_do_update(index_elements=table.primary_key, set_=values)
+        return on_conflict(insert(table), overwrite)
 
     def schema(self) -> list[str]:
         quote = self.compiler.identifier_preparer

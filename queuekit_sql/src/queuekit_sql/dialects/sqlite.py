@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.sqlite import base, insert
 
-from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
+from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts, on_conflict
 from queuekit_sql.session import Session
 
 _FAULTS = {
@@ -68,7 +68,7 @@ class SQLite(Dialect):
         return self._by_lanes(select(*columns).select_from(found))
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
-        return insert(table).prefix_with("OR REPLACE" if overwrite else "OR IGNORE")
+        return on_conflict(insert(table), overwrite)
 
     def create_schema(self, session: Session) -> None:
         # The journal mode of a file that the application also uses is its own to choose.
