@@ -7,13 +7,14 @@ from benchmarks import docs, environments, tables
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measures import MEASURES
 from benchmarks.results import Result, format_figure
-from benchmarks.stores import STORES, Server, empty_store, new_server, version
+from benchmarks.stores import STORES, Server, empty_store, forget_settings, new_server, version
 from benchmarks.trial import Sizes, Trial, TrialFailed
 from tests.servers import ServerMissing
 
 
 def main() -> None:
     options = _parse_options()
+    forget_settings()
     chosen = [measure for measure in MEASURES if measure.name in options.measures]
     results = [
         Result(measure, store, contender)
@@ -32,20 +33,20 @@ def main() -> None:
     for result in results:
         environments.install(result.contender)
 
-    servers = {}
+    servers = []
     for store, title in STORES.items():
         if on_store := [result for result in results if result.store == store]:
             with new_server(store) as server:
-                servers[store] = f"{title} {version(server)}"
+                servers.append(f"{title} {version(server)}")
                 for result in on_store * options.repeats:
                     _run_trial(result, server, Sizes(options.jobs, options.scale))
 
     passed = [result for result in results if not result.failed]
-    print("", *tables.sections(chosen, passed).values(), sep="\n\n")
+    print("", *tables.sections(passed), sep="\n\n")
     if failed := [result for result in results if result.failed]:
         sys.exit("\nFailed: " + "; ".join(map(_label, failed)))
     if options.write:
-        docs.write(chosen, results, servers)
+        docs.write(results, servers)
 
 
 def _run_trial(result: Result, server: Server, sizes: Sizes) -> None:
@@ -86,10 +87,12 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="trials of each (default: 3)")
     parser.add_argument("--jobs", type=int, help="jobs to drain (default: each queue's own number)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each measure's length")
-    parser.add_argument("--write", action="store_true", help="replace these measures in docs/")
+    parser.add_argument("--write", action="store_true", help="put a whole run's results in docs/")
     options = parser.parse_args()
     if options.repeats < 1 or options.scale <= 0 or (options.jobs is not None and options.jobs < 2):
         parser.error("--repeats must be at least 1, --jobs at least 2, and --scale above 0")
+    if options.write and options != parser.parse_args(["--write"]):
+        parser.error("--write takes no other flag: the docs show one whole run")
     return options
 
 

@@ -30,7 +30,7 @@ QUEUEKIT = Contender(
     "queuekit",
     "queuekit",
     "defaults, with `--processes 1 --quiet`",
-    {"redis": 200_000, "postgres": 100_000, "mysql": 100_000, "sqlite": 100_000},
+    {"redis": 200_000, "postgres": 100_000, "mariadb": 100_000, "sqlite": 100_000},
     calls=EVERY_CALL,
     flags=("--processes", "1", "--quiet"),
 )
@@ -120,7 +120,7 @@ CONTENDERS = (
         "classic",
         "One-row loop",
         "PyMySQL: lock one row with `SKIP LOCKED`, mark it, commit, run, delete; polls at 100 ms",
-        {"mysql": 1_500},
+        {"mariadb": 1_500},
         ("pymysql", "sqlalchemy"),
         ("dispatch", "bulk"),
     ),

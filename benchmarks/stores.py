@@ -1,5 +1,6 @@
 """Throwaway servers, and an empty store on one of them for each trial."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,14 +8,14 @@ from tests.servers import MySQL, Postgres, Redis, SQLite
 
 Server = Redis | Postgres | MySQL | SQLite
 
-STORES = {"redis": "Redis", "postgres": "PostgreSQL", "mysql": "MariaDB", "sqlite": "SQLite"}
+STORES = {"redis": "Redis", "postgres": "PostgreSQL", "mariadb": "MariaDB", "sqlite": "SQLite"}
 
 
 def new_server(store: str) -> Server:
     servers: dict[str, Server] = {
         "redis": Redis(),
         "postgres": Postgres(durable=True),
-        "mysql": MySQL(durable=True),
+        "mariadb": MySQL(durable=True),
         "sqlite": SQLite(),
     }
     return servers[store]
@@ -32,6 +33,12 @@ def version(server: Server) -> str:
         case SQLite():
             [[text]] = server.execute("SELECT sqlite_version()")
     return str(text).replace("-", " ").split()[0]
+
+
+def forget_settings() -> None:
+    """The caller's own must not reach a measurement."""
+    for key in [key for key in os.environ if key.startswith(("QUEUE_", "REDIS_", "DATABASE_"))]:
+        del os.environ[key]
 
 
 @contextmanager

@@ -8,23 +8,41 @@ from benchmarks.results import Result, format_figure
 from benchmarks.stores import STORES
 
 
-def sections(measures: list[Measure], results: list[Result]) -> dict[Measure, str]:
-    """A heading and a table for each of these measures that has results."""
-    return {
-        measure: f"### {measure.title}\n\n"
-        + (
-            _cases_table(measure, rows)
-            if measure.columns
-            else _measure_table(measure, rows, results)
-        )
-        for measure in measures
-        if (rows := [result for result in results if result.measure is measure])
-    }
+def sections(results: list[Result]) -> list[str]:
+    """A heading and a table for each measure, and one for all the variants of a drain."""
+    by_title: dict[str, list[Result]] = {}
+    for result in results:
+        measure = result.measure
+        title = f"{measure.baseline.title} of other jobs" if measure.baseline else measure.title
+        by_title.setdefault(title, []).append(result)
+    return [f"### {title}\n\n{_table_of(rows, results)}" for title, rows in by_title.items()]
 
 
-def settings() -> str:
-    rows = [[contender.title, contender.setting] for contender in CONTENDERS]
-    return _table(["Queue", "Setting"], rows, text_columns=2)
+def settings(versions: dict[str, str]) -> str:
+    rows = [[each.title, versions[each.name], each.setting] for each in CONTENDERS]
+    return "### Settings\n\n" + table(["Queue", "Version", "Setting"], rows, text_columns=3)
+
+
+def by_store(title: str, rows: dict[str, dict[str, str]]) -> str:
+    """A column for each store that has a figure."""
+    stores = [store for store in STORES if any(store in row for row in rows.values())]
+    cells = [[name, *(row.get(store, "") for store in stores)] for name, row in rows.items()]
+    return table([title, *map(STORES.__getitem__, stores)], cells, text_columns=1)
+
+
+def _table_of(rows: list[Result], results: list[Result]) -> str:
+    measure = rows[0].measure
+    if measure.baseline:
+        return _variants_table(rows, results)
+    return _cases_table(measure, rows) if measure.columns else _peers_table(measure, rows)
+
+
+def _variants_table(rows: list[Result], results: list[Result]) -> str:
+    cells: dict[str, dict[str, str]] = {}
+    for row in rows:
+        share = f" ({ratio:.0%})" if (ratio := row.ratio(results)) else ""
+        cells.setdefault(row.measure.title, {})[row.store] = format_figure(row.median) + share
+    return by_store("Jobs/s, and share of the plain drain", cells)
 
 
 def _cases_table(measure: Measure, rows: list[Result]) -> str:
@@ -33,31 +51,24 @@ def _cases_table(measure: Measure, rows: list[Result]) -> str:
         for row in rows
         for case, figures in row.median_cases().items()
     ]
-    return _table(["Store", "Case", *measure.columns], cells, text_columns=2)
+    return table(["Store", "Case", *measure.columns], cells, text_columns=2)
 
 
-def _measure_table(measure: Measure, rows: list[Result], results: list[Result]) -> str:
-    comparison = f"Share of {measure.baseline.name}" if measure.baseline else "queuekit's lead"
-    header = ["Store", "Queue", f"Median, {measure.unit}", "Lowest", "Highest", comparison]
+def _peers_table(measure: Measure, rows: list[Result]) -> str:
+    header = ["Store", "Queue", f"Median, {measure.unit}", "Lowest", "Highest", "queuekit's lead"]
     cells = [
         [
             STORES[row.store],
             row.contender.title,
             *map(format_figure, (row.median, min(row.figures), max(row.figures))),
-            _format_ratio(row.ratio(results), measure),
+            f"{format_figure(lead)}x" if (lead := row.ratio(rows)) else "",
         ]
         for row in rows
     ]
-    return _table(header, cells, text_columns=2)
+    return table(header, cells, text_columns=2)
 
 
-def _format_ratio(ratio: float | None, measure: Measure) -> str:
-    if ratio is None:
-        return ""
-    return f"{ratio:.0%}" if measure.baseline else f"{format_figure(ratio)}x"
-
-
-def _table(header: list[str], rows: list[list[str]], text_columns: int) -> str:
+def table(header: list[str], rows: list[list[str]], text_columns: int) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:

@@ -41,12 +41,7 @@ class Trial:
         self.contender = contender
         self.scale = sizes.scale
         self.jobs = max(2, sizes.jobs or round(contender.jobs[store] * sizes.scale))
-        inherited = {
-            key: value
-            for key, value in os.environ.items()
-            if not key.startswith(("QUEUE_", "DATABASE_", "REDIS_"))
-        }
-        self.env = inherited | environments.search_paths(contender) | env
+        self.env = dict(os.environ) | environments.search_paths(contender) | env
         """For the producer and the worker. A measure may add to it before it starts either."""
         self.worker: subprocess.Popen[str] | None = None
         self._driver = environments.driver_command(contender)

@@ -1,40 +1,44 @@
 import argparse
 import sys
-from collections import defaultdict
 
-from benchmarks.conditions import cases
-from benchmarks.stores import STORES, new_server
+from benchmarks import pages, tables
+from benchmarks.conditions import idle, large_store, recovery, steady, throughput
+from benchmarks.stores import STORES, forget_settings, new_server
 
 CASES = {
-    each.__name__.replace("_", "-"): each
-    for each in (
-        cases.backlogs,
-        cases.shapes,
-        cases.slow_jobs,
-        cases.at_rest,
-        cases.operating,
-        cases.steady,
-    )
+    "backlogs": throughput.backlogs,
+    "shapes": throughput.shapes,
+    "slow-jobs": throughput.slow_jobs,
+    "operating": throughput.operating,
+    "idle": idle.measure,
+    "steady": steady.measure,
+    "recovery": recovery.measure,
+    "large-store": large_store.measure,
 }
+
+
+def measure(case: str, stores: list[str]) -> str:
+    rows: dict[str, dict[str, str]] = {}
+    for store in stores:
+        with new_server(store) as server:
+            for title, figure in CASES[case](server):
+                rows.setdefault(title, {})[store] = figure
+                print(f"{store}: {title}: {figure}", file=sys.stderr)
+    return tables.by_store("", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.conditions")
+    parser.add_argument("cases", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--store", action="append", choices=STORES, help="default: all")
-    parser.add_argument("--case", action="append", choices=CASES, help="default: all but steady")
+    parser.add_argument("--write", action="store_true", help="put each table in docs/")
     options = parser.parse_args()
-    stores = options.store or list(STORES)
-    table: dict[str, dict[str, str]] = defaultdict(dict)
-    for store in stores:
-        with new_server(store) as server:
-            for case in options.case or [name for name in CASES if name != "steady"]:
-                for title, figure in CASES[case](server):
-                    table[title][store] = figure
-                    print(f"{store}: {title}: {figure}", file=sys.stderr)
-    print("| |", " | ".join(STORES[store] for store in stores), "|")
-    print("|---|" + "--:|" * len(stores))
-    for title, figures in table.items():
-        print(f"| {title} |", " | ".join(figures.get(store, "") for store in stores), "|")
+    forget_settings()
+    for case in options.cases:
+        table = measure(case, options.store or list(STORES))
+        print(table, end="\n\n", flush=True)
+        if options.write:
+            pages.write(case, f"{table}\n\n{pages.stamp(f'{parser.prog} {case}')}")
 
 
 main()

@@ -1,5 +1,6 @@
 """An empty queue, and a worker's rate on it."""
 
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,6 +12,10 @@ import psutil
 
 from benchmarks.stores import Server, empty_store
 from tests.support import App, Process, Project
+
+Rows = Iterator[tuple[str, str]]
+"""What a case yields: titles and figures."""
+RUNS = 3
 
 
 class Drained(NamedTuple):
@@ -53,9 +58,28 @@ def drain(app: App, jobs: int, *flags: object, env: dict[str, str] | None = None
     return Drained((jobs - 1) / span, peak)
 
 
+def reload_and_drain(
+    app: App, jobs: int, *flags: object, name: str = "empty", **arguments: object
+) -> list[Drained]:
+    """`RUNS` times over."""
+    runs = []
+    for _ in range(RUNS):
+        load(app, jobs, name, **arguments)
+        runs.append(drain(app, jobs, *flags))
+    return runs
+
+
+def median_rate(runs: list[Drained]) -> float:
+    return statistics.median(run.rate for run in runs)
+
+
 def processes(worker: Process) -> list[psutil.Process]:
     supervisor = psutil.Process(worker.pid)
     return [supervisor, *supervisor.children()]
+
+
+def cpu_seconds(worker: Process) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes(worker))
 
 
 def megabytes(worker: Process) -> float:

@@ -44,9 +44,14 @@ def computing(seconds: float) -> None:
 
 @queuekit.job
 def timed(sent: float, note: bool) -> None:
-    empty()
     if note:
         ledger.record(waited=time.time() - sent)
+
+
+@queuekit.job
+def endless() -> None:
+    ledger.record(id=queuekit.current_job().id)
+    time.sleep(500)
 
 
 @queuekit.on("process_stop")

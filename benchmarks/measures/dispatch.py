@@ -4,7 +4,7 @@ from benchmarks.measure import Measure
 from benchmarks.trial import Trial
 
 WARM_UP_SECONDS = 0.1
-SECONDS = 0.5
+SECONDS = 1.0
 
 
 def _measure(call: str, title: str) -> Measure:

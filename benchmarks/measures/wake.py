@@ -7,7 +7,7 @@ import time
 from benchmarks.measure import Measure
 from benchmarks.trial import Trial
 
-SAMPLES = 11
+SAMPLES = 21
 
 
 def run(trial: Trial) -> float:
