@@ -58,6 +58,10 @@ def has_limits(group: str) -> bool:
     return " " in group
 
 
+def has_slots(group: str) -> bool:
+    return bool((limits := limits_of(group)) and limits.concurrency)
+
+
 def is_ordered(group: str) -> bool:
     return bool((limits := limits_of(group)) and limits.ordered)
 

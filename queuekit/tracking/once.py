@@ -10,7 +10,7 @@ _REMEMBERED, _FOR_CALLBACKS = 3600, 7 * 86400
 
 
 def guarded(jobs: Sequence[Reserved]) -> list[str]:
-    return [job.id for job in jobs if '"once"' in job.headers and read_headers(job.headers).once]
+    return [job.id for job in jobs if job.headers and read_headers(job.headers).once]
 
 
 def repeats(store: Records, ids: Sequence[str]) -> set[str]:

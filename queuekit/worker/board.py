@@ -5,6 +5,7 @@ The runner marks starts and successes here, which wakes nobody and survives its 
 
 import mmap
 import os
+from itertools import compress
 
 FREE, SENT, RUNNING, DONE, SKIPPED, REPORTED = range(6)
 """A slot's state. The supervisor writes the first two, and the runner the others."""
@@ -15,13 +16,22 @@ MOST_PREFETCHED = 2000
 class Board:
     def __init__(self, descriptor: int, concurrency: int) -> None:
         self.size = size = MOST_PREFETCHED + concurrency
-        os.ftruncate(descriptor, 18 * size + 1)
+        os.ftruncate(descriptor, 19 * size + 9)
         memory = memoryview(mmap.mmap(descriptor, 0))
+        self.lease_end, memory = memory[:8].cast("d"), memory[8:]
+        """One time: when the leases end unless the supervisor renews them."""
         self.since = memory[: 8 * size].cast("d")
         """When the job was sent or, once it runs, when it started."""
         self.took = memory[8 * size : 16 * size].cast("d")
         self.states = memory[16 * size : 17 * size]
         self.revoked = memory[17 * size : 18 * size]
         """Set by the supervisor: skip this job, unless it has started."""
-        self.called = memory[18 * size :]
+        self.in_group_slot = memory[18 * size : 19 * size]
+        """Set by the supervisor: the job counts against its group's `concurrency`."""
+        self.called = memory[19 * size :]
         """One flag: an `Idle` message is on its way, so another would add nothing."""
+
+    def fills_group_slots(self) -> bool:
+        """Whether such a job runs here, or is about to."""
+        flags = self.in_group_slot.tobytes()
+        return 1 in flags and not {SENT, RUNNING}.isdisjoint(compress(self.states, flags))

@@ -103,6 +103,21 @@ def test_a_holder_is_stopped_before_a_lease_that_cannot_be_renewed_ends(app, job
 
 
 @pytest.mark.stores("redis")
+def test_a_holder_is_stopped_although_its_supervisor_is_frozen(app, jobs):
+    frozen = app.worker(lease=6)
+    jobs.single.dispatch(gate="gate")
+    app.wait_for(1, event="start")
+    frozen.signal(signal.SIGSTOP)
+    app.worker()
+    app.wait_for(1, event="start", attempt=2)
+    wait_until(lambda: not frozen.runners())
+    frozen.signal(signal.SIGCONT)
+    app.open()
+    app.wait_until_empty()
+    assert [run["attempt"] for run in app.records(event="end")] == [2]
+
+
+@pytest.mark.stores("redis")
 def test_a_slot_whose_lease_ended_on_its_way_to_the_worker_is_not_used(app, jobs):
     stalling = WATCHED_WORKER.replace(
         "        return got\n",

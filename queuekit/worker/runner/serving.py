@@ -25,6 +25,7 @@ from queuekit.worker.runner.endings import describe
 from queuekit.worker.runner.lanes import Lanes
 from queuekit.worker.runner.loop import loop_thread
 from queuekit.worker.runner.progress import Progress
+from queuekit.worker.runner.watchdog import guard_group_slots
 
 log = logging.getLogger("queuekit")
 
@@ -48,6 +49,7 @@ def serve(socket: int, memory: int) -> None:
     serving.connection, serving.progress = options.connection, Progress(channel)
     lanes = Lanes(board, channel, options.concurrency, ready.rules)
     threading.Thread(target=_obey, args=(channel, lanes), name="queuekit", daemon=True).start()
+    threading.Thread(target=guard_group_slots, args=(board,), name="queuekit", daemon=True).start()
     channel.send(ready)
     lanes.serve()
     for hook in hooks.process_hooks["process_stop"]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from queuekit.contracts.status import Status
 from queuekit.errors import QueueError
@@ -62,6 +62,15 @@ async def _supervise(options: Options) -> None:
         raise errors.exceptions[0] from None
 
 
+class _Working(NamedTuple):
+    """The parts that exist once the store has answered."""
+
+    link: Link
+    intake: Intake
+    leases: Leases
+    heartbeat: Heartbeat
+
+
 class Supervisor:
     def __init__(self, options: Options, group: asyncio.TaskGroup) -> None:
         self._options = options
@@ -75,7 +84,7 @@ class Supervisor:
         self._results = Results(self._joblog, self._recorder, keeps_order=serial)
         self._pool = Pool(options, self._results, self._changed)
         self._shutdown = Shutdown(options.grace)
-        self._working: tuple[Intake, Leases, Heartbeat] | None = None
+        self._working: _Working | None = None
         self._root = project.find_root()
         self._beacon = Beacon(self._status)
         self._link: Link | None = None
@@ -137,7 +146,7 @@ class Supervisor:
         ticker = Ticker(link, self._results.specs)
         balancer = Balancer(options, schedule, self._pool)
         intake = Intake(options, link, schedule, standby, balancer, leases, changed)
-        self._working = intake, leases, heartbeat
+        self._working = _Working(link, intake, leases, heartbeat)
         self._beacon.refresh()
         for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
             self._begin(duty)
@@ -179,14 +188,14 @@ class Supervisor:
 
     async def _stop(self) -> None:
         if self._working:
-            self._working[0].close()
+            self._working.intake.close()
         self._pool.close()
         drained = self._begin(self._drain())
         overdue = self._begin(self._shutdown.overdue.wait())
         await asyncio.wait([drained, overdue], return_when=asyncio.FIRST_COMPLETED)
         self._pool.abandon()
         await asyncio.wait([drained], timeout=_LAST_DELIVERY)
-        if self._working and (held := len(self._working[1].jobs())):
+        if self._working and (held := len(self._working.leases.jobs())):
             log.warning("The store was not told of %d jobs, so they will run again.", held)
         log.info(
             "Stopped after %s job%s.", f"{self._results.runs:,}", "s" * (self._results.runs != 1)
@@ -194,13 +203,13 @@ class Supervisor:
 
     async def _drain(self) -> None:
         await self._changed.until(lambda: not self._pool.runners)
-        if self._working and self._link:
-            intake, leases, heartbeat = self._working
+        if self._working:
+            link, intake, leases, heartbeat = self._working
             await self._changed.until(lambda: not (leases.any or intake.reserving))
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await heartbeat.leave()
-                    await self._recorder.flush(self._link)
+                    await self._recorder.flush(link)
                     await self._threads.run(configuration().close)
 
 

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from queuekit.contracts import BATCH_JOBS, Reserved
+from queuekit.contracts import BATCH_JOBS, Reserved, flow
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.tracking import once
@@ -17,7 +17,6 @@ from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.settling.settler import Settler
-from queuekit.worker.supervisor.settling.tray import holds_slot
 
 log = logging.getLogger("queuekit")
 
@@ -45,7 +44,7 @@ class Leases:
         self._lost: set[tuple[str, str]] = set()
         self._settler = Settler(link, results, self._still_held, lambda q: expect(q, 0))
         self._solo = Solo(rules, pool, results, self._settler, changed)
-        self._renewer = Renewer(link, self.jobs, self._lose, changed)
+        self._renewer = Renewer(link, self.jobs, self._lose, pool.note_lease_end, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
         settling = self._settler.duties(self._changed)
@@ -76,7 +75,7 @@ class Leases:
         results = self.results
         if jobs[0].queue == WORKFLOW_QUEUE:
             return results.followed.add(jobs, [])
-        if any(holds_slot(job) for job in jobs if job.group):
+        if any(flow.has_slots(job.group) for job in jobs if job.group):
             self._arriving = jobs
             await self._renewer.cover_arrivals()
             jobs, self._arriving = await self._still_held(jobs), []

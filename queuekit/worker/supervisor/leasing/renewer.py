@@ -20,14 +20,17 @@ class Renewer:
         link: Link,
         held: Callable[[], list[Reserved]],
         lost: Callable[[set[tuple[str, str]]], None],
+        renewed: Callable[[float], None],
         changed: Bell,
     ) -> None:
         self._link = link
         self._lease = link.connection.lease
         self._held = held
         self._lost = lost
+        self._renewed = renewed
         self._changed = changed
         self._renewed_at = monotonic()
+        renewed(self._renewed_at + self._lease)
         self._passed_over = False
         self._attempts: set[asyncio.Task[None]] = set()
 
@@ -70,6 +73,7 @@ class Renewer:
                 if stale := await self._link.call(self._link.backend.renew, batch, self._lease):
                     self._lost({(job.id, job.token) for job in batch if job.id in stale})
             self._renewed_at = max(self._renewed_at, began)
+            self._renewed(self._renewed_at + self._lease)
             self._changed.ring()
 
 

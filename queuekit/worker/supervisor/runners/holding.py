@@ -3,13 +3,15 @@
 import re
 from array import array
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple, cast
 
-from queuekit.contracts import Reserved
+from queuekit.contracts import Reserved, flow
 from queuekit.worker.board import DONE, FREE, REPORTED, RUNNING, SENT, SKIPPED, Board
 from queuekit.worker.protocol import Run
 
 _RUNS = {state: re.compile(b"%c%c*" % (state, state)) for state in range(REPORTED + 1)}
+_group = attrgetter("group")
 _VISIBLE_AFTER = 0.002
 """By then each process has seen what the other wrote."""
 
@@ -38,6 +40,8 @@ class Holding:
             end = start + len(run)
             self._jobs[start:end] = run
             self._board.since[start:end] = array("d", [now]) * len(run)
+            if any(map(_group, run)):
+                self._board.in_group_slot[start:end] = bytes(flow.has_slots(j.group) for j in run)
             self._board.states[start:end] = bytes([SENT]) * len(run)
             self.load += len(run)
             yield Run(start, run)
@@ -104,6 +108,7 @@ class Holding:
     def _free(self, start: int, end: int) -> list[Reserved | None]:
         jobs = self._jobs[start:end]
         self._jobs[start:end] = [None] * len(jobs)
-        self._board.states[start:end] = self._board.revoked[start:end] = bytes(len(jobs))
+        for flags in (self._board.in_group_slot, self._board.states, self._board.revoked):
+            flags[start:end] = bytes(len(jobs))
         self.load -= len(jobs)
         return jobs

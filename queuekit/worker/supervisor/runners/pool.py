@@ -35,7 +35,7 @@ class Pool:
         self._spawn_at = 0.0
         self._loaded: Ready | None = None
         self._served_at = monotonic()
-        self._trip = 0.0
+        self._trip = self._lease_end = 0.0
 
     @property
     def load(self) -> int:
@@ -81,6 +81,11 @@ class Pool:
     def attend(self) -> None:
         """Look at the runners now."""
         self._attention.ring()
+
+    def note_lease_end(self, at: float) -> None:
+        self._lease_end = at
+        for runner in self.runners:
+            runner.process.board.lease_end[0] = at
 
     def halt_lost(self, leases: set[tuple[str, str]]) -> None:
         for runner in self.runners:
@@ -166,6 +171,7 @@ class Pool:
         try:
             while missing > 0 and now >= self._spawn_at:
                 self.runners.append(Runner(self._options, self._results, self._heard))
+                self.note_lease_end(self._lease_end)
                 missing -= 1
         except OSError as error:
             self._put_off(f"Cannot start a runner: {error}.")

@@ -29,7 +29,6 @@ from queuekit.worker.supervisor.runners.pace import Pace
 from queuekit.worker.supervisor.runners.process import Process
 from queuekit.worker.supervisor.settling.placing import placed
 from queuekit.worker.supervisor.settling.results import Results, throttles
-from queuekit.worker.supervisor.settling.tray import holds_slot
 
 log = logging.getLogger("queuekit")
 
@@ -101,7 +100,7 @@ class Runner:
         self._kill()
 
     def give_up_slots(self) -> None:
-        if not self._killed and any(map(holds_slot, self.holding.jobs())):
+        if not self._killed and self.process.board.fills_group_slots():
             log.warning("Stopping runner %d: its slots cannot be renewed.", self.process.pid)
             self.abandon()
 
@@ -233,9 +232,7 @@ class Runner:
                     self.pace.forget()
                 self._results.ended(ending, outcome, took)
             case Returned(slot, value, error):
-                job, took = self._take_reported(slot)
-                self._results.values[job.id] = value, error
-                self._results.succeeded([job], [took])
+                self._results.returned(*self._take_reported(slot), value, error)
             case Unplaced(slot, key, group):
                 job = self._take_reported(slot)[0]
                 assert self.ready

@@ -3,7 +3,7 @@
 from collections import deque
 
 from queuekit.contracts import Outcome, Reserved, flow, retry
-from queuekit.contracts.spec import JobSpec
+from queuekit.contracts.spec import JobSpec, read_headers
 from queuekit.worker.protocol import Ending
 from queuekit.worker.supervisor.reporting.joblog import JobLog
 from queuekit.worker.supervisor.reporting.recorder import Recorder
@@ -29,6 +29,20 @@ class Results:
         self._keeps_order = keeps_order
 
     def succeeded(self, jobs: list[Reserved], took: list[float]) -> None:
+        jobs = self._note_successes(jobs, took)
+        if followed := [job for job in jobs if job.headers and read_headers(job.headers).followed]:
+            self.followed.add(followed, [])
+            ids = {job.id for job in followed}
+            jobs = [job for job in jobs if job.id not in ids]
+        self.plain.add(jobs, [])
+
+    def returned(self, job: Reserved, took: float, value: bytes, error: str) -> None:
+        """It succeeded, and keeps its result."""
+        self.values[job.id] = value, error
+        self.followed.add(self._note_successes([job], [took]), [])
+
+    def _note_successes(self, jobs: list[Reserved], took: list[float]) -> list[Reserved]:
+        """Returns those that count, which a job that was told of its cancellation does not."""
         self.runs += len(jobs)
         if told := self.cancellations.told:
             self.cancelled([job for job in jobs if job.id in told])
@@ -38,10 +52,7 @@ class Results:
             jobs = [job for job in jobs if job.id not in self.dropped]
         self._log.succeeded(jobs, took)
         self.recorder.succeeded(jobs, took)
-        if followed := [job for job in jobs if job.headers or job.id in self.values]:
-            self.followed.add(followed, [])
-            jobs = [job for job in jobs if not (job.headers or job.id in self.values)]
-        self.plain.add(jobs, [])
+        return jobs
 
     def ended(self, ending: Ending, outcome: Outcome, took: float) -> None:
         self.runs += ending != "deferred"
@@ -84,7 +95,8 @@ class Results:
         spec = self.specs.get(outcome.job.name)
         if spec and spec.on_failure:
             return self.with_sequels
-        return self.followed if outcome.job.headers or (spec and spec.keep_result) else self.plain
+        followed = read_headers(outcome.job.headers).followed or (spec and spec.keep_result)
+        return self.followed if followed else self.plain
 
 
 def throttles(outcome: Outcome) -> bool:

@@ -102,7 +102,7 @@ class Settler:
 
         moved, outcomes = await self._place(outcomes)
         stale = await self.settle(done + moved, [*outcomes, *damaged.values()])
-        for queue in {job.queue for job in done if '"rest"' in job.headers}:
+        for queue in {ending.result.queue for ending in endings if ending.headers.rest}:
             self._expect(queue)
         # Whoever holds the job now must still hear that it is cancelled.
         if lifted := (dropped & results.cancellations.ids & {job.id for job in done}) - stale:

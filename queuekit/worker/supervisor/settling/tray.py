@@ -47,8 +47,8 @@ class Tray:
             self._urgent |= urgent
             self._frees_slots = (
                 self._frees_slots
-                or any(holds_slot(job) for job in done if job.group)
-                or any(holds_slot(outcome.job) for outcome in outcomes)
+                or any(flow.has_slots(job.group) for job in done if job.group)
+                or any(flow.has_slots(outcome.job.group) for outcome in outcomes)
             )
             self._arrived.ring()
 
@@ -86,7 +86,3 @@ class Tray:
             self.notes.pop(job.id, None)
         noted = list(self.notes)[: BATCH_JOBS - len(self._sending)]
         return done, outcomes + [self.notes.pop(id) for id in noted]
-
-
-def holds_slot(job: Reserved) -> bool:
-    return bool(job.group and (limits := flow.limits_of(job.group)) and limits.concurrency)
