@@ -80,6 +80,8 @@ class Sequel(Struct, omit_defaults=True, frozen=True):
     payload: bytes | None = None
     parameters: tuple[str, ...] = ()
     """Without a payload: the arguments to take from the failed job, and from its failure."""
+    defaults: bytes = b"{}"
+    """The failed job's own, as a payload, for those that its dispatch left out."""
 
 
 class JobSpec(Struct, omit_defaults=True, frozen=True):

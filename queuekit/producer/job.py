@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -182,4 +183,33 @@ def _sequel(callback: Job[..., Any] | Call[Any], failing: Callable[..., Any]) ->
     return Sequel(
         replace(target, headers=replace(headers, secrets=secrets).encode()),
         parameters=tuple(name for name in wanted if name in offered),
+        defaults=_defaults(callback.handler.function, failing),
     )
+
+
+def _defaults(callback: Callable[..., Any], failing: Callable[..., Any]) -> bytes:
+    """A default that cannot travel gives way to the callback's own, if it has one."""
+    wanted, members = inspect.signature(callback).parameters, []
+    for name, parameter in inspect.signature(failing).parameters.items():
+        if name not in wanted or parameter.default is parameter.empty:
+            continue
+        try:
+            payload = _alone(failing, parameter).encode((), {name: parameter.default}, sys.maxsize)
+            _alone(callback, wanted[name]).decode(payload)
+        except (InvalidJob, Mismatch) as error:
+            if wanted[name].default is parameter.empty:
+                raise InvalidJob(
+                    f"on_failure={callback.__name__} needs {name!r}, and the default that "
+                    f"{failing.__name__} has for it cannot be passed on. Give {name!r} a default "
+                    f"in {callback.__name__} too. {error}"
+                ) from None
+        else:
+            members.append(payload[1:-1])
+    return b"{" + b",".join(members) + b"}"
+
+
+def _alone(function: Callable[..., Any], parameter: inspect.Parameter) -> Arguments:
+    """Of one parameter, because the others' annotations may not be defined yet."""
+    stand_in: Any = functools.wraps(function)(lambda: None)
+    stand_in.__signature__ = inspect.Signature([parameter])
+    return Arguments(function.__name__, stand_in)

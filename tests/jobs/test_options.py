@@ -2,12 +2,14 @@ import enum
 import pickle
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import pytest
 
 from queuekit import InvalidJob, job
 from queuekit.contracts.retry import Rules
 from queuekit.jobs.handler import handlers
+from queuekit.testing import FakeQueue
 
 
 def plain(order_id: int) -> int:
@@ -146,3 +148,35 @@ def test_on_failure_takes_what_the_failed_job_can_give():
     assert sequel.payload == b'{"team":"ops"}'
     with pytest.raises(InvalidJob, match="needs 'team'"):
         job(on_failure=page)(plain)
+
+
+def test_on_failure_gets_the_defaults_that_the_dispatch_left_out():
+    seen, unset = [], object()
+
+    @job
+    def tell(fee: Decimal, currency: str = "?", note: str = "none", clock="own"):
+        seen.append((fee, currency, note, clock))
+
+    @job(max_attempts=1, on_failure=tell)
+    def bill(fee: Decimal = Decimal("1.50"), currency="EUR", note=None, clock=unset, other=unset):
+        raise ValueError
+
+    with FakeQueue() as queue:
+        bill.dispatch()
+        bill.dispatch(currency="USD", note="late")
+        queue.work()
+    assert seen == [
+        (Decimal("1.50"), "EUR", "none", "own"),
+        (Decimal("1.50"), "USD", "late", "own"),
+    ]
+
+
+@pytest.mark.parametrize("default", [object(), float("nan"), None])
+def test_a_default_that_on_failure_needs_and_cannot_get_is_refused(default):
+    @job
+    def warn(limit: float): ...
+
+    def measure(limit=default): ...
+
+    with pytest.raises(InvalidJob, match="Give 'limit' a default in warn too"):
+        job(on_failure=warn)(measure)

@@ -128,17 +128,17 @@ def test_on_failure_is_dispatched_for_any_cause(app):
         from queuekit import job
 
         @job(queue="alerts")
-        def alert(how: str, job_id: str, error: str):
-            ledger.record(how=how, failed=job_id, error=error)
+        def alert(how: str, job_id: str, error: str, currency: str):
+            ledger.record(how=how, failed=job_id, error=error, currency=currency)
 
         @job(name="jobs.charge", max_attempts=1, timeout=0.5, on_failure=alert)
-        def charge(how: str):
+        def charge(how: str, currency: str = "EUR"):
             {"raise": lambda: 1 / 0, "hang": lambda: time.sleep(99), "crash": os.abort}[how]()
         """,
     )
     ids = {how: app.send("charge", how=how) for how in ("raise", "hang", "crash")}
     app.drain(env={"QUEUE_MAX_CRASHES": "1"})
-    assert {record["how"]: record["failed"] for record in app.records()} == ids
+    assert {record["how"]: record["failed"] for record in app.records(currency="EUR")} == ids
     assert sorted(record["error"] for record in app.records()) == [
         "Crashed: its runner was killed by SIGABRT",
         "Timed out after 0.5 s",

@@ -46,6 +46,7 @@ class Sequels:
 def _arguments(sequel: Sequel, outcome: Outcome) -> bytes:
     job, error = outcome.job, outcome.history.error if outcome.history else ""
     offered: dict[str, object] = {"job_id": job.id, "job_name": job.name, "error": error}
-    with suppress(ValueError, RecursionError):
-        offered |= msgspec.json.decode(job.payload, type=dict[str, msgspec.Raw])
+    for payload in (sequel.defaults, job.payload):
+        with suppress(ValueError, RecursionError):
+            offered |= msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
     return msgspec.json.encode({n: offered[n] for n in sequel.parameters if n in offered})
