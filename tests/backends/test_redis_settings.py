@@ -14,6 +14,8 @@ ENV = {"QUEUE_CONNECTION": "redis"}
         ({"REDIS_URL": "REDIS://cache:7000/2"}, {"PORT": "7000", "DATABASE": "2", "TLS": "False"}),
         ({"REDIS_URL": "redis://cache/?db=4"}, {"DATABASE": "4"}),
         ({"REDIS_URL": "valkeys://u:p%40@cache"}, {"PASSWORD": "p@", "TLS": "True"}),
+        ({"REDIS_URL": "redis://cache:7000", "REDIS_PORT": "tcp://link:1"}, {"PORT": "7000"}),
+        ({"REDIS_HOST": "cache", "REDIS_PORT": "tcp://link:1"}, {"HOST": "cache", "PORT": "6379"}),
         ({"REDIS_URL": "redis://[::1]:7000"}, {"HOST": "::1", "PORT": "7000"}),
         ({"REDIS_URL": "unix:///run/cache.sock?db=1"}, {"URL": "unix:///run/cache.sock"}),
         ({"REDIS_URL": "redis://cache", "REDIS_PASSWORD": "p"}, {"PASSWORD": "p"}),

@@ -64,7 +64,7 @@ def read(settings: ConnectionSettings) -> RedisSettings:
 def _server(settings: ConnectionSettings) -> dict[str, Any]:
     timeout = settings.number("REDIS_TIMEOUT", 5, 0.01)
     options: dict[str, Any] = {
-        "port": settings.integer("REDIS_PORT", 6379, 1, 65535, inherit=False),
+        "port": _port(settings),
         "db": settings.integer("REDIS_DATABASE", 0, 0, inherit=False),
         "username": settings.own("REDIS_USERNAME"),
         "password": settings.own("REDIS_PASSWORD"),
@@ -86,6 +86,13 @@ def _server(settings: ConnectionSettings) -> dict[str, Any]:
         options = _tls(settings) | options
     # By default redis-py sends a command again when its reply is lost.
     return options | {"retry": Retry(NoBackoff(), 0), "protocol": 2, "max_connections": 1 << 16}
+
+
+def _port(settings: ConnectionSettings) -> int:
+    # Kubernetes sets such a value in every pod that shares a namespace with a Service `redis`.
+    if (settings.own("REDIS_PORT") or "").startswith("tcp://"):
+        return 6379
+    return settings.integer("REDIS_PORT", 6379, 1, 65535, inherit=False)
 
 
 def _url(settings: ConnectionSettings) -> dict[str, Any]:
