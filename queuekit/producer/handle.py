@@ -42,7 +42,7 @@ class Handle(Struct, Generic[R], gc=False):
     connection: str
     name: str = ""
     keeps_result: bool | None = False
-    """None if the job was dispatched by name, without its code."""
+    """None if this process lacks the job's code, and so cannot tell."""
     duplicate: bool | None = False
     """Whether a job with its key was there already, whose id this is. None until that is known."""
 
@@ -186,9 +186,9 @@ def find(id: str, *, connection: str | None = None) -> Handle[Any]:
     if not (known := seen.job or seen.result):
         return Handle(id, "", name, "The job", None)
     handler = handlers.get(known.name)
-    declared = bool(handler and handler.spec.keep_result)
-    asked = bool(seen.job and read_headers(seen.job.headers).keep)
-    return Handle(id, known.queue, name, known.name, declared or asked or bool(seen.result))
+    declared = bool(handler.spec.keep_result) if handler else None
+    kept = bool(seen.result or (seen.job and read_headers(seen.job.headers).keep))
+    return Handle(id, known.queue, name, known.name, kept or declared)
 
 
 def tidy_id(id: object) -> str:

@@ -44,6 +44,18 @@ def test_results_come_back_as_their_types_and_failures_as_errors(app, flows):
         fleeting.result(0)
 
 
+@pytest.mark.stores("sqlite")
+def test_a_found_job_whose_code_is_elsewhere_is_waited_for(app, flows):
+    app.project.write("far.py", "import queuekit\n@queuekit.job(keep_result=60)\ndef f(): return 7")
+    found = queuekit.find(queuekit.dispatch_by_name("far.f").id)
+    with pytest.raises(TimeoutError):
+        found.result(0)
+    with pytest.raises(InvalidJob, match="keeps no result"):
+        queuekit.find(flows.mark.dispatch("plain").id).result()
+    app.worker()
+    assert found.result(60) == 7
+
+
 def test_a_frozen_workers_progress_changes_nothing(app, flows):
     handle = flows.reports_for_ever.dispatch()
     assert handle.progress() is None
