@@ -30,6 +30,8 @@ class Status(Struct):
     """When it last had a runner to give jobs to, or needed none."""
     answered_at: float | None
     """When its store last answered, if it ever has."""
+    has_jobs: bool = True
+    """Whether the application that it loaded defines any."""
 
 
 def folder() -> Path:

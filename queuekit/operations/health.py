@@ -33,6 +33,7 @@ def from_store(store: Backend, root: Path) -> list[Status]:
             written_at=now - age + worker.beat,
             served_at=now - age + worker.beat - worker.unserved,
             answered_at=now,
+            has_jobs=bool(worker.jobs),
         )
         for worker, age in found
         if worker.root == str(root) and is_running(worker)
@@ -52,6 +53,11 @@ def _trouble(status: Status, now: float, patience: float) -> str:
         return f"has had no runner for {unserved:.0f} s: see its log"
     if status.answered_at is None:
         return "has not reached its store yet"
+    if not status.has_jobs:
+        return (
+            f"has found no @job in {status.root}: run it in your project's folder, or name the "
+            "modules with --import"
+        )
     if (unanswered := status.written_at - status.answered_at) > patience:
         return f"has had no answer from its store for {unanswered:.0f} s"
     return ""

@@ -10,7 +10,7 @@ import pytest
 from queuekit.contracts import status
 from queuekit.contracts.presence import read_presences
 from queuekit.contracts.status import Status
-from queuekit.operations.health import judge
+from queuekit.operations.health import from_store, judge
 from queuekit.settings import connections
 from tests.support import wait_until
 
@@ -99,6 +99,14 @@ def test_code_that_does_not_load_shows_and_a_draining_worker_is_healthy(probe, a
     assert probe("has had no runner") == 1
     worker.signal(signal.SIGTERM)
     assert probe("is healthy") == 0
+
+
+def test_a_worker_that_found_no_jobs_is_not_healthy(probe, app):
+    (app.project.path / "jobs.py").unlink()
+    app.worker()
+    assert probe("has found no @job") == 1
+    (seen,) = from_store(app.backend, app.project.path)
+    assert "has found no @job" in judge(seen, 10).reason
 
 
 def test_a_deleted_file_returns_and_a_dead_workers_is_swept(probe, app):
