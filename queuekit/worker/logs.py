@@ -4,15 +4,30 @@ import json
 import logging
 import os
 import sys
-import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from queuekit.jobs.running import running
 from queuekit.text import PROSE, printable
 from queuekit.worker.options import Options
 
 _COLOURS = {"done": 32, "retrying": 33, "warning": 33, "failed": 31, "error": 31, "critical": 31}
+
+
+def _local_zone() -> tzinfo | None:
+    name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    with suppress(OSError, ValueError, KeyError):
+        if not name.startswith("/"):
+            return ZoneInfo(name)
+        with open(name, "rb") as file:
+            return ZoneInfo.from_file(file)
+    return datetime.now().astimezone().tzinfo
+
+
+_ZONE = _local_zone()
+"""Read before the application loads, because Django changes the process's own."""
 
 
 def handler(options: Options) -> logging.Handler:
@@ -47,7 +62,7 @@ class _Text(logging.Formatter):
             text += f"\n{traceback.rstrip()}"
         # Indented, a job's own text cannot pass for another line of the log.
         text = printable(text, keep=PROSE).replace("\n", "\n    ")
-        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        moment = datetime.fromtimestamp(record.created, _ZONE).strftime("%Y-%m-%d %H:%M:%S")
         if self._coloured:
             return f"\x1b[2m{moment}\x1b[0m \x1b[{_COLOURS.get(event, 36)}m{event:<8}\x1b[0m {text}"
         return f"{moment} {event:<8} {text}"

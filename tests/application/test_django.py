@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -52,3 +53,23 @@ def test_missing_settings_are_one_line(site):
     assert done.returncode == 1
     (line,) = done.stderr.splitlines()
     assert "no module 'conf.absent'" in line
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "JST-9"])
+def test_runners_log_in_the_supervisors_zone_and_jobs_keep_djangos(site, zone):
+    site.write(
+        "web/shop/clock.py",
+        """
+        import logging, time
+        from queuekit import job
+
+        @job
+        def tell(): logging.warning("Its zone is %s", time.tzname[0])
+        """,
+    )
+    site.cli("dispatch", "shop.clock.tell")
+    log = site.cli("work", "--processes", 1, "--stop-when-empty", env={"TZ": zone}).stderr
+    assert "Its zone is CST" in log
+    for line in log.splitlines():
+        written = datetime.fromisoformat(f"{line[:19]}+09:00")
+        assert abs(datetime.now(UTC) - written) < timedelta(minutes=10), line
