@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, cast
 
 from queuekit.contracts import Backend, Counts, Inspection
+from queuekit.contracts.spec import is_internal as is_internal
 
 Count = Callable[[], dict[str, Counts]]
 """Stands in for a store's `counts`, and may answer with an earlier result."""
@@ -39,7 +40,3 @@ def counts_of(store: Inspection, queue: str | None) -> dict[str, Counts]:
 
 def in_any_state(counts: Counts) -> int:
     return counts.ready + counts.delayed + counts.running + counts.failed
-
-
-def is_internal(queue: str) -> bool:
-    return queue.startswith("@")

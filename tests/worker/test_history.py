@@ -76,6 +76,7 @@ def test_metrics_are_served_and_a_taken_port_is_reported(app, request):
     port = claim.number
     app.send_many("quick", [{}] * 100)
     app.send("giving_up")
+    app.send("quick", {"queue": "@workflow", "delay": 600})
     app.worker("--metrics-port", port)
     app.wait_for_counts(0, 0, 0, 1)
     wait_until(lambda: samples()["queuekit_store_up",])
@@ -84,6 +85,7 @@ def test_metrics_are_served_and_a_taken_port_is_reported(app, request):
     assert seen["queuekit_runs_total", "default", "failed", "jobs.giving_up"] == 1
     assert seen["queuekit_run_seconds_count", "default", "jobs.quick"] > 0
     assert seen["queuekit_jobs", "default", "failed"] == 1
+    assert not [key for key in seen if "@workflow" in key]
     second = app.cli("work", "--metrics-port", port, check=False)
     assert (second.returncode, second.stderr.count("\n")) == (1, 1)
     assert "Cannot serve metrics" in second.stderr

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from queuekit.contracts import Backend, Counts
+from queuekit.contracts.spec import is_internal
 from queuekit.errors import ConfigError, QueueError
 from queuekit.tracking.history import Bucket, seconds_of
 from queuekit.worker.supervisor.runners.pool import Pool
@@ -82,7 +83,8 @@ class Metrics:
             if self.store and monotonic() - self._counted_at >= _COUNT_EVERY:
                 known = dict.fromkeys(["default", *(self._counts or ())], Counts())
                 try:
-                    self._counts = known | self.store.counts()
+                    counts = known | self.store.counts()
+                    self._counts = {q: each for q, each in counts.items() if not is_internal(q)}
                 except QueueError:
                     self._counts = None
                 self._counted_at = monotonic()
