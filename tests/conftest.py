@@ -7,7 +7,7 @@ from weakref import WeakSet
 import pytest
 import sqlalchemy.log
 
-from queuekit.settings import default_database
+from queuekit.settings import default_file
 from tests.servers import BUILDS, Server, ServerMissing
 from tests.support import App, Project, Store, stores
 
@@ -83,14 +83,14 @@ def clean_environment() -> None:
 def only_own_engines(monkeypatch: pytest.MonkeyPatch) -> None:
     """An engine that an earlier test left in this process must not forbid the default file."""
     own: WeakSet[object] = WeakSet()
-    set_echo, refuse = sqlalchemy.log.instance_logger, default_database.refuse_file_beside
+    set_echo, refuse = sqlalchemy.log.instance_logger, default_file.refuse_beside
 
     def note(instance: object, *args: object, **kwargs: object) -> None:
         own.add(instance)  # every new engine passes through here
         set_echo(instance, *args, **kwargs)
 
     monkeypatch.setattr(sqlalchemy.log, "instance_logger", note)
-    monkeypatch.setattr(default_database, "refuse_file_beside", lambda e: e in own and refuse(e))
+    monkeypatch.setattr(default_file, "refuse_beside", lambda e: e in own and refuse(e))
 
 
 @pytest.fixture(scope="session")

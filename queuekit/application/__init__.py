@@ -12,7 +12,7 @@ from queuekit.application.reading import Reading
 from queuekit.application.search import search
 from queuekit.settings.connections import adopt, configuration
 
-__all__ = ["job_modules", "load", "load_settings"]
+__all__ = ["load", "load_settings"]
 
 
 def load(imports: Sequence[str] = ()) -> list[str]:
@@ -39,11 +39,6 @@ def load_settings(imports: Sequence[str] = ()) -> None:
         if configuring := _discover(root, "configure"):
             django.set_up(root)
             importing.import_all(naming.named(root, imports) or configuring, root)
-
-
-def job_modules(imports: Sequence[str] = ()) -> list[str]:
-    """The names that `load` would import, found without importing anything."""
-    return [module.name for module in _modules(configuration().root, imports)]
 
 
 def _modules(root: Path, imports: Sequence[str]) -> list[Module]:

@@ -31,10 +31,10 @@ def sort(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> None:
     for (connection, _, _, jobs, handles), way in zip(parts, ways, strict=True):
         dispatch.handles += handles
         if isinstance(way, Transaction):
-            way.hold(Held(tick(), connection, jobs, handles))
+            way.hold(Held(tick(), connection, jobs))
         elif way is not None:
-            direct.setdefault(way, []).append(Held(tick(), connection, jobs, handles))
-        elif not joining.postpone(connection, jobs, handles, open_here):
+            direct.setdefault(way, []).append(Held(tick(), connection, jobs))
+        elif not joining.postpone(connection, jobs, open_here):
             dispatch.unsent.setdefault(connection, []).extend(jobs)
     if direct:
         from queuekit.transactions.psycopg import Direct

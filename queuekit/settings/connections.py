@@ -13,7 +13,7 @@ from pathlib import Path
 
 from queuekit.contracts import Backend, ConnectionSettings
 from queuekit.errors import ConfigError, QueueError, without_password
-from queuekit.settings import backends, default_database, project, sources
+from queuekit.settings import backends, default_file, django_database, project, sources
 
 log = logging.getLogger("queuekit")
 
@@ -33,9 +33,9 @@ class Connection:
         self.max_payload = settings.integer("QUEUE_MAX_PAYLOAD_BYTES", 1 << 20, 2, 1 << 28)
         self.in_default_file = self._is_django_s = False
         if self.name == "database" and not (settings.own("DATABASE_URL") or settings.clients):
-            url = default_database.from_django()
+            url = django_database.url()
             self.in_default_file, self._is_django_s = url is None, url is not None
-            url = url or default_database.local_file(settings.root)
+            url = url or default_file.url(settings.root)
             settings = replace(settings, values={**settings.values, "DATABASE_URL": url})
         self.settings = settings
         self.primary = self
@@ -69,8 +69,8 @@ class Connection:
         backend = backends.load(self.kind)
         self.check_default_file()
         if self.in_default_file:
-            default_database.announce_file(self.settings.root, self.settings.values)
-        if self._is_django_s and (url := default_database.from_django()):
+            default_file.announce(self.settings.root, self.settings.values)
+        if self._is_django_s and (url := django_database.url()):
             # Its test runner switches databases only after it has imported the application.
             values = {**self.settings.values, "DATABASE_URL": url}
             self.settings = replace(self.settings, values=values)
@@ -78,7 +78,7 @@ class Connection:
 
     def check_default_file(self) -> None:
         if any(each.in_default_file for each in (self.primary, *self.fallbacks)):
-            default_database.refuse_file_beside_server()
+            default_file.refuse_beside_server()
 
     def close(self) -> None:
         if self._backend and self.primary is self:
@@ -173,7 +173,7 @@ class Configuration:
     def export(self) -> dict[str, str]:
         """The settings as plain data, for a process that has not loaded the application."""
         values = {"QUEUE_CONNECTION": self._kind(ConnectionSettings(self.values)), **self.values}
-        if "DATABASE_URL" not in values and (url := default_database.from_django()):
+        if "DATABASE_URL" not in values and (url := django_database.url()):
             values["DATABASE_URL"] = url
         for kind, client in _CLIENT_OF.items():
             if client in self._clients:

@@ -4,13 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
 from queuekit.jobs.secrets import log_exception
 from queuekit.producer import inline
-from queuekit.producer.handle import Handle, answer
+from queuekit.producer.handle import answer
 from queuekit.relay import parcels
 from queuekit.settings.connections import Connection
 from queuekit.transactions import courier, placement, upkeep
@@ -32,7 +31,6 @@ class Held:
     tick: int
     connection: Connection
     jobs: list[Envelope]
-    handles: list[Handle[Any]]
 
 
 class Delivery:

@@ -9,8 +9,7 @@ from weakref import WeakSet
 from queuekit.contracts import Envelope
 from queuekit.contracts.sharing import Sharing
 from queuekit.errors import InvalidJob
-from queuekit.producer.handle import Handle
-from queuekit.settings import default_database
+from queuekit.settings import default_file
 from queuekit.settings.connections import Connection
 from queuekit.transactions import courier, placement
 from queuekit.transactions.delivery import Held
@@ -75,14 +74,11 @@ def refuse_default_file(connection: Connection) -> None:
     """The check that opened it could not see an engine that was made later."""
     if any(each.in_default_file for each in (connection.primary, *connection.fallbacks)):
         for engine in list(engines):
-            default_database.refuse_file_beside(engine)
+            default_file.refuse_beside(engine)
 
 
 def postpone(
-    connection: Connection,
-    jobs: list[Envelope],
-    handles: list[Handle[Any]],
-    transactions: Sequence[Transaction],
+    connection: Connection, jobs: list[Envelope], transactions: Sequence[Transaction]
 ) -> bool:
     """Take jobs that, if pushed now, would wait for a lock on SQLite that the caller holds."""
     for transaction in transactions:
@@ -91,7 +87,7 @@ def postpone(
         backend = connection.backend
         if isinstance(backend, Sharing) and any(map(backend.is_at, transaction.addresses())):
             if transaction.wrote:
-                held = Held(tick(), connection, jobs, handles)
+                held = Held(tick(), connection, jobs)
                 transaction.regardless = [*transaction.regardless, held]
             else:  # it may hold no lock at all, or stay open for long
                 courier.send_when_unlocked(connection, jobs)

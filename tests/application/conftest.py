@@ -5,8 +5,14 @@ from textwrap import dedent
 
 import pytest
 
+from queuekit import application
 from queuekit.jobs.handler import handlers
 from queuekit.settings import connections
+
+
+def job_modules(imports=()):
+    """The names that `load` would import, found without importing anything."""
+    return [each.name for each in application._modules(connections.configuration().root, imports)]
 
 
 class Folder:

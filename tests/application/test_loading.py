@@ -3,8 +3,9 @@ import sys
 import pytest
 
 from queuekit import ConfigError
-from queuekit.application import job_modules, load, load_settings
+from queuekit.application import load, load_settings
 from queuekit.settings import connections
+from tests.application.conftest import job_modules
 
 JOB = "from queuekit import job\n@job\ndef run(): ...\n"
 

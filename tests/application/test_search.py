@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from queuekit.application import job_modules, load
+from queuekit.application import load
+from tests.application.conftest import job_modules
 
 JOB = "from queuekit import job\n@job\ndef run(): ...\n"
 

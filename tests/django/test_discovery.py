@@ -1,5 +1,4 @@
-from queuekit import application
-from tests.application.conftest import folder  # noqa: F401
+from tests.application.conftest import folder, job_modules  # noqa: F401
 
 
 def test_the_modules_that_define_tasks_are_found(folder):  # noqa: F811
@@ -12,5 +11,5 @@ def test_the_modules_that_define_tasks_are_found(folder):  # noqa: F811
         "view": "from django.tasks import default_task_backend",
     }.items():
         folder.write(f"shop/{name}.py", source)
-    found = [name.removeprefix("shop.") for name in application.job_modules()]
+    found = [name.removeprefix("shop.") for name in job_modules()]
     assert found == ["called", "damaged", "plain", "renamed"]

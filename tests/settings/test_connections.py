@@ -8,7 +8,7 @@ from queuekit import ConfigError, configure, dispatch_by_name
 from queuekit.errors import without_password
 from queuekit.settings import backends
 from queuekit.settings.connections import configuration
-from queuekit.settings.default_database import django_url
+from queuekit.settings.django_database import url_of
 
 
 def connection(name=None):
@@ -199,4 +199,4 @@ def test_the_caller_s_redis_client_selects_redis_and_is_left_open(store):
     ],
 )
 def test_django_s_database_as_a_url(database, url):
-    assert django_url(database) == url
+    assert url_of(database) == url
