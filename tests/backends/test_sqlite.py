@@ -71,3 +71,11 @@ def test_a_file_that_is_not_a_database_is_left_alone(store, backend):
     with pytest.raises(ConfigError, match=r"not a database.*DATABASE_URL"):
         backend.push([job("a")])
     assert store.server.path.read_text() == "notes\n" * 100
+
+
+@pytest.mark.stores("sqlite")
+def test_no_other_database_s_dialect_is_imported(project):
+    code = "import sys, queuekit; queuekit.dispatch_by_name('a'); print(*sys.modules)"
+    loaded = set(project.python(code).stdout.split())
+    assert "sqlalchemy.dialects.sqlite" in loaded
+    assert not {"sqlalchemy.dialects.mysql", "sqlalchemy.dialects.postgresql"} & loaded

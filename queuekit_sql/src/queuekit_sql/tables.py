@@ -1,8 +1,11 @@
 """The tables. Times are microseconds since the epoch on the database's clock."""
 
+import sys
+from importlib import import_module
 from typing import Any
 
 from sqlalchemy import (
+    VARBINARY,
     BigInteger,
     Column,
     Index,
@@ -15,7 +18,6 @@ from sqlalchemy import (
     Text,
     text,
 )
-from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
 FORMAT = 1
@@ -31,40 +33,53 @@ LINE_COLLATION = "POSIX"
 """PostgreSQL takes no hints, and would as soon read all of an index that it believes empty. This
 sorts as "C" does, but a condition on the queue then fits either the primary key or the line."""
 
-_LINE_OPTIONS: dict[str, Any] = {"postgresql_ops": {"queue": f'COLLATE "{LINE_COLLATION}"'}}
-_MYSQL_OPTIONS: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
-_BYTES = LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")
-_TEXT = Text().with_variant(mysql.LONGTEXT(), "mysql")
+
+class _Flavour:
+    """The types and options that differ between databases.
+
+    Naming a dialect imports it, which is slow. MySQL's is loaded already if that is the database.
+    """
+
+    def __init__(self, *, postgres: bool) -> None:
+        name = "sqlalchemy.dialects.mysql"
+        self._mysql = mysql = import_module(name) if name in sys.modules else None
+        self.bytes: TypeEngine[bytes] = LargeBinary()
+        self.text: TypeEngine[str] = Text()
+        self.table: dict[str, Any] = {}
+        self.line: dict[str, Any] = {}
+        if postgres:
+            self.line = {"postgresql_ops": {"queue": f'COLLATE "{LINE_COLLATION}"'}}
+        if mysql:
+            self.bytes = self.bytes.with_variant(mysql.LONGBLOB(), "mysql")
+            self.text = self.text.with_variant(mysql.LONGTEXT(), "mysql")
+            self.table = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
+
+    def word(self, length: int) -> TypeEngine[str]:
+        """ASCII without spaces, compared byte by byte."""
+        if not self._mysql:
+            return _bytewise(length)
+        ascii = self._mysql.VARCHAR(length, charset="ascii", collation="ascii_bin")
+        return _bytewise(length).with_variant(ascii, "mysql")
+
+    def key(self, length: int) -> TypeEngine[str]:
+        """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
+        return _bytewise(length).with_variant(VARBINARY(length), "mysql")  # type: ignore[arg-type]
 
 
-def _word(length: int) -> TypeEngine[str]:
-    """ASCII without spaces, compared byte by byte."""
-    return (
-        String(length)
-        .with_variant(String(length, collation="C"), "postgresql")
-        .with_variant(mysql.VARCHAR(length, charset="ascii", collation="ascii_bin"), "mysql")
-    )
-
-
-def _key(length: int) -> TypeEngine[str]:
-    """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
-    return (
-        String(length)
-        .with_variant(String(length, collation="C"), "postgresql")
-        .with_variant(mysql.VARBINARY(length), "mysql")
-    )
+def _bytewise(length: int) -> TypeEngine[str]:
+    return String(length).with_variant(String(length, collation="C"), "postgresql")
 
 
 class Tables:
     def __init__(self, prefix: str, *, own_schema: bool) -> None:
         self.metadata = MetaData(schema=prefix if own_schema else None)
         stem = "" if own_schema else f"{prefix}_"
-        zero = text("0")
+        zero, own = text("0"), _Flavour(postgres=own_schema)
         self.jobs = Table(
             f"{stem}jobs",
             self.metadata,
-            Column("id", _word(64), primary_key=True),
-            Column("queue", _word(180), primary_key=True),
+            Column("id", own.word(64), primary_key=True),
+            Column("queue", own.word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False, server_default=zero),
             # One index serves every state, because these three change their meaning with it.
             # While the job is ready, `lane` is its `home` and `nice` is minus its priority; else
@@ -77,33 +92,31 @@ class Tables:
             Column("size", Integer, nullable=False, server_default=zero),
             Column("home", BigInteger, nullable=False, server_default=zero),
             Column("holds", SmallInteger, nullable=False, server_default=zero),
-            Column("token", _word(40)),
+            Column("token", own.word(40)),
             Column("attempts", Integer),
             Column("crashes", Integer),
             Column("name", String(255), nullable=False),
             Column("traits", String(400)),
-            Column("headers", _TEXT),
+            Column("headers", own.text),
             Column("error", Text),
-            Column("notes", _TEXT),
-            Column("payload", _BYTES, nullable=False),
-            Index(
-                f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id", **_LINE_OPTIONS
-            ),
-            **_MYSQL_OPTIONS,
+            Column("notes", own.text),
+            Column("payload", own.bytes, nullable=False),
+            Index(f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id", **own.line),
+            **own.table,
         )
         self.holders = Table(
             f"{stem}holders",
             self.metadata,
-            Column("name", _word(32), primary_key=True),
-            Column("queue", _word(180), primary_key=True),
-            Column("id", _word(64), nullable=False),
-            **_MYSQL_OPTIONS,
+            Column("name", own.word(32), primary_key=True),
+            Column("queue", own.word(180), primary_key=True),
+            Column("id", own.word(64), nullable=False),
+            **own.table,
         )
         self.groups = Table(
             f"{stem}groups",
             self.metadata,
-            Column("id", _word(40), primary_key=True),
-            Column("queue", _word(180), primary_key=True),
+            Column("id", own.word(40), primary_key=True),
+            Column("queue", own.word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False),
             Column("nice", SmallInteger, nullable=False),
             # A ticket while the group takes turns, and else when to look at it again.
@@ -111,20 +124,20 @@ class Tables:
             Column("lane", BigInteger, nullable=False),
             Column("head", SmallInteger),  # its `nice` while it rests, when the index needs a 0
             Column("spec", String(360), nullable=False),
-            Column("usage", _TEXT),
-            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id", **_LINE_OPTIONS),
-            **_MYSQL_OPTIONS,
+            Column("usage", own.text),
+            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id", **own.line),
+            **own.table,
         )
         self.records = Table(
             f"{stem}records",
             self.metadata,
-            Column("kind", _key(180), primary_key=True),
-            Column("name", _key(180), primary_key=True),
+            Column("kind", own.key(180), primary_key=True),
+            Column("name", own.key(180), primary_key=True),
             Column("written_at", BigInteger, nullable=False),
             Column("expires_at", BigInteger, nullable=False),
-            Column("value", _BYTES, nullable=False),
+            Column("value", own.bytes, nullable=False),
             Index(f"{stem}records_expiry", "expires_at"),
-            **_MYSQL_OPTIONS,
+            **own.table,
         )
 
 
