@@ -6,9 +6,11 @@ refused when autocommit is off. So the connection's own methods are wrapped.
 
 from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from asgiref.sync import AsyncToSync
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
@@ -18,7 +20,7 @@ from django.utils.connection import ConnectionProxy
 from queuekit.contracts.sharing import Address
 from queuekit.errors import InvalidJob, suggestion
 from queuekit.settings.connections import Connection
-from queuekit.transactions import drivers, joining
+from queuekit.transactions import awaiting, drivers, joining
 from queuekit.transactions.delivery import Delivery, Held
 from queuekit.transactions.hooking import wraps
 from queuekit.transactions.placement import Lender
@@ -231,14 +233,25 @@ def _set_autocommit(self: Any, autocommit: bool, *args: Any, **kwargs: Any) -> N
         state.end(ABANDONED)
 
 
-def _find() -> list[Transaction]:
+@wraps(AsyncToSync, "__call__")
+def _wait_for(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with awaiting.offering({each.alias: partial(_open_on, each) for each in _databases()}):
+        return _wait_for(self, *args, **kwargs)
+
+
+def _databases() -> Sequence[Any]:
     if "settings" not in vars(connections):  # nothing has asked for a connection yet
-        return []
-    return [
-        of(database)
-        for database in connections.all(initialized_only=True)
-        if database.in_atomic_block or (database.connection and not database.autocommit)
-    ]
+        return ()
+    return connections.all(initialized_only=True)  # type: ignore[no-any-return]
+
+
+def _open_on(database: Any) -> OfDjango | None:
+    is_open = database.in_atomic_block or (database.connection and not database.autocommit)
+    return of(database) if is_open else None
+
+
+def _find() -> list[Transaction]:
+    return [*filter(None, map(_open_on, _databases())), *awaiting.offered().values()]
 
 
 def _resolve(given: Any) -> Sequence[Transaction] | None:
@@ -255,6 +268,8 @@ def _resolve(given: Any) -> Sequence[Transaction] | None:
         given = connections[given]
     if not isinstance(given, BaseDatabaseWrapper):
         return None
+    if awaited := awaiting.offered().get(given.alias):
+        return [awaited]
     if given.connection is None and given.settings_dict["AUTOCOMMIT"]:
         return []
     return [of(given)] if given.in_atomic_block or not given.get_autocommit() else []

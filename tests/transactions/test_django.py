@@ -1,6 +1,7 @@
 import asyncio
 import importlib.util
 import sys
+import threading
 from contextlib import suppress
 
 import pymysql
@@ -215,17 +216,76 @@ def test_an_async_view(shop):
     assert shop.jobs() == [1, 3, 9]
 
 
-@anywhere
-def test_async_code_inside_atomic_joins_through_sync_to_async(shop):
-    async def notify(id):
-        await sync_to_async(shop.receipt.dispatch)(id)
-        await shop.receipt.adispatch(id + 10)  # on the loop's thread, which has no transaction
+@on("postgres-same", "postgres-redis", "sqlite-same")
+def test_async_code_inside_atomic_joins_it_in_order(shop):
+    async def in_a_task(id):
+        await shop.receipt.options(transaction="default").adispatch(id)
 
-    for id in (1, 2):
+    async def notify(id):
+        await shop.receipt.adispatch(id)
+        await sync_to_async(order)(shop, id + 1)
+        await asyncio.gather(in_a_task(id + 2))
+
+    for id in (10, 20):
         with transaction.atomic():
             async_to_sync(notify)(id)
-            transaction.set_rollback(id == 1)
-    assert shop.jobs() == [2, 11, 12]
+            assert shop.database == "sqlite" or not shop.jobs()
+            transaction.set_rollback(id == 10)
+    assert shop.jobs() == shop.stored() == [20, 21, 22]
+
+
+@anywhere
+def test_async_code_s_job_is_dropped_by_its_own_savepoint_and_no_other_task_s(shop):
+    inside, dispatched = threading.Event(), threading.Event()
+
+    def undone():
+        with transaction.atomic():
+            inside.set()
+            assert dispatched.wait(60)
+            transaction.set_rollback(True)
+
+    async def main():
+        other = asyncio.create_task(sync_to_async(undone)())
+        await asyncio.to_thread(inside.wait, 60)
+        await shop.receipt.adispatch(1)
+        dispatched.set()
+        await other
+        own = await sync_to_async(transaction.savepoint)()
+        await shop.receipt.adispatch(2)
+        await sync_to_async(transaction.savepoint_rollback)(own)
+
+    with transaction.atomic():
+        async_to_sync(main)()
+        assert shop.jobs() == []
+    assert shop.jobs() == [1]
+
+
+@anywhere
+def test_a_task_that_outlives_the_block_keeps_its_job(shop):
+    tasks, ended = [], asyncio.Event()
+
+    async def later():
+        await ended.wait()
+        await shop.receipt.adispatch(2)
+
+    async def start():
+        await shop.receipt.adispatch(1)
+        tasks.append(asyncio.create_task(later()))
+
+    def view():
+        with transaction.atomic():
+            async_to_sync(start)()
+            transaction.set_rollback(True)
+        connections["default"].close()
+        del connections["default"]
+
+    async def server():
+        await sync_to_async(view)()
+        ended.set()
+        await tasks[0]
+
+    asyncio.run(server())
+    assert shop.jobs() == [2]
 
 
 @on("postgres-same", "postgres-redis", "sqlite-sync")
