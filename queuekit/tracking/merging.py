@@ -24,19 +24,18 @@ def merge(source: Backend, destination: Backend) -> None:
 
 def open_batches(store: Backend) -> None:
     """Do what a worker would, so that the openings' members and plans can move without them."""
-    if _open_page(store):  # a count is costly, and makes this end however fast new ones come
+    if _open_page(store) and _open_page(store):  # one page usually holds them all
+        # Counting reads the whole store, but makes this end however fast new ones come.
         for _ in range(store.counts().get(WORKFLOW_QUEUE, Counts()).ready):
             if not _open_page(store):
                 return
 
 
 def _open_page(store: Backend) -> bool:
-    """Whether there may be more."""
-    page = store.browse(WORKFLOW_QUEUE, "ready", 0, BATCH_JOBS)
-    if openings := cancelling.openings_in(page):
+    if openings := cancelling.openings_in(store.browse(WORKFLOW_QUEUE, "ready", 0, BATCH_JOBS)):
         conclude(store, [], openings)
         store.remove(WORKFLOW_QUEUE, "ready", [opening.part for opening in openings])
-    return bool(openings) and len(page) == BATCH_JOBS
+    return bool(openings)
 
 
 def _batches(source: Backend, destination: Backend) -> Iterator[tuple[str, News]]:

@@ -164,7 +164,7 @@ def test_on_failure_gets_the_defaults_that_the_dispatch_left_out():
     with FakeQueue() as queue:
         bill.dispatch()
         bill.dispatch(currency="USD", note="late")
-        queue.work()
+        queue.run(allow_errors=True)
     assert seen == [
         (Decimal("1.50"), "EUR", "none", "own"),
         (Decimal("1.50"), "USD", "late", "own"),

@@ -63,7 +63,7 @@ class _Flavour:
 
     def key(self, length: int) -> TypeEngine[str]:
         """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
-        return _bytewise(length).with_variant(VARBINARY(length), "mysql")  # type: ignore[arg-type]
+        return _bytewise(length).with_variant(VARBINARY(length), "mysql")
 
 
 def _bytewise(length: int) -> TypeEngine[str]:
