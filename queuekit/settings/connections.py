@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from queuekit.contracts import Backend, ConnectionSettings
+from queuekit.contracts.exporting import Unexportable
 from queuekit.errors import ConfigError, QueueError, without_password
 from queuekit.settings import backends, default_file, django_database, project, sources
 
@@ -74,6 +75,11 @@ class Connection:
             # Its test runner switches databases only after it has imported the application.
             values = {**self.settings.values, "DATABASE_URL": url}
             self.settings = replace(self.settings, values=values)
+        if engine := getattr(self.settings.clients.get("engine"), "sync_engine", None):
+            # An async engine cannot lend its connections, so the backend makes ones like them.
+            lent = replace(self.settings, clients={"engine": engine})
+            values = {**lent.values, **_exported(backend.from_settings(lent), lent)}
+            return backend.from_settings(replace(lent, values=values, clients={}))
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:
@@ -177,12 +183,22 @@ class Configuration:
             values["DATABASE_URL"] = url
         for kind, client in _CLIENT_OF.items():
             if client in self._clients:
-                values |= self.connection(kind).backend.export_settings()  # type: ignore[attr-defined]
+                connection = self.connection(kind)
+                values |= _exported(connection.backend, connection.settings)
         return {key: value for key, value in values.items() if value}
 
     def close(self) -> None:
         for connection in set(self._connections.values()):
             connection.close()
+
+
+def _exported(backend: Backend, settings: ConnectionSettings) -> dict[str, str]:
+    """What to lay over the plain settings, to connect as the caller's own client does."""
+    try:
+        return backend.export_settings()  # type: ignore[attr-defined, no-any-return]
+    except Unexportable as error:
+        error.require_substitute(settings)
+        return {}
 
 
 _lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""From the `REDIS_*` settings to redis-py's connection options, and back."""
+"""From the `REDIS_*` settings to redis-py's connection options."""
 
 from dataclasses import dataclass
 from inspect import signature
@@ -145,17 +145,7 @@ def _addresses(settings: ConnectionSettings, plain: str, default_port: int) -> l
     return addresses
 
 
-def export(options: dict[str, Any], *, tls: bool) -> dict[str, str]:
-    """The settings that reach the same server as a client's connection options."""
-    values = {
-        "REDIS_URL": f"unix://{options['path']}" if "path" in options else "",
-        "REDIS_HOST": options.get("host"),
-        "REDIS_PORT": options.get("port"),
-        "REDIS_DATABASE": options.get("db"),
-        "REDIS_USERNAME": options.get("username"),
-        "REDIS_PASSWORD": options.get("password"),
-        "REDIS_TLS": tls,
-        "REDIS_TLS_VERIFY_PEER": options.get("ssl_cert_reqs", "required") not in (None, "none", 0),
-        "REDIS_TLS_CA_FILE": options.get("ssl_ca_certs"),
-    }
-    return {key: "" if value is None else str(value) for key, value in values.items()}
+def listed(addresses: list[Address]) -> str:
+    return ",".join(
+        f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses
+    )

@@ -8,12 +8,12 @@ from typing import Any
 
 from redis import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.cluster import ClusterNode
-from redis.connection import SSLConnection
 from redis.exceptions import RedisError
 from redis.sentinel import SentinelConnectionPool
 
 from queuekit.errors import ConfigError
-from queuekit_redis.settings import Address, RedisSettings, export
+from queuekit_redis import exporting
+from queuekit_redis.settings import Address, RedisSettings, listed
 
 _ASK_SENTINELS_EVERY = 0.25
 
@@ -61,18 +61,7 @@ class Single:
         self._pool.disconnect(inuse_connections=False)
 
     def export(self) -> dict[str, str]:
-        pool = self._pool
-        values = export(
-            pool.connection_kwargs, tls=issubclass(pool.connection_class, SSLConnection)
-        )
-        if isinstance(pool, SentinelConnectionPool):
-            sentinels = [
-                s.connection_pool.connection_kwargs for s in pool.sentinel_manager.sentinels
-            ]
-            values["REDIS_SENTINELS"] = _listed([(s["host"], s["port"]) for s in sentinels])
-            values["REDIS_SENTINEL_MASTER"] = pool.service_name
-            values["REDIS_SENTINEL_PASSWORD"] = sentinels[0].get("password") or ""
-        return values
+        return exporting.of_pool(self._pool)
 
     def close(self) -> None:
         if self._owned:
@@ -95,7 +84,7 @@ class Cluster:
         self._client: Any = None
         self._stale = False
         self._lock = threading.Lock()
-        self.address = f"Redis cluster at {_listed(seeds)}"
+        self.address = f"Redis cluster at {listed(seeds)}"
 
     def _cluster(self) -> Any:
         if self._client is None or self._stale:
@@ -121,8 +110,7 @@ class Cluster:
         self._stale = True
 
     def export(self) -> dict[str, str]:
-        values = Single(Redis(connection_pool=self.pools()[0]), owned=False).export()
-        return values | {"REDIS_CLUSTER": "true", "REDIS_CLUSTER_SEEDS": _listed(self._seeds)}
+        return exporting.of_cluster(self._cluster(), self.pools()[0], self._seeds)
 
     def close(self) -> None:
         if self._owned and self._client is not None:
@@ -164,10 +152,4 @@ def from_client(client: object) -> Topology:
     raise ConfigError(
         f"configure(redis=...) takes a redis.Redis or redis.RedisCluster, not "
         f"{type(client).__module__}.{type(client).__name__}. Async code needs no async client."
-    )
-
-
-def _listed(addresses: list[Address]) -> str:
-    return ",".join(
-        f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses
     )

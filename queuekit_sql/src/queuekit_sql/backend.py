@@ -28,7 +28,7 @@ from queuekit.contracts import (
 )
 from queuekit.contracts.sharing import Address, Lent
 from queuekit.errors import ConfigError
-from queuekit_sql import dialects, urls, waking
+from queuekit_sql import dialects, exporting, urls, waking
 from queuekit_sql.database import Database
 from queuekit_sql.inspecting import Inspecting
 from queuekit_sql.leasing import Leasing
@@ -65,7 +65,7 @@ class SqlBackend(Backend):
         return cls(settings)
 
     def export_settings(self) -> dict[str, str]:
-        url = urls.with_own_driver(self._database.engine.url, Path.cwd())
+        url = exporting.url_of(self._database.engine)
         return {"DATABASE_URL": url.render_as_string(hide_password=False)}
 
     @cached_property
