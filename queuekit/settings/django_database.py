@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import sys
 from functools import cache
 from importlib import import_module
@@ -11,7 +12,10 @@ from urllib.parse import quote, urlencode
 
 from queuekit.settings import default_file
 
-_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "service", "passfile")
+_OPTIONS = re.compile(
+    r"ssl[a-z]+|ssl_m(in|ax)_protocol_version|channel_binding|gssencmode|require_auth|service"
+    r"|passfile"
+)
 
 
 def url() -> str | None:
@@ -44,9 +48,10 @@ def url_of(database: dict[str, Any]) -> str | None:
         return f"sqlite:///{name if 'memory' in name else Path(name).resolve()}"
     if "postg" not in engine and "mysql" not in engine:
         return None
-    query = {key: options[key] for key in _OPTIONS if key in options}
+    query = {key: value for key, value in options.items() if _OPTIONS.fullmatch(key)}
     if isinstance(ssl := options.get("ssl"), dict):
         query |= {f"ssl_{key}": value for key, value in ssl.items()}
+    query = _for_ssl_mode(str(options.get("ssl_mode")).upper(), query) | query
     host, port = database.get("HOST") or "", database.get("PORT") or ""
     if host.startswith("/"):
         query |= {"host": host, "port": port} if "postg" in engine else {"unix_socket": host}
@@ -55,3 +60,16 @@ def url_of(database: dict[str, Any]) -> str | None:
     place = (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
     scheme = "postgresql" if "postg" in engine else "mysql"
     return f"{scheme}://{login}@{place}/{name}?{urlencode(query)}".removesuffix("?")
+
+
+def _for_ssl_mode(mode: str, query: dict[str, Any]) -> dict[str, Any]:
+    """mysqlclient's option for PyMySQL, which verifies a certificate if it has an authority."""
+    if query.keys() & {"ssl_ca", "ssl_capath"}:
+        return {}
+    if mode.startswith("VERIFY_"):
+        authorities = import_module("ssl").get_default_verify_paths()
+        return {
+            "ssl_ca": authorities.cafile or authorities.openssl_cafile,
+            "ssl_check_hostname": mode == "VERIFY_IDENTITY",
+        }
+    return {"ssl_check_hostname": False} if mode == "REQUIRED" else {}
