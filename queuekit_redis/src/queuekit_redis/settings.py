@@ -1,4 +1,4 @@
-"""From the `REDIS_*` settings to redis-py's connection options, and back."""
+"""From the `REDIS_*` settings to redis-py's connection options."""
 
 from dataclasses import dataclass
 from inspect import signature
@@ -64,7 +64,7 @@ def read(settings: ConnectionSettings) -> RedisSettings:
 def _server(settings: ConnectionSettings) -> dict[str, Any]:
     timeout = settings.number("REDIS_TIMEOUT", 5, 0.01)
     options: dict[str, Any] = {
-        "port": settings.integer("REDIS_PORT", 6379, 1, 65535, inherit=False),
+        "port": _port(settings),
         "db": settings.integer("REDIS_DATABASE", 0, 0, inherit=False),
         "username": settings.own("REDIS_USERNAME"),
         "password": settings.own("REDIS_PASSWORD"),
@@ -86,6 +86,13 @@ def _server(settings: ConnectionSettings) -> dict[str, Any]:
         options = _tls(settings) | options
     # By default redis-py sends a command again when its reply is lost.
     return options | {"retry": Retry(NoBackoff(), 0), "protocol": 2, "max_connections": 1 << 16}
+
+
+def _port(settings: ConnectionSettings) -> int:
+    # Kubernetes sets such a value in every pod that shares a namespace with a Service `redis`.
+    if (settings.own("REDIS_PORT") or "").startswith("tcp://"):
+        return 6379
+    return settings.integer("REDIS_PORT", 6379, 1, 65535, inherit=False)
 
 
 def _url(settings: ConnectionSettings) -> dict[str, Any]:
@@ -138,17 +145,7 @@ def _addresses(settings: ConnectionSettings, plain: str, default_port: int) -> l
     return addresses
 
 
-def export(options: dict[str, Any], *, tls: bool) -> dict[str, str]:
-    """The settings that reach the same server as a client's connection options."""
-    values = {
-        "REDIS_URL": f"unix://{options['path']}" if "path" in options else "",
-        "REDIS_HOST": options.get("host"),
-        "REDIS_PORT": options.get("port"),
-        "REDIS_DATABASE": options.get("db"),
-        "REDIS_USERNAME": options.get("username"),
-        "REDIS_PASSWORD": options.get("password"),
-        "REDIS_TLS": tls,
-        "REDIS_TLS_VERIFY_PEER": options.get("ssl_cert_reqs", "required") not in (None, "none", 0),
-        "REDIS_TLS_CA_FILE": options.get("ssl_ca_certs"),
-    }
-    return {key: "" if value is None else str(value) for key, value in values.items()}
+def listed(addresses: list[Address]) -> str:
+    return ",".join(
+        f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses
+    )
