@@ -6,6 +6,7 @@ from typing import Any, cast
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from queuekit.contracts.spec import is_internal
 from queuekit.dashboard import query
 from queuekit.dashboard.charts import charts
 from queuekit.dashboard.site import Site
@@ -13,7 +14,6 @@ from queuekit.jobs.handler import handlers
 from queuekit.operations import batches as batching
 from queuekit.operations import browsing, searching
 from queuekit.operations import schedules as scheduling
-from queuekit.operations.counting import is_internal
 from queuekit.operations.details import JobDetails, details
 from queuekit.operations.trends import trends
 from queuekit.tracking import history

@@ -32,6 +32,32 @@ def test_dispatch_stores_arguments_by_name(memory, send):
     assert (handle.queue, handle.connection) == ("mail", "memory")
 
 
+def test_arguments_are_stored_alike_however_they_are_passed(memory, send):
+    calls = send.bind(1, "é"), send.bind(1, body="é"), send.bind(body="é", order_id=1)
+    assert {call.payload for call in calls} == {'{"order_id":1,"body":"é"}'.encode()}
+    for wrong in ((True, ""), ("1", ""), (1, "\ud800"), (1, "", "")):
+        with pytest.raises(InvalidJob):
+            send.bind(*wrong)
+
+
+def test_ids_ascend_across_single_and_bulk_dispatches(memory, send):
+    many = [send.bind(1)] * 3000
+    made = ids([send.dispatch(1), *dispatch_many(many), send.dispatch(1), *dispatch_many(many)])
+    assert made == sorted(made)
+    assert len({id[16:] for id in made}) == len(made)
+
+
+def test_tasks_that_dispatch_in_one_turn_of_the_loop_share_a_push(memory, send, monkeypatch):
+    sizes, push = [], memory.push
+    monkeypatch.setattr(memory, "push", lambda jobs: sizes.append(len(jobs)) or push(jobs))
+
+    async def main():
+        await asyncio.gather(*(send.adispatch(n) for n in range(500)))
+
+    asyncio.run(main())
+    assert sizes == [500]
+
+
 def test_options_add_up_win_over_the_decorator_and_leave_the_job_alone(memory, send):
     urgent = send.options(priority=9, max_attempts=None).options(queue="fast", timeout=2)
     changed, usual = urgent.dispatch(1), send.dispatch(2)

@@ -32,6 +32,10 @@ def quick(n: int = 0):
 
 
 @job
+def ignoring(text: str): ...
+
+
+@job
 async def quick_async(n: int = 0):
     note("end", n=n, loop=id(asyncio.get_running_loop()))
 

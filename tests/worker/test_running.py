@@ -97,6 +97,29 @@ def test_jobs_prefetched_behind_a_slow_one_go_back_unspent(app):
     assert len(app.records(job="quick")) == len(app.records(job="quick", attempt=1)) == 1000
 
 
+def test_a_queue_of_large_jobs_is_asked_for_few_at_a_time(app):
+    app.send_many("ignoring", [{"text": ""}] * 2000 + [{"text": "x" * 300_000}] * 40)
+    worker = app.project.spawn("""
+        import ledger
+        from queuekit.cli import main
+        from queuekit.settings.connections import configuration
+
+        store = type(configuration().connection().backend)
+        reserve = store.reserve
+
+        def noted(self, queue, limit, *rest):
+            got = reserve(self, queue, limit, *rest)
+            ledger.record(limit=limit, size=sum(len(job.payload) for job in got.jobs))
+            return got
+
+        store.reserve = noted
+        main(["work", "--processes", "1", "--stop-when-empty"])
+    """)
+    assert worker.wait() == 0
+    limits = [each["limit"] for each in app.records() if each["size"] > 1 << 20]
+    assert limits[2:] and max(limits[2:]) <= 8
+
+
 def test_a_paused_queue_waits_until_it_is_resumed(app):
     app.backend.pause("default", None)
     held = app.send("quick", n=1)

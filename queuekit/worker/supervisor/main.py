@@ -122,7 +122,7 @@ class Supervisor:
         return Status(
             *(worker_id(self._options), os.getpid(), str(self._root), connection, monotonic()),
             served_at=self._pool.served_at(),
-            answered_at=self._working[2].answered_at if self._working else None,
+            answered_at=self._working.heartbeat.answered_at if self._working else None,
             has_jobs=bool(self._results.specs),
         )
 

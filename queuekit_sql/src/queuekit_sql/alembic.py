@@ -8,7 +8,7 @@ from queuekit_sql.tables import Tables
 
 def name_filter(prefix: str = "queuekit") -> Callable[[str | None, str, Any], bool]:
     """For `context.configure(include_name=...)`, given the `QUEUE_PREFIX`."""
-    tables = Tables(prefix, own_schema=False).metadata.tables
+    tables = Tables(prefix, "sqlite").metadata.tables
 
     def include_name(name: str | None, type_: str, parent_names: Any) -> bool:
         return not ((type_ == "table" and name in tables) or (type_ == "schema" and name == prefix))

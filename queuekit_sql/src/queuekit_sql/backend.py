@@ -195,19 +195,18 @@ class SqlBackend(Backend):
 
 def _open(settings: ConnectionSettings) -> Database:
     timeout = settings.number("DATABASE_TIMEOUT", 10, 0.1)
-    given = settings.clients.get("engine")
-    engine = getattr(given, "sync_engine", given)
+    engine = settings.clients.get("engine")
     if engine is None:
         url = urls.read(settings)
     elif not isinstance(engine, Engine):
-        raise ConfigError(f"configure(engine=...) takes an Engine, not {type(given).__name__}.")
+        raise ConfigError(f"configure(engine=...) takes an Engine, not {type(engine).__name__}.")
     elif problem := urls.unfit(engine.url):
         raise ConfigError(f"The URL of the engine given to configure() {problem}.")
     else:
         url = urls.with_own_driver(engine.url, Path.cwd())
     dialect = dialects.load(urls.family(url), settings.prefix)
-    if isinstance(given, Engine):
-        return Database(given, dialect, urls.describe(url), timeout, owned=False)
+    if engine is not None:
+        return Database(engine, dialect, urls.describe(url), timeout, owned=False)
     urls.require_driver(url)
     try:
         engine = dialect.engine(url, timeout)

@@ -1,11 +1,10 @@
 """The tables. Times are microseconds since the epoch on the database's clock."""
 
-import sys
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sqlalchemy import (
-    VARBINARY,
     BigInteger,
     Column,
     Index,
@@ -35,46 +34,34 @@ sorts as "C" does, but a condition on the queue then fits either the primary key
 
 
 class _Flavour:
-    """The types and options that differ between databases.
+    """The types and options that differ between databases."""
 
-    Naming a dialect imports it, which is slow. MySQL's is loaded already if that is the database.
-    """
-
-    def __init__(self, *, postgres: bool) -> None:
-        name = "sqlalchemy.dialects.mysql"
-        self._mysql = mysql = import_module(name) if name in sys.modules else None
+    def __init__(self, family: str) -> None:
         self.bytes: TypeEngine[bytes] = LargeBinary()
         self.text: TypeEngine[str] = Text()
+        self.word: Callable[[int], TypeEngine[Any]] = String
+        """ASCII without spaces, compared byte by byte."""
+        self.key: Callable[[int], TypeEngine[Any]] = String
+        """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
         self.table: dict[str, Any] = {}
         self.line: dict[str, Any] = {}
-        if postgres:
+        if family == "postgresql":
+            self.word = self.key = partial(String, collation="C")
             self.line = {"postgresql_ops": {"queue": f'COLLATE "{LINE_COLLATION}"'}}
-        if mysql:
-            self.bytes = self.bytes.with_variant(mysql.LONGBLOB(), "mysql")
-            self.text = self.text.with_variant(mysql.LONGTEXT(), "mysql")
+        elif family == "mysql":
+            from sqlalchemy.dialects import mysql
+
+            self.bytes, self.text, self.key = mysql.LONGBLOB(), mysql.LONGTEXT(), mysql.VARBINARY
+            self.word = partial(mysql.VARCHAR, charset="ascii", collation="ascii_bin")
             self.table = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
-
-    def word(self, length: int) -> TypeEngine[str]:
-        """ASCII without spaces, compared byte by byte."""
-        if not self._mysql:
-            return _bytewise(length)
-        ascii = self._mysql.VARCHAR(length, charset="ascii", collation="ascii_bin")
-        return _bytewise(length).with_variant(ascii, "mysql")
-
-    def key(self, length: int) -> TypeEngine[str]:
-        """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
-        return _bytewise(length).with_variant(VARBINARY(length), "mysql")
-
-
-def _bytewise(length: int) -> TypeEngine[str]:
-    return String(length).with_variant(String(length, collation="C"), "postgresql")
 
 
 class Tables:
-    def __init__(self, prefix: str, *, own_schema: bool) -> None:
+    def __init__(self, prefix: str, family: str) -> None:
+        own_schema = family == "postgresql"
         self.metadata = MetaData(schema=prefix if own_schema else None)
         stem = "" if own_schema else f"{prefix}_"
-        zero, own = text("0"), _Flavour(postgres=own_schema)
+        zero, own = text("0"), _Flavour(family)
         self.jobs = Table(
             f"{stem}jobs",
             self.metadata,

@@ -43,8 +43,9 @@ class Intake:
         self._changed = changed
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
         self._seen_ready_at = -math.inf
+        self._token = next(self._tokens)
         self._fits: dict[str, int] = {}
-        """For a queue of large jobs. A store locks all that are asked for, and sends what fits."""
+        """By queue, twice as many as fit in a reply. A store locks all that are asked for."""
         self._closed = self._asking = False
 
     @property
@@ -76,31 +77,31 @@ class Intake:
         return ""
 
     async def _reserve(self, queue: str, limit: int) -> None:
-        token = next(self._tokens)
-        await self._receive(queue, token, self._link.call(self._ask, token, limit, queue))
+        await self._receive(queue, self._link.call(self._ask, self._token, limit, queue))
 
     async def _stand_by(self, limit: int) -> None:
-        token, standby = next(self._tokens), self._standby
-        standby.offer(partial(self._ask, token, limit))
+        standby = self._standby
+        standby.offer(partial(self._ask, self._token, limit))
         try:
             await self._changed.wait(self._schedule.wait(monotonic()))
         finally:
             standby.withdraw()
         if standby.taken:
             (queue, answer), standby.taken = standby.taken, None
-            await self._receive(queue, token, self._link.answer(lambda: answer))
+            await self._receive(queue, self._link.answer(lambda: answer))
 
     def _ask(self, token: str, limit: int, queue: str) -> Reservation:
         """On a thread, for one reserve at a time."""
-        limit = _OPENINGS if queue == WORKFLOW_QUEUE else min(limit, self._fits.pop(queue, limit))
+        limit = _OPENINGS if queue == WORKFLOW_QUEUE else min(limit, self._fits.get(queue, limit))
         got = self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
-        if len(got.jobs) < BATCH_JOBS and sum(len(job.payload) for job in got.jobs) >= BATCH_BYTES:
-            self._fits[queue] = 2 * len(got.jobs)
+        if size := sum(len(job.payload) for job in got.jobs):
+            self._fits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
         return got
 
-    async def _receive(self, queue: str, token: str, answer: Awaitable[Reservation]) -> None:
+    async def _receive(self, queue: str, answer: Awaitable[Reservation]) -> None:
         """If the reserve fails, the next survey brings the queue up again."""
         link, results = self._link, self._leases.results
+        token, self._token = self._token, next(self._tokens)
         self._asking, reorderings, began = True, results.reorderings, monotonic()
         try:
             got = await answer

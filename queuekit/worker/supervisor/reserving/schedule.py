@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from queuekit.contracts.spec import is_internal
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 
 
@@ -15,7 +16,7 @@ class Schedule:
     def serves(self, queue: str) -> bool:
         if self._served:
             return queue in self._served
-        return queue == WORKFLOW_QUEUE or not queue.startswith("@")
+        return queue == WORKFLOW_QUEUE or not is_internal(queue)
 
     def expect(self, queue: str, at: float) -> None:
         """A reserve may find a job by then. News can be stale, so it never postpones a look."""

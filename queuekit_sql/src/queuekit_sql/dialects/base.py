@@ -49,7 +49,6 @@ class Dialect(ABC):
     now: ClassVar[ColumnElement[int]]
     limit: ClassVar[Any] = bindparam("limit")
     begin: ClassVar[str] = "BEGIN"
-    own_schema: ClassVar[bool] = False
     returns_rows: ClassVar[bool] = False
     """Whether an UPDATE or a DELETE can say which rows it changed."""
     longest_idle: ClassVar[float] = float("inf")
@@ -57,7 +56,7 @@ class Dialect(ABC):
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.tables = Tables(prefix, own_schema=self.own_schema)
+        self.tables = Tables(prefix, self.name)
 
     def compile(self, clause: Any, *, prepared: bool = False) -> Statement:
         return Statement(clause, self.compiler, prepared=prepared)

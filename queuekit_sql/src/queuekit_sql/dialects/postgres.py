@@ -58,7 +58,6 @@ class Postgres(Dialect):
     )
     # Not knowing the limit, the planner reads the index in order whatever its statistics say.
     limit = select(bindparam("limit")).scalar_subquery()
-    own_schema = True
     returns_rows = True
 
     def engine(self, url: URL, timeout: float) -> Engine:
