@@ -6,20 +6,30 @@ import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cache
+from time import monotonic
 from typing import Any
 
 _lock = threading.Lock()
 _SELECTABLE = 1024
+_FRESH = 0.0001
+"""Seconds for which a busy loop trusts that it has no events."""
 
 
 class _PunctualSelector(selectors.DefaultSelector):
-    """epoll rounds a timeout up to whole milliseconds, which lengthens every short sleep."""
+    """epoll rounds a timeout up to whole milliseconds, which lengthens every short sleep. And each
+    job takes a turn of the loop, so asking for events at every turn would slow short ones down."""
+
+    _fresh_until = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout == 0 and monotonic() < self._fresh_until:
+            return []
         if timeout and self.fileno() < _SELECTABLE:
             select.select([self], [], [], timeout)
             timeout = 0
-        return super().select(timeout)
+        events = super().select(timeout)
+        self._fresh_until = 0 if events else monotonic() + _FRESH
+        return events
 
 
 class LoopThread:

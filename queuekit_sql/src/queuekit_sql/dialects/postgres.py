@@ -171,6 +171,8 @@ class Postgres(Dialect):
                 f"ALTER TABLE {quote.format_table(table)} SET ({vacuum})"
                 for table in self.tables.metadata.sorted_tables
             ),
+            # A reserve gives each job a second entry here, and would else split every page.
+            f"ALTER INDEX {quote.quote_schema(self.prefix)}.jobs_pkey SET (fillfactor = 45)",
         ]
 
     def create_schema(self, session: Session) -> None:
