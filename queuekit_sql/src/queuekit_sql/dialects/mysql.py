@@ -75,8 +75,10 @@ class MySQL(Dialect):
                 # Under REPEATABLE READ, an empty reserve would lock the gap that a push needs.
                 cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
                 # A client that freezes inside a transaction must not keep its row locks.
+                # MariaDB makes a join of a list of 1,000 ids, which takes three times as long.
                 cursor.execute(
-                    "SET wait_timeout = 20, innodb_lock_wait_timeout = %s",
+                    "SET wait_timeout = 20, innodb_lock_wait_timeout = %s "
+                    "/*M!100318 , in_predicate_conversion_threshold = 0 */",
                     [max(int(timeout / 2), 1)],
                 )
 
