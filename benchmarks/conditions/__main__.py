@@ -38,7 +38,9 @@ def main() -> None:
         table = measure(case, options.store or list(STORES))
         print(table, end="\n\n", flush=True)
         if options.write:
-            pages.write(case, f"{table}\n\n{pages.stamp(f'{parser.prog} {case}')}")
+            flags = [f"--store {store}" for store in options.store or ()]
+            stamp = pages.stamp(" ".join([parser.prog, case, *flags]))
+            pages.write(case, f"{table}\n\n{stamp}")
 
 
 main()
