@@ -90,9 +90,10 @@ def dead_machine(app: App) -> float:
 
 
 @contextmanager
-def down(server: Server) -> Iterator[None]:
+def down(app: App, server: Server) -> Iterator[None]:
     if isinstance(server, SQLite):
-        with closing(sqlite3.connect(server.path, timeout=30, isolation_level=None)) as rival:
+        path = app.project.env["DATABASE_URL"].removeprefix("sqlite:///")
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as rival:
             rival.execute("BEGIN EXCLUSIVE")
             yield
     else:
@@ -111,7 +112,7 @@ def outage(app: App, server: Server) -> Rows:
     wait_until(lambda: len(read_presences(app.backend)) == 3)
     time.sleep(3)  # for the last runner to load
     before = {what: (cpu_seconds(w), w.output.count("\n")) for what, w in workers.items()}
-    with down(server):
+    with down(app, server):
         time.sleep(OUTAGE)
         for what, worker in workers.items():
             share = (cpu_seconds(worker) - before[what][0]) / OUTAGE

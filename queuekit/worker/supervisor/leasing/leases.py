@@ -111,4 +111,4 @@ class Leases:
                 continue
             for runner in self._pool.runners:
                 runner.give_up_slots()
-            await self._changed.wait(0.02)
+            await self._changed.wait()  # no job with a slot is given out until a renewal
