@@ -140,8 +140,9 @@ def _seal(call: Call[Any], id: str, connection: Connection) -> tuple[Envelope, H
     job = envelope(id, route.target, call.payload)
     if route.traits:
         job.key, job.group = call.key, call.group
-    kind = KeyedHandle if job.key else Handle
-    handle: Any = kind(id, job.queue, connection.name, job.name, route.keeps_result)
-    if job.key:
-        unanswered[id] = handle
-    return job, handle
+    fields = id, job.queue, connection.name, job.name, route.keeps_result
+    if not job.key:
+        return job, Handle(*fields)
+    keyed: KeyedHandle[Any] = KeyedHandle(*fields)
+    unanswered[id] = keyed
+    return job, keyed

@@ -108,7 +108,7 @@ class _Sender:
         for own, answer in requests:
             count = len(own)
             del own[:stored]
-            stored = stored - count if stored > count else 0
+            stored = max(stored - count, 0)
             by_loop[answer.get_loop()].append((answer, error if own else None))
         for loop, answers in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed

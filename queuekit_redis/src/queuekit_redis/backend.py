@@ -211,8 +211,7 @@ class RedisBackend(Backend):
         return self._run_all([(name, queue, args)])[0]
 
     def _run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
-        if not self._format_checked:
-            self._check_format()
+        self._check_format()
         return self._transport.run_all(calls, replicas)
 
     def _register(self, queue: str) -> None:
