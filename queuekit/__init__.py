@@ -1,6 +1,9 @@
 """A background job queue that loses no job, on Redis or a SQL database."""
 
 from queuekit import logs as _logs
+from queuekit.dispatch.call import Call, adispatch_many, dispatch_many
+from queuekit.dispatch.handle import Handle, find
+from queuekit.dispatch.job import Job, dispatch_by_name, job
 from queuekit.errors import (
     BackendFull,
     ConfigError,
@@ -17,14 +20,11 @@ from queuekit.errors import (
 from queuekit.jobs.current_job import RunningJob, current_job
 from queuekit.jobs.hooks import DispatchEvent, Event, middleware, on
 from queuekit.jobs.secrets import Secret
-from queuekit.producer.call import Call, adispatch_many, dispatch_many
-from queuekit.producer.current_batch import current_batch
-from queuekit.producer.handle import Handle, find
-from queuekit.producer.job import Job, dispatch_by_name, job
-from queuekit.producer.workflow_handles import BatchHandle, ChainHandle, find_batch
-from queuekit.producer.workflows import Workflow, batch, chain
 from queuekit.settings.connections import configure
 from queuekit.transactions import hooking as _hooking
+from queuekit.workflows.building import Workflow, batch, chain
+from queuekit.workflows.current_batch import current_batch
+from queuekit.workflows.handles import BatchHandle, ChainHandle, find_batch
 
 __all__ = [
     "BackendFull",

@@ -23,7 +23,7 @@ PRODUCT = [
 OLDEST_HIREDIS = "hiredis==2.1.0"
 SHORT_SUITE = [
     # Dispatching, arguments and settings.
-    *("jobs", "producer", "testing", "tracing", "settings/test_sources.py"),
+    *("jobs", "dispatch", "testing", "tracing", "settings/test_sources.py"),
     *("settings/test_connections.py", "application/test_django.py"),
     "transactions",
     # The drivers.
@@ -31,7 +31,7 @@ SHORT_SUITE = [
     # A real worker, on each default store.
     "worker/test_running.py::test_a_dispatch_from_code_wakes_a_worker_and_keeps_its_delay",
     "worker/test_running.py::test_each_job_has_a_context_of_its_own_and_may_fork",
-    "worker/test_history.py::test_metrics_are_served_and_a_taken_port_is_reported",
+    "worker/test_metrics.py::test_metrics_are_served_and_a_taken_port_is_reported",
     "worker/test_orm.py",
     # The libraries that an application brings.
     "worker/test_process.py::test_jobs_run_under_gevent",

@@ -8,7 +8,7 @@ import pytest
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from queuekit.contracts import ConnectionSettings, Envelope, History, flow
+from queuekit.contracts import Attempts, ConnectionSettings, Envelope, grouping
 from queuekit.testing import MemoryBackend
 from queuekit.testing.conformance import BackendConformance
 
@@ -73,7 +73,7 @@ class FreesKeysAtTheStart(Rewrites):
 
 class IgnoresLimits(Rewrites):
     def changes(self, job):
-        return {"group": flow.group_name(job.group)}
+        return {"group": grouping.group_name(job.group)}
 
 
 class IgnoresOrder(Rewrites):
@@ -143,11 +143,11 @@ def test_the_memory_backend_follows_the_clock_that_it_is_given():
     backend.push([Envelope("a", "default", "shop.ship", b"", delay=10)])
     assert backend.reserve("default", 1, "t1", 30).wait == 10
     now = 110.0
-    assert backend.reserve("default", 1, "t2", 30).jobs[0].history is None
+    assert backend.reserve("default", 1, "t2", 30).jobs[0].attempts is None
     now = 139.0
     assert backend.reserve("default", 1, "t3", 30).jobs == []
     now = 140.0
-    assert backend.reserve("default", 1, "t4", 30).jobs[0].history == History(1, 1)
+    assert backend.reserve("default", 1, "t4", 30).jobs[0].attempts == Attempts(1, 1)
 
 
 def test_the_memory_backend_needs_no_test_library():

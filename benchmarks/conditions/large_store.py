@@ -17,9 +17,9 @@ import psycopg
 
 from benchmarks.conditions.bench import RUNS, Rows, cpu_seconds, fresh
 from benchmarks.stores import Server
+from queuekit import metrics
 from queuekit.contracts import Backend, Envelope, History
 from queuekit.contracts.spec import new_id
-from queuekit.tracking import history
 from tests.servers import Postgres
 from tests.support import App, Process, wait_until
 
@@ -87,9 +87,9 @@ def fill(store: Backend) -> None:
     times = dict.fromkeys(range(50, 80), 10.0)
     for minutes in (*range(1440, 60, -20), *range(60)):
         figures = {
-            ("default", f"shop.job{n}"): history.Figures(300, 2, 1, times, times) for n in range(20)
+            ("default", f"shop.job{n}"): metrics.Figures(300, 2, 1, times, times) for n in range(20)
         }
-        history.add(store, figures, now - 60 * minutes)
+        metrics.add(store, figures, now - 60 * minutes)
 
 
 def seconds(step: Callable[[], object]) -> float:

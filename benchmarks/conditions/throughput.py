@@ -16,8 +16,8 @@ from benchmarks.conditions.bench import (
 )
 from benchmarks.results import format_figure
 from benchmarks.stores import Server
+from queuekit.admin.changing import clear
 from queuekit.contracts import Reserved
-from queuekit.operations.changing import clear
 from queuekit.worker.supervisor.reporting.recorder import Recorder
 from tests.servers import Proxy, Redis, SQLite
 from tests.support import wait_until

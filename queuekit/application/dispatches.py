@@ -15,9 +15,9 @@ from queuekit.application import files
 from queuekit.application.importing import is_own
 from queuekit.application.reading import Reading
 from queuekit.application.search import Search
+from queuekit.dispatch import dispatch
+from queuekit.dispatch.dispatch import Dispatch
 from queuekit.errors import ConfigError
-from queuekit.producer import dispatch
-from queuekit.producer.dispatch import Dispatch
 
 _REMEDY = (
     'Put it under `if __name__ == "__main__":`, in the web application\'s start-up, or in a '

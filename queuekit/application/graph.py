@@ -205,7 +205,7 @@ class Graph:
             for file in importers
         }
 
-    def namesakes(self, name: str) -> int:
+    def count_files_named(self, name: str) -> int:
         """How many files could be imported by this name."""
         places = self._places.get(name.partition(".")[0], ())
         return sum(_path(at, name) in self._modules for at in places)

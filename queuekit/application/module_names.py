@@ -116,7 +116,7 @@ class Names:
             if each.is_default:
                 yield from [each.name] if defaults[each.name] == 1 else []
             elif each.has_imported_neighbour or _is_top_level(each, file):
-                yield from [each.name] if self._graph.namesakes(each.name) == 1 else []
+                yield from [each.name] if self._graph.count_files_named(each.name) == 1 else []
 
 
 def _depth_loaded(option: Option) -> int:

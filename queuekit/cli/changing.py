@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
+from queuekit.admin import batches, changing
+from queuekit.admin.browsing import find, holds_jobs, is_id, total
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect, open_store
 from queuekit.cli.interaction import confirm, progress
 from queuekit.cli.options import ConnectionOption, ForceOption, IdArgument, JsonOption, QueueOption
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError
-from queuekit.operations import batches, changing
-from queuekit.operations.browsing import find, holds_jobs, is_id, total
 from queuekit.text import plural
 
 _IDS = typer.Argument(metavar="ID...", help="Ids from `queuekit failed`.", show_default=False)

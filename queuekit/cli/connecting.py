@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 
+from queuekit.admin.counting import counted_once
 from queuekit.cli.output import note
 from queuekit.contracts import Backend
-from queuekit.operations.counting import counted_once
 from queuekit.settings.connections import Connection, configuration
 
 

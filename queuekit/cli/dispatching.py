@@ -11,10 +11,10 @@ import typer
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import load_jobs, load_settings
 from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
+from queuekit.dispatch.job import dispatch_by_name
 from queuekit.errors import InvalidJob, suggestion
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler, handlers
-from queuekit.producer.job import dispatch_by_name
 
 _EXAMPLE = """'{"order_id": 42}'"""
 

@@ -28,8 +28,8 @@ def doctor(
 
 
 def _examine(imports: list[str] | None, connection: str | None) -> list[Finding]:
+    from queuekit.admin.doctor import as_finding, examine, frameworks, guarded, versions
     from queuekit.application import Disagreement
-    from queuekit.operations.doctor import as_finding, examine, frameworks, guarded, versions
 
     findings, names = [versions()], None
 

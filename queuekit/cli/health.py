@@ -23,7 +23,7 @@ def health(
     json: JsonOption = False,
 ) -> None:
     """Exit 0 if this project's workers on this machine are able to work."""
-    from queuekit.operations import health as probe
+    from queuekit.admin import health as probe
 
     if not patience >= 2:
         raise ConfigError(f"--patience {patience:g} must be at least 2 seconds.")
@@ -35,7 +35,7 @@ def health(
         name = configuration().connection(connection).name
         found = [each for each in found if each.connection in ("", name)]
     if not found:
-        from queuekit.operations.doctor import is_set_up
+        from queuekit.admin.doctor import is_set_up
 
         try:
             chosen = connect(connection)

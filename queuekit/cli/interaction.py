@@ -8,10 +8,10 @@ from functools import cache
 
 import typer
 
+from queuekit.admin.changing import Progress
 from queuekit.cli import output
 from queuekit.contracts import BATCH_JOBS
 from queuekit.errors import QueueError
-from queuekit.operations.changing import Progress
 from queuekit.text import plural, printable
 
 _SECONDS_BETWEEN_LINES = 2

@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+from queuekit.admin import batches, browsing
+from queuekit.admin.browsing import STATES, Page
+from queuekit.admin.details import JobDetails, details
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import (
@@ -20,9 +23,6 @@ from queuekit.cli.options import (
 from queuekit.cli.output import duration
 from queuekit.contracts import State
 from queuekit.errors import QueueError, suggestion
-from queuekit.operations import batches, browsing
-from queuekit.operations.browsing import STATES, Page
-from queuekit.operations.details import JobDetails, details
 from queuekit.text import plural
 
 _ROWS = 50

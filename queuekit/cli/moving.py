@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from queuekit.admin import moving
+from queuekit.admin.counting import counts_of, in_any_state
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect
 from queuekit.cli.interaction import progress
 from queuekit.cli.options import QueueOption
-from queuekit.operations.counting import counts_of, in_any_state
-from queuekit.relay import moving
 from queuekit.text import plural
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from queuekit.admin.schedules import Schedule, schedules
 from queuekit.cli import output
 from queuekit.cli.connecting import load_jobs
 from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
 from queuekit.jobs.handler import handlers
-from queuekit.operations.schedules import Schedule, schedules
 
 
 def schedule(

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from msgspec.structs import asdict
 
+from queuekit.admin.glance import Glance, glance
+from queuekit.admin.outbox import Outbox
+from queuekit.admin.overview import QueueSummary
 from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
 from queuekit.cli.output import duration
 from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError
-from queuekit.operations.glance import Glance, glance
-from queuekit.operations.outbox import Outbox
-from queuekit.operations.overview import QueueSummary
 from queuekit.settings.connections import Connection
 from queuekit.text import plural, printable
 

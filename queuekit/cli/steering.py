@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
+from queuekit.admin import steering
+from queuekit.admin.browsing import holds_jobs
+from queuekit.admin.overview import active_queues
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption
 from queuekit.contracts.presence import live_workers
 from queuekit.errors import QueueError, slip
-from queuekit.operations import steering
-from queuekit.operations.browsing import holds_jobs
-from queuekit.operations.overview import active_queues
 from queuekit.text import plural
 
 _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from queuekit.admin.browsing import as_stored, holds_jobs, is_generated_id
+from queuekit.admin.overview import active_queues, overview
 from queuekit.cli import output
 from queuekit.contracts import Backend
 from queuekit.errors import QueueError, slip
 from queuekit.jobs.options import queue_name
-from queuekit.operations.browsing import as_stored, holds_jobs, is_generated_id
-from queuekit.operations.overview import active_queues, overview
 
 
 def unquoted(typed: str) -> str:

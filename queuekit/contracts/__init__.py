@@ -11,20 +11,20 @@ from queuekit.contracts.backend import (
     Watcher,
 )
 from queuekit.contracts.connection import ConnectionSettings
-from queuekit.contracts.job import Envelope, History, State, StoredJob
+from queuekit.contracts.job import Attempts, Envelope, State, StoredJob
 from queuekit.contracts.lease import Outcome, Reservation, Reserved
 from queuekit.contracts.reports import Counts, Finding, Record, Survey, Write
 
 __all__ = [
     "BATCH_BYTES",
     "BATCH_JOBS",
+    "Attempts",
     "Backend",
     "Clearing",
     "ConnectionSettings",
     "Counts",
     "Envelope",
     "Finding",
-    "History",
     "Inspection",
     "Leasing",
     "Outcome",

@@ -131,7 +131,7 @@ class Clearing(Protocol):
         """Delete those of the jobs that are in `state`, never `running`, and return their ids."""
 
     def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
-        """Make those that are failed ready as of now, without history, and return their ids."""
+        """Make those that are failed ready as of now, without attempts, and return their ids."""
 
 
 class Backend(Leasing, Records, Inspection, Clearing, Protocol):

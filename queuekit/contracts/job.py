@@ -11,10 +11,10 @@ from msgspec import Struct
 State = Literal["ready", "delayed", "running", "failed"]
 
 
-class History(Struct, frozen=True, array_like=True, gc=False):
+class Attempts(Struct, frozen=True, array_like=True, gc=False):
     """What has happened to a job so far. A job that has never run has none."""
 
-    attempts: int = 0
+    count: int = 0
     """Runs that are over. The store adds one when it takes an expired lease back."""
     crashes: int = 0
     """Times that its process or its lease was lost. The store adds one likewise."""
@@ -42,7 +42,7 @@ class Envelope(Struct, array_like=True, gc=False):
     """Seconds from now until it is ready, unless `at` is set."""
     at: float | None = None
     """When it is ready. A past time is kept as given, which lets a moved job keep its place."""
-    history: History | None = None
+    attempts: Attempts | None = None
     """Brought along by a job that comes from another store."""
     failed: bool = False
     """Store it among the failed jobs, as having failed at `at`. It then takes no key."""
@@ -64,6 +64,6 @@ class StoredJob(Struct, gc=False):
     """A delayed job that is due, and a running one whose lease has expired, are `ready`."""
     at: float
     """When it became or becomes ready, when its lease ends or ended, or when it failed."""
-    history: History | None
+    attempts: Attempts | None
     key: str = ""
     group: str = ""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from queuekit.contracts.job import Envelope, History
+from queuekit.contracts.job import Attempts, Envelope
 
 
 class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -16,7 +16,7 @@ class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
     name: str
     payload: bytes
     headers: str = ""
-    history: History | None = None
+    attempts: Attempts | None = None
     key: str = ""
     """As it was pushed, whether or not the job still holds it."""
     group: str = ""
@@ -43,10 +43,10 @@ class Outcome(Struct, array_like=True, gc=False):
 
     job: Reserved
     action: Literal["release", "fail", "keep", "replace"]
-    """Put it back, move it to the failed jobs, only write `history` and keep the lease, or delete
+    """Put it back, move it to the failed jobs, only write `attempts` and keep the lease, or delete
     it and push `successor` in one step."""
-    history: History | None = None
-    """Replaces the stored history. None leaves that as it is."""
+    attempts: Attempts | None = None
+    """Replaces the stored attempts. None leaves that as it is."""
     delay: float | None = None
     """For a release: seconds until it is ready again. None gives it back its old place."""
     failure: bool = False

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from queuekit.contracts.job import History
+from queuekit.contracts.job import Attempts
 from queuekit.contracts.lease import Outcome, Reserved
 from queuekit.contracts.spec import LIMITS, Headers, JobSpec, read_headers
 
@@ -44,7 +44,7 @@ class Rules(Struct, frozen=True):
 
 
 class Notes(Struct, omit_defaults=True, frozen=True):
-    """The core's part of a job's history."""
+    """The core's part of a job's attempts."""
 
     failures: int = 0
     failing_since: int = 0
@@ -60,9 +60,9 @@ class Notes(Struct, omit_defaults=True, frozen=True):
 _decode_notes = msgspec.json.Decoder(Notes).decode
 
 
-def read_notes(history: History | None) -> Notes:
+def read_notes(attempts: Attempts | None) -> Notes:
     try:
-        return _decode_notes(history.notes) if history and history.notes else Notes()
+        return _decode_notes(attempts.notes) if attempts and attempts.notes else Notes()
     except msgspec.DecodeError:
         return Notes()
 
@@ -79,9 +79,9 @@ def after_failure(
     job: Reserved, rules: Rules, now: float, error: str, traceback: str = "", *, fatal: bool = False
 ) -> Outcome:
     """An exception or a timeout."""
-    notes = read_notes(job.history)
+    notes = read_notes(job.attempts)
     failures, since = notes.failures + 1, notes.failing_since or round(now)
-    history = _amended(
+    attempts = _amended(
         job,
         attempts=1,
         error=error,
@@ -94,8 +94,8 @@ def after_failure(
     waited = now - since if notes.failures else 0
     out_of_time = rules.retry_for is not None and waited + delay > rules.retry_for
     if fatal or out_of_attempts or out_of_time:
-        return Outcome(job, "fail", history, failure=True)
-    return Outcome(job, "release", history, delay, failure=True)
+        return Outcome(job, "fail", attempts, failure=True)
+    return Outcome(job, "release", attempts, delay, failure=True)
 
 
 def after_release(job: Reserved, delay: float) -> Outcome:
@@ -105,67 +105,67 @@ def after_release(job: Reserved, delay: float) -> Outcome:
 
 def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
     """It did not start, or a shutdown stopped it."""
-    return Outcome(job, "release", job.history, delay)
+    return Outcome(job, "release", job.attempts, delay)
 
 
 def after_interruption(job: Reserved) -> Outcome:
     """Its runner was killed because of another job."""
     return Outcome(
-        job, "release", _amended(job, interruptions=read_notes(job.history).interruptions + 1)
+        job, "release", _amended(job, interruptions=read_notes(job.attempts).interruptions + 1)
     )
 
 
 def after_unknown(job: Reserved, now: float, error: str) -> Outcome:
     """This worker lacks its name or its signature, which a newer worker may have."""
-    notes = read_notes(job.history)
+    notes = read_notes(job.attempts)
     since = notes.deferred_since or round(now)
-    history = _amended(job, error=error, deferrals=notes.deferrals + 1, deferred_since=since)
+    attempts = _amended(job, error=error, deferrals=notes.deferrals + 1, deferred_since=since)
     if now - since >= UNKNOWN_PATIENCE:
-        return Outcome(job, "fail", history)
-    return Outcome(job, "release", history, 2.0 ** min(notes.deferrals, 6))
+        return Outcome(job, "fail", attempts)
+    return Outcome(job, "release", attempts, 2.0 ** min(notes.deferrals, 6))
 
 
 def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outcome:
     """Its runner died under it. Only a job that ran alone can be blamed."""
-    history = _amended(job, attempts=1, crashes=1, error=f"Crashed: {cause}", traceback="")
-    guilty = alone and history.crashes >= rules.max_crashes
-    return Outcome(job, "fail" if guilty else "release", history)
+    attempts = _amended(job, attempts=1, crashes=1, error=f"Crashed: {cause}", traceback="")
+    guilty = alone and attempts.crashes >= rules.max_crashes
+    return Outcome(job, "fail" if guilty else "release", attempts)
 
 
 def must_run_alone(job: Reserved, rules: Rules) -> bool:
-    return _on_last_chance(job, rules) or read_notes(job.history).interruptions >= 2
+    return _on_last_chance(job, rules) or read_notes(job.attempts).interruptions >= 2
 
 
 def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
     """What to store first, in case this run takes the whole worker with it."""
-    if not job.history or not _on_last_chance(job, rules):
+    if not job.attempts or not _on_last_chance(job, rules):
         return None
-    if 0 < read_notes(job.history).last_chance < job.history.crashes:
+    if 0 < read_notes(job.attempts).last_chance < job.attempts.crashes:
         error = "Crashed: its worker was lost while the job ran alone"
         return Outcome(job, "fail", _amended(job, error=error, traceback=""))
-    return Outcome(job, "keep", _amended(job, last_chance=job.history.crashes))
+    return Outcome(job, "keep", _amended(job, last_chance=job.attempts.crashes))
 
 
 def with_progress(job: Reserved, rules: Rules, done: float, total: float | None) -> Outcome:
-    last_chance = job.history.crashes if job.history and _on_last_chance(job, rules) else 0
+    last_chance = job.attempts.crashes if job.attempts and _on_last_chance(job, rules) else 0
     return Outcome(job, "keep", _amended(job, progress=(done, total), last_chance=last_chance))
 
 
 def _on_last_chance(job: Reserved, rules: Rules) -> bool:
-    return job.history is not None and job.history.crashes >= max(rules.max_crashes - 1, 1)
+    return job.attempts is not None and job.attempts.crashes >= max(rules.max_crashes - 1, 1)
 
 
 def _amended(
     job: Reserved, attempts: int = 0, crashes: int = 0, error: str = "", **changes: Any
-) -> History:
-    past = job.history or History()
+) -> Attempts:
+    past = job.attempts or Attempts()
     passing = {"last_chance": 0, "progress": None} | (
         {"deferrals": 0, "deferred_since": 0} if attempts else {}
     )
     notes = replace(read_notes(past), **passing | changes)
     error = " ".join(_storable(error[:2000]).split())[:500] or past.error
     encoded = msgspec.json.encode(notes).decode()
-    return History(past.attempts + attempts, past.crashes + crashes, error, encoded)
+    return Attempts(past.count + attempts, past.crashes + crashes, error, encoded)
 
 
 def _storable(text: str) -> str:

@@ -80,7 +80,7 @@ class Target(Struct, omit_defaults=True, frozen=True):
     headers: str = ""
 
 
-class Sequel(Struct, omit_defaults=True, frozen=True):
+class FailureJob(Struct, omit_defaults=True, frozen=True):
     """A job that a worker dispatches when another has failed."""
 
     target: Target
@@ -101,7 +101,7 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     soft_timeout: float | UnsetType | None = UNSET
     backoff: tuple[float, ...] = ()
     retry_for: float | None = None
-    on_failure: Sequel | None = None
+    on_failure: FailureJob | None = None
     keep_result: float = 0
     cron: str = ""
     timezone: str = "UTC"

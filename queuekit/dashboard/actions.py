@@ -8,16 +8,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from queuekit.admin import browsing, changing, searching, steering
+from queuekit.admin.bulk import Change, change_matching
+from queuekit.admin.details import details
+from queuekit.admin.searching import Filter
 from queuekit.contracts import Backend
 from queuekit.dashboard import query
 from queuekit.dashboard.chores import Chore
 from queuekit.dashboard.pages import View
 from queuekit.dashboard.rendering import root
 from queuekit.dashboard.site import Site
-from queuekit.operations import browsing, changing, searching, steering
-from queuekit.operations.details import details
-from queuekit.operations.matching import Change, change_matching
-from queuekit.operations.searching import Filter
 
 _SAMPLE = 1000
 _FOR_ALL = ("retry-all", "forget-all", "cancel-all")

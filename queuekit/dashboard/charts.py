@@ -5,8 +5,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from queuekit.admin.trends import Summary
 from queuekit.dashboard import formats
-from queuekit.operations.trends import Summary
 
 _COUNTS = [digit * 10**power for power in range(13) for digit in (2, 4, 6, 10)]
 _TIMES = [

@@ -6,18 +6,18 @@ from typing import Any, cast
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from queuekit import metrics
+from queuekit.admin import batches as batching
+from queuekit.admin import browsing, searching
+from queuekit.admin import schedules as scheduling
+from queuekit.admin.details import JobDetails, details
+from queuekit.admin.trends import trends
 from queuekit.contracts.spec import is_internal
 from queuekit.dashboard import query
 from queuekit.dashboard.charts import charts
 from queuekit.dashboard.site import Site
 from queuekit.jobs.handler import handlers
-from queuekit.operations import batches as batching
-from queuekit.operations import browsing, searching
-from queuekit.operations import schedules as scheduling
-from queuekit.operations.details import JobDetails, details
-from queuekit.operations.trends import trends
-from queuekit.tracking import history
-from queuekit.tracking.status import look_up
+from queuekit.lifecycle.status import look_up
 
 View = tuple[str, dict[str, Any]]
 
@@ -27,11 +27,11 @@ _PER = {"hour": "a minute", "day": "in 20 minutes"}
 
 
 def overview(request: Request, site: Site) -> View:
-    period = cast(history.Period, query.choice(request, "period", tuple(history.SPANS), "hour"))
+    period = cast(metrics.Period, query.choice(request, "period", tuple(metrics.SPANS), "hour"))
     queue, name = query.queue(request), query.text(request, "name")
 
     def read() -> dict[str, Any]:
-        found = trends(history.read(site.store, period, time.time()), queue, name)
+        found = trends(metrics.read(site.store, period, time.time()), queue, name)
         return {"trends": found, "charts": charts(found.points, found.whole, _PER[period])}
 
     scope = {"period": period, "queue": queue, "name": name}

@@ -6,10 +6,10 @@ from typing import cast
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from queuekit.admin.browsing import STATES, as_stored, is_id
+from queuekit.admin.searching import Cursor, Filter
 from queuekit.contracts import State
 from queuekit.jobs.options import queue_name
-from queuekit.operations.browsing import STATES, as_stored, is_id
-from queuekit.operations.searching import Cursor, Filter
 
 _LONGEST = 300
 

@@ -13,11 +13,11 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from queuekit.admin.browsing import STATES
+from queuekit.admin.glance import Glance
+from queuekit.admin.overview import Overview
 from queuekit.dashboard import formats, query
 from queuekit.dashboard.site import Site
-from queuekit.operations.browsing import STATES
-from queuekit.operations.glance import Glance
-from queuekit.operations.overview import Overview
 from queuekit.text import PROSE, plural, printable
 
 _NOTICE = ("done", "n")

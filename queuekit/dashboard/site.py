@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from queuekit.admin.counting import counted_by
+from queuekit.admin.glance import Glance, glance
 from queuekit.contracts import Backend, Counts
 from queuekit.dashboard.cache import Cache
 from queuekit.dashboard.chores import Chores
 from queuekit.errors import QueueError
-from queuekit.operations.counting import counted_by
-from queuekit.operations.glance import Glance, glance
 from queuekit.settings.connections import Connection, configuration
 
 

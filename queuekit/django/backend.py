@@ -14,15 +14,15 @@ from msgspec.structs import replace
 
 from queuekit.application import django as application
 from queuekit.contracts.spec import read_headers
+from queuekit.dispatch import outbox_rows
+from queuekit.dispatch.handle import in_outbox, store_of, tidy_id
 from queuekit.django import reports, running
 from queuekit.django.journal import Enqueued, Journal, plain
 from queuekit.django.registry import known
 from queuekit.errors import InvalidJob, QueueError, suggestion
 from queuekit.jobs.options import JobOptions, check
-from queuekit.producer.handle import in_outbox, store_of, tidy_id
-from queuekit.relay import parcels
+from queuekit.lifecycle.status import Sighting, look_up
 from queuekit.settings.connections import configuration
-from queuekit.tracking.status import Sighting, look_up
 
 _LIMITS = ("max_attempts", "timeout")
 _OPTIONS = ("connection", *_LIMITS, "backoff", "keep_result")
@@ -114,7 +114,7 @@ def _look_for(connection: str, id: str) -> Sighting:
     if (seen := look_up(store_of(connection), id)).status != "unknown":
         return seen
     if parcel := in_outbox(connection, id):
-        job = parcels.unwrap(parcel)
+        job = outbox_rows.unwrap(parcel)
         return Sighting(replace(parcel, queue=job.queue, headers=job.headers, state="ready"), None)
     return look_up(store_of(connection), id)  # it may just have arrived
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from django.tasks import task_backends
 from django.tasks.exceptions import InvalidTask
 
+from queuekit.dispatch.job import Job
 from queuekit.django.journal import Enqueued, as_datetime
 from queuekit.jobs import introspection
-from queuekit.producer.job import Job
 
 
 class Known(NamedTuple):

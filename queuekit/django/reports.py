@@ -11,7 +11,7 @@ from queuekit.django import journal
 from queuekit.django.journal import Enqueued, Journal, as_datetime
 from queuekit.django.registry import known
 from queuekit.execution.reporting import stand_in_type
-from queuekit.tracking.status import Sighting
+from queuekit.lifecycle.status import Sighting
 
 _STATUS = {
     "running": "RUNNING",
@@ -50,8 +50,8 @@ def from_store(store: Records, id: str, seen: Sighting) -> Any:
     notes = journal.read(store, id) or (
         journal.blank(job, entry.signature) if job else Journal(Enqueued(), [], {})
     )
-    history = job.history if job else None
-    notes.worker_ids = padded(notes.worker_ids, history.attempts if history else 0)
+    attempts = job.attempts if job else None
+    notes.worker_ids = padded(notes.worker_ids, attempts.count if attempts else 0)
     if status == "RUNNING" and not notes.started_at:
         status = "READY"  # it is only reserved
     elif result and status == "SUCCESSFUL":
@@ -63,7 +63,7 @@ def from_store(store: Records, id: str, seen: Sighting) -> Any:
     elif seen.status == "cancelled":
         notes.errors.append(error_without_exception("The task was cancelled."))
     elif status == "FAILED" and not (notes.ended_at and notes.errors):
-        text = history.error if history else result.error if result else ""
+        text = attempts.error if attempts else result.error if result else ""
         notes.errors.append(error_without_exception(text))
         notes.ended_at = job.at if job else None
     return task_result(entry.as_enqueued(notes.enqueued, found.queue), id, notes, status, value)

@@ -19,6 +19,8 @@ from msgspec.structs import replace
 
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
+from queuekit.dispatch.handle import store_of
+from queuekit.dispatch.job import Job
 from queuekit.django import journal, reports
 from queuekit.django.journal import plain
 from queuekit.django.registry import Known, known
@@ -28,8 +30,6 @@ from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.handler import default_name, handlers
 from queuekit.jobs.running import current_connection, running
 from queuekit.jobs.secrets import Secrets, marked_names
-from queuekit.producer.handle import store_of
-from queuekit.producer.job import Job
 
 _attempt: ContextVar["_Attempt"] = ContextVar("queuekit.django.attempt")
 
@@ -112,7 +112,7 @@ class _Attempt:
 
     def _start(self) -> None:
         now, notes = time.time(), self._journal
-        earlier = self._job.history.attempts if self._job.history else 0
+        earlier = self._job.attempts.count if self._job.attempts else 0
         if earlier:
             notes = self._recall()
         notes.started_at, notes.last_attempted_at = notes.started_at or now, now
@@ -140,7 +140,7 @@ class _Attempt:
         if result.stopped or result.exception is None:
             return reports.error_without_exception(result.error)
         assert result.outcome
-        text = read_notes(result.outcome.history).traceback or result.error
+        text = read_notes(result.outcome.attempts).traceback or result.error
         return reports.class_path(type(result.exception)), text
 
     def _recall(self) -> journal.Journal:

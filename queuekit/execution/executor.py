@@ -68,7 +68,7 @@ def execute(job: Reserved, host: Host) -> Any:
             or (middlewares or listeners or guards or observers or host.scopes)
             or handler.middleware
             or ((job.headers or handler.spec.soft_timeout) and may_time_out_softly(job))
-            or (handler.traits and _unplaced(run, handler))
+            or (handler.key_and_group and _unplaced(run, handler))
             or "sentry_sdk" in modules
             or ("opentelemetry.trace" in modules and tracing.tracer())
         ):
@@ -145,7 +145,7 @@ class _Execution:
         run, job = self._run, self._run.job
         if (handler := handlers.get(job.name)) is None:
             raise _without_handler(job)
-        if handler.traits and (unplaced := _unplaced(run, handler)):
+        if handler.key_and_group and (unplaced := _unplaced(run, handler)):
             return unplaced
         args, kwargs = handler.arguments.decode(job.payload)
 
@@ -223,7 +223,7 @@ async def _end_with_value(run: Run, handler: Handler, value: Any) -> Result:
 
 
 def _unplaced(run: Run, handler: Handler) -> Result | None:
-    place = handler.traits_lacking(run.job) if run.host.has_store else None
+    place = handler.missing_key_and_group(run.job) if run.host.has_store else None
     return Result("unplaced", place=place) if place else None
 
 

@@ -38,8 +38,8 @@ class Result(Struct):
     @property
     def error(self) -> str:
         """One line about the failure, without secrets."""
-        history = self.outcome.history if self.outcome else None
-        return history.error if history and self.ending != "released" else ""
+        attempts = self.outcome.attempts if self.outcome else None
+        return attempts.error if attempts and self.ending != "released" else ""
 
 
 SUCCEEDED = Result("succeeded")

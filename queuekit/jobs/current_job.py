@@ -63,12 +63,12 @@ class RunningJob:
     @property
     def attempt(self) -> int:
         """1 on the first run. A failure, a crash, a lost lease and `Release` each raise it."""
-        return self._job.history.attempts + 1 if self._job.history else 1
+        return self._job.attempts.count + 1 if self._job.attempts else 1
 
     @property
     def failures(self) -> int:
         """The exceptions and timeouts so far, which are what `max_attempts` limits."""
-        return read_notes(self._job.history).failures
+        return read_notes(self._job.attempts).failures
 
     @property
     def cancelled(self) -> bool:

@@ -8,29 +8,37 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from queuekit.contracts import Reserved, flow
+from queuekit.contracts import Reserved, uniqueness
 from queuekit.contracts.spec import JobSpec, read_headers
 from queuekit.errors import InvalidJob
 from queuekit.jobs.annotations import Annotation
 from queuekit.jobs.arguments import Arguments, Uses
 from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.definitions import Definition, is_in_class, is_wrapped, label_of
+from queuekit.jobs.key_and_group import KeyAndGroup
 from queuekit.jobs.parameters import Parameters
 from queuekit.jobs.returned import Returned
-from queuekit.jobs.traits import Traits
 from queuekit.settings import project
 
 
 class Handler:
     # The executor reads these for each job, and beside a `cached_property` only slots are quick.
-    __slots__ = ("__dict__", "__weakref__", "function", "is_async", "middleware", "spec", "traits")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "function",
+        "is_async",
+        "key_and_group",
+        "middleware",
+        "spec",
+    )
 
     def __init__(
         self,
         function: Callable[..., Any],
         spec: JobSpec,
         fail_on: tuple[type[BaseException], ...],
-        traits: Traits | None,
+        key_and_group: KeyAndGroup | None,
         middleware: tuple[Callable[..., Any], ...],
         parameters: Parameters,
         uses: Uses,
@@ -39,7 +47,7 @@ class Handler:
         self.spec = spec
         self.is_async = spec.is_async
         self.fail_on = fail_on
-        self.traits = traits
+        self.key_and_group = key_and_group
         self.middleware = middleware
         self.parameters = parameters
         self.definition = Definition(function, (spec.cron, spec.timezone) if spec.cron else None)
@@ -91,18 +99,20 @@ class Handler:
                 handler._is_replaced = True
                 vars(handler).pop("arguments", None)
 
-    def traits_lacking(self, job: Reserved) -> tuple[str, str] | None:
+    def missing_key_and_group(self, job: Reserved) -> tuple[str, str] | None:
         """Its key and group, if it was dispatched without the code that knows them."""
-        traits = self.traits
-        if not traits or ((job.key or not traits.has_key) and (job.group or not traits.has_group)):
+        key_and_group = self.key_and_group
+        if not key_and_group or (
+            (job.key or not key_and_group.has_key) and (job.group or not key_and_group.has_group)
+        ):
             return None
-        key, group = traits.of(self.arguments.named(job.payload))
+        key, group = key_and_group.of(self.arguments.named(job.payload))
         headers = read_headers(job.headers)
         if job.key:
-            key = flow.FREED + job.key[1:] if job.key[0] != flow.FINISHED else job.key
-        elif (job.history and job.history.attempts) or headers.member or headers.rest:
+            key = uniqueness.FREED + job.key[1:] if job.key[0] != uniqueness.FINISHED else job.key
+        elif (job.attempts and job.attempts.count) or headers.member or headers.rest:
             # It has run, or a workflow waits for it, so it must not be dropped as a twin.
-            key = key and flow.FREED + key[1:]
+            key = key and uniqueness.FREED + key[1:]
         return key, group
 
 

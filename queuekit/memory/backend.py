@@ -23,7 +23,7 @@ from queuekit.contracts import (
     StoredJob,
     Survey,
     Write,
-    flow,
+    uniqueness,
 )
 from queuekit.contracts.presence import SIGNAL
 from queuekit.contracts.system import register_at_fork
@@ -219,7 +219,7 @@ class MemoryBackend(Backend):
             revived = {job.id for job in self._select(queue, "failed", now)} & set(ids)
             for id in revived:
                 job = self._jobs[queue, id]
-                job.failed, job.place, job.due, job.history = False, now, 0, None
+                job.failed, job.place, job.due, job.attempts = False, now, 0, None
                 self._wake(queue)
             return revived
 
@@ -250,7 +250,7 @@ class MemoryBackend(Backend):
         new = Job.of(job, now)
         if not (new.holds and holder and holder.holds):
             holder = None
-        elif job.key[0] == flow.DEBOUNCED and holder.key[0] != flow.FINISHED:
+        elif job.key[0] == uniqueness.DEBOUNCED and holder.key[0] != uniqueness.FINISHED:
             new.id = holder.id
         else:
             return holder.id
@@ -272,8 +272,8 @@ class MemoryBackend(Backend):
         return job if job and job.token == lease.token else None
 
     def _apply(self, job: Job, outcome: Outcome, now: float) -> None:
-        if outcome.history is not None:
-            job.history = outcome.history
+        if outcome.attempts is not None:
+            job.attempts = outcome.attempts
         if outcome.failure and outcome.action != "keep":
             self._groups.failed(job, now)
         if outcome.successor:

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from itertools import count
 
-from queuekit.contracts import flow
-from queuekit.contracts.flow import Limits, Usage
+from queuekit.contracts import grouping
+from queuekit.contracts.grouping import Limits, Usage
 from queuekit.memory.job import Job, fitting
 
 
@@ -20,7 +20,7 @@ class Groups:
         group = _group(job)
         if job.group and group not in self._limits:
             self._turns[group] = next(self._tickets)
-        self._limits[group] = flow.limits_of(job.group)
+        self._limits[group] = grouping.limits_of(job.group)
 
     def failed(self, job: Job, now: float) -> None:
         if limits := self._limits[_group(job)]:
@@ -66,7 +66,7 @@ class Groups:
 
 
 def _group(job: Job) -> tuple[str, str]:
-    return job.queue, flow.group_name(job.group)
+    return job.queue, grouping.group_name(job.group)
 
 
 def _by_group(jobs: list[Job]) -> dict[tuple[str, str], list[Job]]:

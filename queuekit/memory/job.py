@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from queuekit.contracts import BATCH_BYTES, Envelope, History, Reserved, State, StoredJob, flow
+from queuekit.contracts import (
+    BATCH_BYTES,
+    Attempts,
+    Envelope,
+    Reserved,
+    State,
+    StoredJob,
+    grouping,
+    uniqueness,
+)
 
 
 @dataclass
@@ -15,7 +24,7 @@ class Job:
     payload: bytes
     headers: str
     priority: int
-    history: History | None
+    attempts: Attempts | None
     failed: bool
     place: float
     """When it became or becomes ready, or failed. A lease leaves this as it is."""
@@ -30,9 +39,9 @@ class Job:
 
     @classmethod
     def of(cls, job: Envelope, now: float) -> "Job":
-        content = job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.history
+        content = job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.attempts
         place = now + job.delay if job.at is None else job.at
-        holds = job.key[:1] not in ("", flow.FREED) and not job.failed
+        holds = job.key[:1] not in ("", uniqueness.FREED) and not job.failed
         return cls(*content, job.failed, place, job.key, job.group, holds)
 
     @property
@@ -52,27 +61,27 @@ class Job:
     def take_back(self, *, crashed: bool) -> None:
         self.token = None
         if crashed:
-            past = self.history or History()
-            self.history = replace(past, attempts=past.attempts + 1, crashes=past.crashes + 1)
+            past = self.attempts or Attempts()
+            self.attempts = replace(past, count=past.count + 1, crashes=past.crashes + 1)
 
     def lease(self, token: str, deadline: float) -> Reserved:
         self.token, self.deadline = token, deadline
-        self.holds = self.holds and self.key[0] == flow.FINISHED
-        content = self.name, self.payload, self.headers, self.history, self.key, self.group
+        self.holds = self.holds and self.key[0] == uniqueness.FINISHED
+        content = self.name, self.payload, self.headers, self.attempts, self.key, self.group
         return Reserved(self.id, self.queue, token, *content)
 
     def release(self, delay: float | None, now: float) -> None:
         self.token = None
-        if flow.is_ordered(self.group):
+        if grouping.is_ordered(self.group):
             self.due = now + delay if delay else 0
         elif delay is not None:
             self.place = now + delay
 
     def stored(self, now: float) -> StoredJob:
         content = self.name, self.payload, self.headers, self.priority
-        key = self.key if self.holds or not self.key else flow.FREED + self.key[1:]
+        key = self.key if self.holds or not self.key else uniqueness.FREED + self.key[1:]
         return StoredJob(
-            self.id, self.queue, *content, self.state(now), self.at, self.history, key, self.group
+            self.id, self.queue, *content, self.state(now), self.at, self.attempts, key, self.group
         )
 
 

@@ -11,19 +11,19 @@ from typing import Any, Self, Unpack
 
 from queuekit.contracts import BATCH_JOBS, State
 from queuekit.contracts.spec import JobSpec
+from queuekit.dispatch import sender
+from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.execution import finish
 from queuekit.jobs import cron
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import DispatchOptions, Duration, check
-from queuekit.producer import sender
-from queuekit.producer.handle import store_of
 from queuekit.settings.connections import configuration, stand_in
 from queuekit.testing.matching import Pattern, Where, account, name_of
 from queuekit.testing.outer import Outer
 from queuekit.testing.recording import INSTANT, Clock, Dispatched, Recording
 from queuekit.testing.working import Run, Worker
-from queuekit.tracking import schedules
+from queuekit.workflows import schedules
 
 Arguments = Mapping[str, Any] | None
 _SLACK = 5e-4

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict
 
+from queuekit.dispatch.call import Call
+from queuekit.dispatch.job import Job
 from queuekit.errors import suggestion
 from queuekit.jobs.handler import default_name, handlers
 from queuekit.jobs.options import Duration, seconds
-from queuekit.producer.call import Call
-from queuekit.producer.job import Job
 from queuekit.testing.recording import Dispatched, arguments_of, show_call
 from queuekit.transactions import joining
 

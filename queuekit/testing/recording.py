@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from time import time
 from typing import Any
 
-from queuekit.contracts import Envelope, flow
+from queuekit.contracts import Envelope, uniqueness
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.payloads import plain_arguments
@@ -65,7 +65,7 @@ class Recording(MemoryBackend):
                 continue
             if job.id not in duplicates:
                 self._log.setdefault(job.id, self._describe(job))
-            elif job.key[0] == flow.DEBOUNCED:
+            elif job.key[0] == uniqueness.DEBOUNCED:
                 first = duplicates[job.id]
                 self._log[first] = replace(self._describe(job), id=first)
         return duplicates

@@ -13,9 +13,9 @@ from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.execution.in_process import InProcess
 from queuekit.execution.results import Ending
 from queuekit.jobs.handler import handlers
+from queuekit.lifecycle import once
 from queuekit.settings.connections import Connection
 from queuekit.testing.recording import arguments_of
-from queuekit.tracking import once
 from queuekit.transactions import callers
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.link import Link
@@ -99,7 +99,7 @@ class Worker(InProcess):
             results.returned(job, 0, *result.kept)
         else:
             results.succeeded([job], [0])
-        attempt = job.history.attempts + 1 if job.history else 1
+        attempt = job.attempts.count + 1 if job.attempts else 1
         which = job.name, arguments_of(job.name, job.payload)
         return [Run(*which, result.ending, attempt, job.id, result.value, result.exception)]
 

@@ -12,12 +12,11 @@ from weakref import WeakSet
 
 from queuekit.contracts import BATCH_JOBS, Envelope
 from queuekit.contracts.batching import batches
+from queuekit.dispatch import outbox_rows, sender
+from queuekit.dispatch.pushing import push_all
 from queuekit.errors import WriteRefused
-from queuekit.producer import sender
-from queuekit.producer.pushing import push_all
-from queuekit.relay import parcels
+from queuekit.lifecycle import refusals
 from queuekit.settings.connections import Connection
-from queuekit.tracking import refusals
 from queuekit.transactions import upkeep
 
 log = logging.getLogger("queuekit")
@@ -136,7 +135,7 @@ def _push(connection: Connection, loads: deque[_Load]) -> Exception | None:
             done, load.jobs = load.jobs[:stored], load.jobs[stored:]
             stored -= len(done)
             if load.outbox and done:
-                queue = parcels.OUTBOX + connection.name
+                queue = outbox_rows.OUTBOX + connection.name
                 upkeep.clear(load.outbox, queue, [job.id for job in done])
         if error:
             loads.extendleft(load for load in reversed(group) if load.jobs)

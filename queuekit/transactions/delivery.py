@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
+from queuekit.dispatch import inline, outbox_rows
+from queuekit.dispatch.handle import answer
 from queuekit.jobs.secrets import log_exception
-from queuekit.producer import inline
-from queuekit.producer.handle import answer
-from queuekit.relay import parcels
 from queuekit.settings.connections import Connection
 from queuekit.transactions import courier, outbox, placement, upkeep
 from queuekit.transactions.callers import Observer
@@ -113,7 +112,7 @@ class Delivery:
             hold = _hold(connection) if leased else 0
             rows += [
                 *direct,
-                *(parcels.wrap(job, connection.primary.name, hold) for job in relayed),
+                *(outbox_rows.wrap(job, connection.primary.name, hold) for job in relayed),
             ]
         placement.sharing(table).push_on(lender, batches(rows))
 
@@ -137,7 +136,7 @@ class Delivery:
             direct, relayed = self._split(connection, table)
             queues = {job.queue for job in direct}
             if relayed:
-                queues.add(parcels.OUTBOX + connection.primary.name)
+                queues.add(outbox_rows.OUTBOX + connection.primary.name)
                 upkeep.watch(table)
             for delay in _BLIND_WAKES:
                 upkeep.wake(table, queues, delay)

@@ -7,8 +7,8 @@ from typing import Protocol, cast
 from weakref import WeakKeyDictionary, WeakSet
 
 from queuekit.contracts.sharing import Lent, Sharing
+from queuekit.dispatch import sender
 from queuekit.errors import ConnectionFailed, OutcomeUnknown, QueueError
-from queuekit.producer import sender
 from queuekit.settings.connections import Configuration, Connection, configuration
 
 log = logging.getLogger("queuekit")

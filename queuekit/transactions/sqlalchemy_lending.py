@@ -10,7 +10,7 @@ from sqlalchemy.util import concurrency
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.sharing import Address
-from queuekit.producer import inline
+from queuekit.dispatch import inline
 from queuekit.transactions import drivers
 from queuekit.transactions.delivery import Delivery
 from queuekit.transactions.placement import Known

@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 
 from queuekit.contracts import BATCH_JOBS
+from queuekit.dispatch import outbox_rows, sender
 from queuekit.errors import QueueError
-from queuekit.producer import sender
-from queuekit.relay import parcels
 from queuekit.settings.connections import Connection
 from queuekit.transactions.placement import sharing
 
@@ -85,13 +84,13 @@ def _look(outbox: Connection, before: frozenset[str], last: bool) -> None:
     if not last:
         with suppress(QueueError):
             waits = outbox.backend.survey().waits
-    waits = {queue: wait for queue, wait in waits.items() if queue.startswith(parcels.OUTBOX)}
+    waits = {queue: wait for queue, wait in waits.items() if queue.startswith(outbox_rows.OUTBOX)}
     overdue = frozenset(queue for queue, wait in waits.items() if wait == 0)
     for queue in sorted(overdue & before):
         log.error(
             "Jobs for the connection %s are overdue in the outbox at %s. Check that its store is "
             "up, and run `queuekit work` with this DATABASE_URL: a worker relays them.",
-            queue.removeprefix(parcels.OUTBOX),
+            queue.removeprefix(outbox_rows.OUTBOX),
             outbox.backend.address,
         )
     _watched.discard(outbox)

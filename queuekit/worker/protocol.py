@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import History, Outcome, Reserved
+from queuekit.contracts import Attempts, Outcome, Reserved
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import JobSpec
 from queuekit.execution.results import Ending
@@ -99,7 +99,7 @@ class Report(Message):
     slot: int
     ending: Ending
     action: Literal["release", "fail", "keep", "replace"]
-    history: History | None
+    attempts: Attempts | None
     delay: float | None
     failure: bool
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from queuekit.contracts import History, Outcome
+from queuekit.contracts import Attempts, Outcome
 from queuekit.errors import BackendFull, ConfigError, OutcomeUnknown, WriteRefused
 from queuekit.testing.conformance.steps import (
     EACH,
@@ -59,7 +59,7 @@ def drain(backend, leases):
     assert backend.reclaim(QUEUE, leases["running"].token, crashed=True) == 1
     assert backend.revive(QUEUE, ["failed"]) == {"failed"}
     assert backend.remove(QUEUE, "delayed", ["delayed"]) == {"delayed"}
-    backend.settle([], [Outcome(each, "release", History(1), 0) for each in take(backend)])
+    backend.settle([], [Outcome(each, "release", Attempts(1), 0) for each in take(backend)])
     first = take(backend, 1)[0]
     backend.settle([], [Outcome(first, "replace", successor=job(first.id, key="sk", group="g"))])
     while held := take(backend):

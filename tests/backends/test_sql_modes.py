@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from queuekit import ConfigError, configure, dispatch_by_name
-from queuekit.contracts import History, Outcome, Write, flow
+from queuekit.contracts import Attempts, Outcome, Write, grouping
 from queuekit.settings import connections
 from queuekit.testing.conformance.steps import ids, job, take
 from tests.backends.sql import engine_of
@@ -31,13 +31,13 @@ def env(server):
 
 
 def exercise(backend):
-    payload, history = AWKWARD.encode() + b"\0\xff", History(1, 0, AWKWARD, AWKWARD)
+    payload, attempts = AWKWARD.encode() + b"\0\xff", Attempts(1, 0, AWKWARD, AWKWARD)
     backend.push([job("a", payload=payload, headers=AWKWARD), job("b"), job("c", key="fk")])
     a, b, c = take(backend)
     assert (a.payload, a.headers, b.headers, c.key) == (payload, AWKWARD, "", "fk")
-    assert backend.settle([b, c], [Outcome(a, "fail", history)]) == set()
-    assert backend.find(["a"])[0].history == history
-    backend.push([job("d", group=flow.group_text("g"))])
+    assert backend.settle([b, c], [Outcome(a, "fail", attempts)]) == set()
+    assert backend.find(["a"])[0].attempts == attempts
+    backend.push([job("d", group=grouping.group_text("g"))])
     assert ids(take(backend)) == ["d"]
     assert backend.write_records([Write("kind", "it's \\", b"", 60, None)])
     assert backend.read_records("kind", ["it's \\"])["it's \\"].value == b""

@@ -4,14 +4,14 @@ import pytest
 from sqlalchemy import text
 
 from queuekit import configure, dispatch_by_name
-from queuekit.contracts import Envelope, History, Outcome, retry
+from queuekit.admin import moving, outbox
+from queuekit.contracts import Attempts, Envelope, Outcome, retry
 from queuekit.contracts.spec import new_id
+from queuekit.dispatch.outbox_rows import OUTBOX, wrap
 from queuekit.errors import WriteRefused
-from queuekit.relay import moving, outbox
-from queuekit.relay.parcels import OUTBOX, wrap
+from queuekit.lifecycle import refusals
 from queuekit.settings import connections
 from queuekit.testing.conformance.steps import ids, job, take
-from queuekit.tracking import refusals
 from tests.backends.sql import engine_of, table
 
 TOO_LARGE = 18_000_000
@@ -71,20 +71,22 @@ def test_a_worker_on_a_latin1_database(store, make_app):
     failed, *never_stored = sorted(
         app.backend.browse("default", "failed", 0, 9), key=lambda each: each.name, reverse=True
     )
-    assert (failed.history.attempts, failed.history.error) == (2, "ValueError: can\\u2019t")
-    assert "can\u2019t" in retry.read_notes(failed.history).traceback
-    assert all("LATIN1" in each.history.error for each in never_stored)
+    assert (failed.attempts.count, failed.attempts.error) == (2, "ValueError: can\\u2019t")
+    assert "can\u2019t" in retry.read_notes(failed.attempts).traceback
+    assert all("LATIN1" in each.attempts.error for each in never_stored)
     assert "keeps trying" not in output
 
 
 @pytest.mark.stores("postgres")
 def test_sql_ascii_keeps_every_character(store, connect):
-    backend, history = connect(in_encoding(store, "SQL_ASCII")), History(1, 0, "can\u2019t", "é")
+    backend, attempts = connect(in_encoding(store, "SQL_ASCII")), Attempts(1, 0, "can\u2019t", "é")
     backend.push([job("a", name="łódź", headers="\u2019"), job("b")])
     a, b = take(backend)
-    assert backend.settle([], [Outcome(a, "fail", history), Outcome(b, "fail", History())]) == set()
+    assert (
+        backend.settle([], [Outcome(a, "fail", attempts), Outcome(b, "fail", Attempts())]) == set()
+    )
     (found,) = backend.find(["a"])
-    assert (found.name, found.headers, found.history) == ("łódź", "\u2019", history)
+    assert (found.name, found.headers, found.attempts) == ("łódź", "\u2019", attempts)
 
 
 @pytest.mark.stores("mariadb")
@@ -145,8 +147,8 @@ def test_the_relay_and_move_leave_behind_only_what_is_refused(store, connect, tm
     assert kept.name == "łódź"
     assert f"{kept.id} stays in the outbox" in caplog.text and "LATIN1" in caplog.text
 
-    past = History(1, 0, "can\u2019t")
-    source.backend.push([job("c", name="łódź"), job("d", history=past), job("e")])
+    past = Attempts(1, 0, "can\u2019t")
+    source.backend.push([job("c", name="łódź"), job("d", attempts=past), job("e")])
     with pytest.raises(WriteRefused, match=r"Moved 2 .* left 1 .* such as c\..*LATIN1"):
         moving.move(source.backend, destination, None, lambda *progress: None)
     assert (ids(take(source.backend)), ids(take(destination))) == (["c"], ["d", "e"])
@@ -161,11 +163,11 @@ def test_an_outcome_is_settled_in_the_first_form_that_is_taken(store, backend):
     outcomes = [
         retry.after_failure(b, retry.Rules(), 0, "Error", "a secret"),
         Outcome(c, "replace", successor=job("c", name="banned")),
-        Outcome(d, "fail", History()),
+        Outcome(d, "fail", Attempts()),
     ]
     assert refusals.settle(backend, [a], outcomes) == {"d"}
     found = {each.id: each for each in backend.find(list("abcd"))}
     states = {id: each.state for id, each in found.items()}
     assert states == {"b": "delayed", "c": "failed", "d": "running"}
-    assert retry.read_notes(found["b"].history).failures == found["b"].history.attempts == 1
-    assert "cannot be kept" in found["b"].history.error
+    assert retry.read_notes(found["b"].attempts).failures == found["b"].attempts.count == 1
+    assert "cannot be kept" in found["b"].attempts.error

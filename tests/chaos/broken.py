@@ -1,11 +1,11 @@
 """Flaws to give a backend, which a run must find. Each strikes about one job in fifty."""
 
-from queuekit.contracts import History, Outcome
+from queuekit.contracts import Attempts, Outcome
 from tests.chaos import ledger
 
 
 def _struck(job) -> bool:
-    return job.history is None and ledger.key(job.id) % 50 == 0
+    return job.attempts is None and ledger.key(job.id) % 50 == 0
 
 
 def lose(backend: type) -> None:
@@ -26,7 +26,7 @@ def repeat(backend: type) -> None:
     settle = backend.settle
 
     def repeating_settle(self, done, outcomes=()):
-        back = [Outcome(job, "release", History(1, 1)) for job in done if _struck(job)]
+        back = [Outcome(job, "release", Attempts(1, 1)) for job in done if _struck(job)]
         return settle(self, [job for job in done if not _struck(job)], [*outcomes, *back])
 
     backend.settle = repeating_settle

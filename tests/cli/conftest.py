@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from queuekit.cli import main
-from queuekit.contracts import Envelope, History
+from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import new_id
 from queuekit.settings.connections import configuration
@@ -61,7 +61,7 @@ class Shell:
         return [job.id for job in jobs]
 
     def fail(self, count=1, at=1e9, error="ValueError: no", notes="", **fields) -> list[str]:
-        return self.push(count, failed=True, at=at, history=History(3, 0, error, notes), **fields)
+        return self.push(count, failed=True, at=at, attempts=Attempts(3, 0, error, notes), **fields)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from queuekit import ConnectionFailed
+from queuekit.admin import changing
 from queuekit.contracts import BATCH_JOBS, Outcome
-from queuekit.operations import changing
 
 pytestmark = pytest.mark.stores("sqlite")
 

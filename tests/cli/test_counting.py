@@ -2,7 +2,7 @@
 
 import pytest
 
-from queuekit.operations import changing
+from queuekit.admin import changing
 
 pytestmark = pytest.mark.stores("sqlite")
 

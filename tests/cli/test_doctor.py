@@ -7,7 +7,7 @@ import pytest
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.presence import WORKER, Presence
-from queuekit.relay.parcels import OUTBOX
+from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.settings import connections
 
 JOBS = "import queuekit\nprint('hello')\n@queuekit.job\ndef {}(): ..."

@@ -7,10 +7,10 @@ from time import monotonic
 
 import pytest
 
+from queuekit.admin.health import from_store, judge
 from queuekit.contracts import status
 from queuekit.contracts.presence import read_presences
 from queuekit.contracts.status import Status
-from queuekit.operations.health import from_store, judge
 from queuekit.settings import connections
 from tests.support import wait_until
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from starlette.testclient import TestClient
 
-from queuekit.contracts import Envelope, History
+from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import new_id
 from queuekit.dashboard import create_app
@@ -63,7 +63,7 @@ class Visitor:
         return [job.id for job in jobs]
 
     def fail(self, count=1, at=1e9, error="ValueError: no", notes="", **fields):
-        return self.push(count, failed=True, at=at, history=History(3, 0, error, notes), **fields)
+        return self.push(count, failed=True, at=at, attempts=Attempts(3, 0, error, notes), **fields)
 
     def counts(self, queue="default") -> tuple[int, ...]:
         found = self.backend.counts().get(queue)

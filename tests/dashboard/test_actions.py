@@ -4,10 +4,10 @@ from unittest.mock import Mock
 import pytest
 
 import queuekit
+from queuekit.admin import bulk
 from queuekit.contracts.presence import CANCEL
 from queuekit.dashboard import chores
-from queuekit.operations import matching
-from queuekit.tracking.tallies import BATCH
+from queuekit.lifecycle.tallies import BATCH
 from tests.support import wait_until
 
 from .conftest import Page
@@ -53,7 +53,7 @@ def test_a_queue_is_paused_resumed_and_cleared(web):
     ],
 )
 def test_all_that_match_are_changed_and_no_others(web, monkeypatch, state, action, left):
-    monkeypatch.setattr(matching, "BATCH_JOBS", 5)
+    monkeypatch.setattr(bulk, "BATCH_JOBS", 5)
     add = web.fail if state == "failed" else web.push
     spared = []
     for _ in range(6):
@@ -107,7 +107,7 @@ def test_one_batch_is_shown_without_reading_the_others(web, monkeypatch):
 @sqlite
 def test_a_long_change_shows_its_progress_and_can_be_stopped(web, monkeypatch):
     monkeypatch.setattr(chores, "_PATIENCE", 0)
-    monkeypatch.setattr(matching, "BATCH_JOBS", 2)
+    monkeypatch.setattr(bulk, "BATCH_JOBS", 2)
     web.fail(5)
     store, go_on = web.backend, threading.Event()
     revive = store.revive

@@ -6,14 +6,14 @@ import msgspec
 import pytest
 
 import queuekit
+from queuekit import metrics
+from queuekit.admin import searching
 from queuekit.contracts import Envelope
 from queuekit.contracts.presence import WORKER, Activity, Presence
 from queuekit.contracts.retry import Rules, with_progress
 from queuekit.dashboard import create_app, pages
-from queuekit.operations import searching
-from queuekit.relay.parcels import OUTBOX
-from queuekit.tracking import history
-from queuekit.tracking.history import Figures, step_of
+from queuekit.dispatch.outbox_rows import OUTBOX
+from queuekit.metrics import Figures, step_of
 
 from .conftest import Visitor
 
@@ -41,8 +41,8 @@ def test_the_overview_sums_up_the_history_by_queue_job_and_period(web):
         ("mail", "shop.send"): Figures(1200, 7, 3, times, {step_of(30): 100}),
         ("default", "shop.resize"): Figures(34),
     }
-    history.add(web.backend, recent, time.time())
-    history.add(web.backend, {("mail", "shop.send"): Figures(5000)}, time.time() - 7200)
+    metrics.add(web.backend, recent, time.time())
+    metrics.add(web.backend, {("mail", "shop.send"): Figures(5000)}, time.time() - 7200)
     web.push(2, "mail")
 
     text = web.get("/").text
@@ -117,7 +117,7 @@ def test_users_text_stays_text(web):
     notes = json.dumps({"traceback": f"{MARKUP} in line 3"})
     (id,) = web.fail(name=MARKUP, arguments={MARKUP: "\u202e"}, error=MARKUP, notes=notes)
     web.backend.push([Envelope("corrupt", "default", "x", b"\xff" + MARKUP.encode())])
-    history.add(web.backend, {("default", MARKUP): Figures(1)}, time.time())
+    metrics.add(web.backend, {("default", MARKUP): Figures(1)}, time.time())
 
     paths = ["/", "/failures", "/jobs", "/jobs/corrupt", f"/jobs/{id}", f"/confirm/forget?id={id}"]
     paths += [f"/{page}?state=failed&q={MARKUP}" for page in ("jobs", "confirm/retry-all")]

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import queuekit
 from queuekit import Secret
 from queuekit.contracts import Envelope
+from queuekit.dispatch import outbox_rows
+from queuekit.dispatch.call import envelope
 from queuekit.jobs.secrets import HIDDEN, Secrets, is_secret_name, marked_names
-from queuekit.producer.call import envelope
-from queuekit.relay import parcels
 
 sqlite = pytest.mark.stores("sqlite")
 
@@ -101,7 +101,7 @@ def test_a_secret_is_shown_nowhere_by_processes_without_the_code(project, web, c
     assert worker.wait() == 0
     (id,), (sequel,) = cli.ids("failed"), cli.ids("jobs", "--state", "ready")
 
-    outputs = [worker.output, repr(web.backend.find([id])[0].history)]
+    outputs = [worker.output, repr(web.backend.find([id])[0].attempts)]
     for command in (["show", id], ["show", sequel], ["jobs"], ["failed"]):
         outputs += [cli(*command), cli(*command, "--json")]
     for path in (f"/jobs/{id}", f"/jobs/{sequel}", "/jobs", "/jobs?state=failed", "/failures"):
@@ -132,7 +132,9 @@ def test_jobs_in_the_outbox_and_the_callbacks_of_batches_keep_their_secrets(web,
     def pay(pin: Annotated[str, Secret]): ...
 
     call = pay.bind("zebra-77")
-    web.backend.push([parcels.wrap(envelope("waiting", call.route.target, call.payload), "redis")])
+    web.backend.push(
+        [outbox_rows.wrap(envelope("waiting", call.route.target, call.payload), "redis")]
+    )
     assert cli.json("show", "waiting")["arguments"] == {"pin": HIDDEN}
 
     batch = queuekit.batch([pay.bind("yak")], then=call).dispatch()

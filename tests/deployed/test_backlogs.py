@@ -6,9 +6,9 @@ from itertools import count
 import psycopg
 import pytest
 
+from queuekit.admin import changing
 from queuekit.contracts import BATCH_JOBS
 from queuekit.contracts.batching import batches
-from queuekit.operations import changing
 from queuekit.testing.conformance.steps import HOUR, QUEUE, job, take
 from tests.deployed.effort import effort
 from tests.support import wait_until

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import queuekit
-from tests.producer.in_process import memory, root  # noqa: F401
+from tests.dispatch.in_process import memory, root  # noqa: F401
 from tests.support import ledger
 from tests.transactions.conftest import open_shop, shop  # noqa: F401
 

@@ -45,7 +45,7 @@ def test_groups_take_turns_and_errors_put_only_their_own_group_to_rest(app, jobs
     assert "small" in [each["key"] for each in app.records(event="start")[:4]]
     assert (started(app, key="big"), started(app, key="up")) == ([*range(30)], [*range(6)])
     assert started(app, key="down") == [0, 1]
-    assert [app.job(handle.id).history for handle in failing[2:]] == [None] * 4
+    assert [app.job(handle.id).attempts for handle in failing[2:]] == [None] * 4
 
 
 @pytest.mark.stores("default", "cluster")
@@ -146,7 +146,7 @@ def test_a_slot_is_released_at_shutdown(app, jobs):
     assert worker.stop() == 0
     assert len(started(app)) == 2
     again = app.backend.reserve("default", 10, "token", 60).jobs
-    assert [(job.id, job.history) for job in again] == [(each.id, None) for each in handles[:2]]
+    assert [(job.id, job.attempts) for job in again] == [(each.id, None) for each in handles[:2]]
 
 
 def test_a_backlog_behind_a_full_group_is_left_alone(app, jobs, store):

@@ -89,7 +89,7 @@ def test_a_job_that_fails_or_is_reclaimed_beside_its_queued_twin_just_runs_again
     assert [twin.duplicate for twin in twins] == [False, False]
 
     app.open("fail")
-    wait_until(lambda: app.job(failing.id).history)
+    wait_until(lambda: app.job(failing.id).attempts)
     worker.kill()
     app.open("kill")
     assert jobs.unique_async.dispatch("a", 2).id == twins[0].id

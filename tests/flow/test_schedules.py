@@ -12,7 +12,7 @@ import pytest
 
 from queuekit import ConnectionFailed
 from queuekit.contracts.spec import JobSpec, Target, derived_id
-from queuekit.tracking.schedules import dispatch_due, last_tick
+from queuekit.workflows.schedules import dispatch_due, last_tick
 
 HOURLY = JobSpec(Target("report"), cron="0 * * * *")
 NOON = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()

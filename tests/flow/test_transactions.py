@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 import queuekit
-from queuekit.producer import sender
+from queuekit.dispatch import sender
 from tests.support import wait_until
 from tests.transactions.programs import Undo
 from tests.transactions.shop import each_database, insert, on

@@ -41,7 +41,7 @@ def in_task_group(*errors, **options):
 def test_a_release_inside_a_task_group_releases(fake_queue):
     handle = in_task_group(Release(delay=300), ExceptionGroup("inner", [Release(delay=5)]))
     assert [run.outcome for run in fake_queue.advance(299)] == ["released"]
-    assert read_notes(stored(handle).history).failures == 0
+    assert read_notes(stored(handle).attempts).failures == 0
     assert [run.attempt for run in fake_queue.advance(2)] == [2]
 
 
@@ -57,7 +57,7 @@ def test_a_release_inside_a_task_group_releases(fake_queue):
 def test_a_group_is_judged_and_named_by_its_causes(fake_queue, errors, outcome, line):
     handle = in_task_group(*errors, fail_on=PermissionError)
     assert [run.outcome for run in fake_queue.run(allow_errors=True)] == [outcome]
-    assert stored(handle).history.error == line
+    assert stored(handle).attempts.error == line
 
 
 class FromResponse(Exception):
@@ -100,9 +100,9 @@ def test_any_exception_is_one_failed_attempt(fake_queue, error, line):
 
     handle = breaks.dispatch()
     assert [run.outcome for run in fake_queue.drain(allow_errors=True)] == ["failed"]
-    history = stored(handle).history
-    assert history.error.endswith(line) and (history.attempts, history.crashes) == (1, 0)
-    assert "in breaks" in read_notes(history).traceback
+    attempts = stored(handle).attempts
+    assert attempts.error.endswith(line) and (attempts.count, attempts.crashes) == (1, 0)
+    assert "in breaks" in read_notes(attempts).traceback
 
 
 def test_arguments_that_do_not_fit_a_keyed_job_defer_it(fake_queue):

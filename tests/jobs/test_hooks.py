@@ -4,7 +4,7 @@ import pytest
 
 import queuekit
 from queuekit import ConfigError, Fail, QueueError, current_job, job
-from queuekit.contracts import History, Reserved
+from queuekit.contracts import Attempts, Reserved
 from queuekit.execution import Run
 
 pytestmark = pytest.mark.usefixtures("sync")
@@ -114,6 +114,6 @@ def test_current_job_follows_nested_jobs_and_ends_with_them():
 
 
 def test_attempt_counts_the_runs_that_are_over():
-    history = History(attempts=2, notes='{"failures":1}')
-    running = queuekit.RunningJob(Run(Reserved("1", "q", "t", "j", b"{}", history=history), None))
+    attempts = Attempts(count=2, notes='{"failures":1}')
+    running = queuekit.RunningJob(Run(Reserved("1", "q", "t", "j", b"{}", attempts=attempts), None))
     assert (running.attempt, running.failures) == (3, 1)

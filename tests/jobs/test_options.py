@@ -142,10 +142,10 @@ def test_on_failure_takes_what_the_failed_job_can_give():
     @job
     def page(team: str): ...
 
-    sequel = job(on_failure=alert)(plain).handler.spec.on_failure
-    assert (sequel.target.queue, sequel.parameters) == ("alerts", ("order_id", "error"))
-    sequel = job(on_failure=page.bind("ops"))(plain).handler.spec.on_failure
-    assert sequel.payload == b'{"team":"ops"}'
+    failure_job = job(on_failure=alert)(plain).handler.spec.on_failure
+    assert (failure_job.target.queue, failure_job.parameters) == ("alerts", ("order_id", "error"))
+    failure_job = job(on_failure=page.bind("ops"))(plain).handler.spec.on_failure
+    assert failure_job.payload == b'{"team":"ops"}'
     with pytest.raises(InvalidJob, match="needs 'team'"):
         job(on_failure=page)(plain)
 

@@ -20,10 +20,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuekit import InvalidJob, dispatch_by_name, job
+from queuekit.admin.details import details
+from queuekit.admin.searching import Filter
 from queuekit.contracts import StoredJob
 from queuekit.jobs.arguments import Mismatch
-from queuekit.operations.details import details
-from queuekit.operations.searching import Filter
 from queuekit.testing import FakeQueue
 from tests.jobs.test_arguments import LIMIT, arrived, seeded, taking
 
@@ -298,7 +298,7 @@ def test_people_see_and_search_only_the_arguments():
         priority=0,
         state="ready",
         at=0,
-        history=None,
+        attempts=None,
     )
     assert details(stored).arguments == {"order": str(ID), "token": "[hidden]"}
     assert Filter("ready", text=str(ID)).matches(stored)

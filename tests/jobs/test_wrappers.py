@@ -166,7 +166,7 @@ def test_a_wrapper_s_own_name_for_an_argument_changes_no_key(unique):
     # This payload has the inner function's names.
     assert run(marked, undecorated.payload) == ("ann", "x")
     named = marked.handler.arguments.named(undecorated.payload)
-    assert marked.handler.traits.of(named) == (undecorated.key, "x")
+    assert marked.handler.key_and_group.of(named) == (undecorated.key, "x")
 
 
 @pytest.mark.parametrize(

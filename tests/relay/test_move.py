@@ -2,23 +2,23 @@
 
 import pytest
 
-from queuekit.contracts import Envelope, History, Outcome, flow
+from queuekit.admin.browsing import page
+from queuekit.admin.moving import move
+from queuekit.contracts import Attempts, Envelope, Outcome, grouping
 from queuekit.contracts.batching import batches
-from queuekit.operations.browsing import page
-from queuekit.relay.moving import move
 from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
 
-ORDERED = flow.group_text("order", flow.Limits(concurrency=1, ordered=1))
+ORDERED = grouping.group_text("order", grouping.Limits(concurrency=1, ordered=1))
 
 
 def assorted(count):
     for n in range(count):
-        history = History(n % 5, n % 2, "no", "{}") if n % 3 == 0 else None
+        attempts = Attempts(n % 5, n % 2, "no", "{}") if n % 3 == 0 else None
         at = (5e9 if n % 4 == 1 else 1e9) + n / 8
         content = f"j{n:06}", "ab"[n % 2 and n % 7 == 0], "jobs.quick", b'{"n":%d}' % n
-        yield Envelope(*content, "", n % 3 - 1, at=at, history=history, failed=n % 10 == 2)
+        yield Envelope(*content, "", n % 3 - 1, at=at, attempts=attempts, failed=n % 10 == 2)
 
 
 def size(backend):
@@ -48,7 +48,7 @@ def test_a_move_that_is_killed_and_run_again_loses_nothing(
     assert (source.counts(), source.survey().paused) == ({}, set())
     assert not destination.survey().paused
     moved = sorted(page(destination).jobs, key=lambda job: job.id)
-    fields = "id", "queue", "payload", "priority", "at", "history"
+    fields = "id", "queue", "payload", "priority", "at", "attempts"
     assert [[getattr(job, f) for f in fields] + [job.state == "failed"] for job in moved] == [
         [getattr(job, f) for f in fields] + [job.failed] for job in jobs
     ]
@@ -88,7 +88,7 @@ def test_an_ordered_group_stays_behind_its_retry(redis, database, make_app, from
     for place, id in enumerate(ids):
         source.push([Envelope(id, "default", "jobs.quick", b"{}", at=1e9 + place, group=ORDERED)])
     (first,) = source.reserve("default", 3, "token", 3600).jobs
-    source.settle([], [Outcome(first, "release", History(attempts=1), backoff, failure=True)])
+    source.settle([], [Outcome(first, "release", Attempts(count=1), backoff, failure=True)])
     wait_until(lambda: source.counts()["default"].delayed == (backoff > 1))
 
     assert move(source, destination, None, lambda *_: None) == 3
@@ -97,12 +97,12 @@ def test_an_ordered_group_stays_behind_its_retry(redis, database, make_app, from
         ran += destination.reserve("default", 3, f"token{id}", 3600).jobs
         destination.settle(ran[-1:])
     assert [job.id for job in ran] == ids
-    assert ran[0].history.attempts == 1
+    assert ran[0].attempts.count == 1
 
 
 def test_a_moved_retry_goes_ahead_of_its_group_s_jobs_in_the_new_store(redis, database, make_app):
     source, job = make_app(redis.env).backend, ("default", "jobs.quick", b"{}")
-    source.push([Envelope("b", *job, delay=3600, history=History(attempts=1), group=ORDERED)])
+    source.push([Envelope("b", *job, delay=3600, attempts=Attempts(count=1), group=ORDERED)])
     database.push([Envelope("a", *job, at=1e9, group=ORDERED)])
     move(source, database, None, lambda *_: None)
     assert [job.id for job in database.reserve("default", 2, "token", 3600).jobs] == ["b"]

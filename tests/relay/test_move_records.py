@@ -3,10 +3,10 @@
 import pytest
 
 from queuekit import batch, chain, find, find_batch
+from queuekit.admin import moving
 from queuekit.contracts.spec import JobSpec, Target
-from queuekit.relay import moving
-from queuekit.tracking import once, schedules
-from tests.producer.in_process import root  # noqa: F401
+from queuekit.lifecycle import once, schedules
+from tests.dispatch.in_process import root  # noqa: F401
 from tests.support import wait_until
 from tests.workflows.conftest import callbacks, load, names, wait_for_baseline  # noqa: F401
 

@@ -7,7 +7,7 @@ import pytest
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import new_id
-from queuekit.relay.parcels import wrap
+from queuekit.dispatch.outbox_rows import wrap
 from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -43,7 +43,7 @@ def test_a_worker_on_the_database_waits_for_the_destination(redis, database, mak
         worker.wait_for_output("Cannot relay the jobs that wait to go from the database")
         assert "Outbox: 1 job" in app.cli("stats", env=proxy.env, check=False).stderr
         proxy.heal()
-        assert app.wait_until_in("ready", sent.id).history is None
+        assert app.wait_until_in("ready", sent.id).attempts is None
     wait_until(lambda: not database.counts())
 
 

@@ -1,1 +1,1 @@
-from tests.producer.in_process import memory, root, sync  # noqa: F401
+from tests.dispatch.in_process import memory, root, sync  # noqa: F401

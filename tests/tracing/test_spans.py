@@ -11,7 +11,7 @@ from sqlalchemy import create_engine
 
 import queuekit
 from queuekit import Release, batch, chain, current_batch, current_job, job
-from queuekit.producer.handle import store_of
+from queuekit.dispatch.handle import store_of
 
 
 @pytest.fixture

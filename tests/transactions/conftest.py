@@ -1,7 +1,7 @@
 import pytest
 
-from queuekit.producer import sender
-from tests.producer.in_process import memory, root  # noqa: F401
+from queuekit.dispatch import sender
+from tests.dispatch.in_process import memory, root  # noqa: F401
 from tests.transactions.shop import Shop
 
 

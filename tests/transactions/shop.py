@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import queuekit
-from queuekit.producer import sender
+from queuekit.dispatch import sender
 from queuekit.settings.connections import configuration
 
 DATABASES = ("postgres", "mariadb", "sqlite")

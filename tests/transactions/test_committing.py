@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 import queuekit
-from queuekit.producer import sender
+from queuekit.dispatch import sender
 from queuekit.settings.connections import configuration
 from queuekit_sql.database import Database
 from queuekit_sql.sharing import Guest

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 import queuekit
-from queuekit.producer import dispatch
+from queuekit.dispatch import dispatch
 from queuekit.settings.connections import configuration
 from queuekit.testing import FakeQueue
 from queuekit.transactions import drivers

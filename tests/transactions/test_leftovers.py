@@ -57,7 +57,7 @@ def nothing(): ...
 
 
 def is_failed_for_holding(result):
-    error = result.outcome.history.error
+    error = result.outcome.attempts.error
     return result.ending == "failed" and "without committing" in error and __file__ in error
 
 

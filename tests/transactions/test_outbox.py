@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import create_engine, text
 
 import queuekit
-from queuekit.operations import doctor
+from queuekit.admin import doctor
 from queuekit.settings.connections import configuration
 from queuekit.transactions import outbox
 from queuekit_sql.backend import SqlBackend

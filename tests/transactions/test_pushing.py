@@ -6,8 +6,7 @@ import pytest
 from sqlalchemy import event
 
 import queuekit
-from queuekit.producer import sender
-from queuekit.relay import parcels
+from queuekit.dispatch import outbox_rows, sender
 from queuekit.settings import backends
 from queuekit.settings.connections import configuration
 from queuekit.transactions import courier, delivery, placement, upkeep
@@ -19,7 +18,7 @@ from tests.transactions.shop import insert
 @pytest.fixture
 def flaky(open_shop, monkeypatch):
     """Makes a shop whose store is down until `store.up` is set."""
-    installed = backends.installed() | {"flaky": "tests.producer.in_process:FlakyBackend"}
+    installed = backends.installed() | {"flaky": "tests.dispatch.in_process:FlakyBackend"}
     monkeypatch.setattr(backends, "installed", lambda: installed)
 
     def make(**settings):
@@ -88,7 +87,7 @@ def test_parcels_name_their_destination_and_are_held_for_their_producer(flaky):
     shop, _ = flaky()
     handle = order(shop, 1)
     (parcel,) = configuration().outbox().backend.find([handle.id])
-    assert (parcel.queue, parcel.state) == (parcels.OUTBOX + "flaky", "delayed")
+    assert (parcel.queue, parcel.state) == (outbox_rows.OUTBOX + "flaky", "delayed")
 
 
 def test_no_push_starts_late_in_the_hold_and_unrelayed_rows_are_reported(

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from queuekit.contracts import History
+from queuekit.contracts import Attempts
 from tests.servers.process import is_alive
 from tests.support import wait_until
 
@@ -23,7 +23,7 @@ def test_a_killed_workers_job_returns_when_its_lease_ends(app):
     wait_until(lambda: len(app.backend.read_records("worker")) == 2)
     first.kill()
     killed, held = time.time(), app.job(id)
-    assert (held.state, held.history) == ("running", None)
+    assert (held.state, held.attempts) == ("running", None)
     assert held.at <= killed + 2
     again = app.wait_for(2)[1]
     assert again["attempt"] == 2
@@ -36,7 +36,7 @@ def test_a_crashed_runner_is_replaced_and_its_job_needs_no_lease_to_end(app):
     worker = app.worker(lease=3600)
     os.kill(app.wait_for(1)[0]["pid"], signal.SIGKILL)
     assert app.wait_for(2)[1]["attempt"] == 2
-    assert app.job(id).history.error == "Crashed: its runner was killed by SIGKILL"
+    assert app.job(id).attempts.error == "Crashed: its runner was killed by SIGKILL"
     app.open()
     app.wait_until_empty()
     assert len(worker.runners()) == 1
@@ -51,18 +51,18 @@ def test_a_segfault_is_failed_and_the_jobs_around_it_are_not(app, concurrency):
     worker = app.drain("--concurrency", concurrency)
     assert app.counts() == (0, 0, 0, 1)
     assert len(app.records(id=poison)) == 3
-    assert app.job(poison).history.error == "Crashed: its runner was killed by SIGSEGV"
+    assert app.job(poison).attempts.error == "Crashed: its runner was killed by SIGSEGV"
     assert {record["id"] for record in app.records(event="end")} == {*before, *beside, *after}
     assert "in segfault" in worker.output
 
 
 @one_store
 def test_a_job_that_kills_whole_workers_is_failed_and_its_neighbour_is_not(app):
-    neighbour = app.send("sleep", {"max_attempts": 1, "history": History(2, 2)}, seconds=0.1)
-    poison = app.send("kill_worker", {"history": History(2, 2)})
+    neighbour = app.send("sleep", {"max_attempts": 1, "attempts": Attempts(2, 2)}, seconds=0.1)
+    poison = app.send("kill_worker", {"attempts": Attempts(2, 2)})
     assert app.worker("--concurrency", 2, lease=1).wait() == -signal.SIGKILL
     app.worker("--concurrency", 2)
-    assert "worker was lost" in app.wait_until_in("failed", poison).history.error
+    assert "worker was lost" in app.wait_until_in("failed", poison).attempts.error
     app.wait_for_counts(0, 0, 0, 1)
     assert len(app.records(id=poison)) == 1
     assert app.records(id=neighbour, event="end")
@@ -104,7 +104,7 @@ def test_a_job_that_must_run_alone_takes_the_first_runner_that_is_free(app):
     worker = app.worker("--processes", 2, "--concurrency", 2)
     starts = app.wait_for(3)
     busier = max(worker.runners(), key=[record["pid"] for record in starts].count)
-    alone = app.send("quick", {"history": History(2, 2)})
+    alone = app.send("quick", {"attempts": Attempts(2, 2)})
     app.wait_until_in("running", alone)
     for n, record in enumerate(sorted(starts, key=lambda each: each["id"])):
         if record["pid"] == busier:

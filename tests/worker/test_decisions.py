@@ -96,7 +96,7 @@ def test_retry_for_ends_retries_by_time():
     rules, job, actions = Rules(max_attempts=None, backoff=(10,), retry_for=25), JOB, []
     for now in (1000, 1010, 1020):
         outcome = retry.after_failure(job, rules, now, "no")
-        job = replace(job, history=outcome.history)
+        job = replace(job, attempts=outcome.attempts)
         actions.append(outcome.action)
     assert actions == ["release", "release", "fail"]
 

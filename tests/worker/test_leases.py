@@ -137,17 +137,17 @@ def test_a_restart_takes_back_its_own_jobs_first_here_or_elsewhere(app):
     assert app.job(others).state == "running"
 
 
-def test_a_live_namesake_keeps_its_jobs(app):
+def test_a_live_predecessor_keeps_its_jobs(app):
     id = app.send("gated")
     named(app)
     app.wait_for(1)
     for elsewhere in (True, False):
         named(app, elsewhere).wait_for_output("Another worker with the id mail-1 is running")
-    assert (app.job(id).history, len(app.records())) == (None, 1)
+    assert (app.job(id).attempts, len(app.records())) == (None, 1)
 
 
 @one_store
-def test_a_frozen_namesake_on_this_machine_keeps_its_jobs_and_a_dead_one_does_not(app):
+def test_a_frozen_predecessor_on_this_machine_keeps_its_jobs_and_a_dead_one_does_not(app):
     id = app.send("gated")
     first = named(app)
     app.wait_for(1)
@@ -159,11 +159,11 @@ def test_a_frozen_namesake_on_this_machine_keeps_its_jobs_and_a_dead_one_does_no
     app.backend.reserve("default", 1, "zzzz0", 3600)
     named(app)
     assert app.wait_for(1, job="quick")[0]["id"] == orphan
-    assert (app.job(id).state, app.job(id).history) == ("running", None)
+    assert (app.job(id).state, app.job(id).attempts) == ("running", None)
 
 
 @one_store
-def test_an_outage_does_not_make_a_namesake_look_dead(app, store):
+def test_an_outage_does_not_make_a_predecessor_look_dead(app, store):
     id = app.send("gated")
     with store.proxy() as first, store.proxy() as second:
         app.worker("--id", "mail-1", lease=3600, env=first.env)
@@ -178,7 +178,7 @@ def test_an_outage_does_not_make_a_namesake_look_dead(app, store):
         app.wait_for(1, job="quick")
         first.heal()
         newcomer.wait_for_output("Another worker with the id mail-1 is running")
-    assert (app.job(id).history, len(app.records(id=id))) == (None, 1)
+    assert (app.job(id).attempts, len(app.records(id=id))) == (None, 1)
 
 
 @one_store

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from queuekit.contracts import Envelope, History
+from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.retry import read_notes
 
 one_store = pytest.mark.stores("redis")
@@ -21,12 +21,12 @@ def test_failures_are_retried_up_to_the_limit_and_then_kept(app):
 
     assert (attempts(recovers), app.job(recovers)) == ([1, 2, 3], None)
     assert (attempts(released), app.job(released)) == ([1, 2, 3, 4, 5], None)
-    assert (attempts(refused), app.job(refused).history.error) == ([1], "the card is stolen")
+    assert (attempts(refused), app.job(refused).attempts.error) == ([1], "the card is stolen")
     failed = app.job(hopeless)
     assert (attempts(hopeless), failed.state) == ([1, 2, 3], "failed")
-    assert failed.history.error == "ValueError: attempt 3 went wrong"
-    assert "in flaky" in read_notes(failed.history).traceback
-    assert "lanes.py" not in read_notes(failed.history).traceback
+    assert failed.attempts.error == "ValueError: attempt 3 went wrong"
+    assert "in flaky" in read_notes(failed.attempts).traceback
+    assert "run_queue.py" not in read_notes(failed.attempts).traceback
     assert app.job(later).state == "delayed"
     assert 300 < app.job(later).at - time.time() < 601
 
@@ -46,7 +46,7 @@ def test_a_dispatch_wins_over_the_job_the_job_over_flags_and_flags_over_settings
     )
     ids = [app.send("flaky", failures=99), app.send("own"), app.send("own", {"max_attempts": 5})]
     app.drain("--tries", 2, env={"QUEUE_MAX_ATTEMPTS": "9"})
-    assert [app.job(id).history.attempts for id in ids] == [2, 4, 5]
+    assert [app.job(id).attempts.count for id in ids] == [2, 4, 5]
 
 
 @one_store
@@ -83,7 +83,7 @@ def test_odd_exceptions_fail_only_their_own_job(app):
     app.send("quick")
     app.drain()
     failed = app.backend.browse("default", "failed", 0, 100)
-    assert [(job.history.attempts, job.history.crashes) for job in failed] == [(1, 0)] * 15
+    assert [(job.attempts.count, job.attempts.crashes) for job in failed] == [(1, 0)] * 15
     assert len(app.records(job="quick")) == 1
 
 
@@ -91,18 +91,18 @@ def test_what_cannot_run_is_kept_and_holds_up_nothing(app):
     app.send_many("from_the_next_release", [{}] * 1200)
     newer = app.send("quick", added_later=True)
     app.backend.push([Envelope("corrupt", "default", "jobs.quick", b"\xff{not json")])
-    old = History(notes='{"deferrals":60,"deferred_since":1}')
-    app.backend.push([Envelope("abandoned", "default", "jobs.gone", b"{}", history=old)])
+    old = Attempts(notes='{"deferrals":60,"deferred_since":1}')
+    app.backend.push([Envelope("abandoned", "default", "jobs.gone", b"{}", attempts=old)])
     app.send_many("quick", [{}] * 10)
     worker = app.worker("--tries", 1)
     app.wait_for(10)
     corrupt = app.wait_until_in("failed", "corrupt")
-    assert "no job named jobs.gone" in app.wait_until_in("failed", "abandoned").history.error
+    assert "no job named jobs.gone" in app.wait_until_in("failed", "abandoned").attempts.error
     assert worker.stop() == 0
     assert corrupt.payload == b"\xff{not json"
-    assert corrupt.history.error.startswith("Corrupt payload")
-    assert app.job(newer).history.attempts == 0
-    assert "added_later" in app.job(newer).history.error
+    assert corrupt.attempts.error.startswith("Corrupt payload")
+    assert app.job(newer).attempts.count == 0
+    assert "added_later" in app.job(newer).attempts.error
     ready, delayed, running, failed = app.counts()
     assert (ready + delayed, running, failed) == (1201, 0, 2)
 

@@ -91,7 +91,7 @@ def test_jobs_prefetched_behind_a_slow_one_go_back_unspent(app):
     app.worker()
     app.wait_for(1, job="gated")
     app.wait_for_counts(500, 0, 1, 0)
-    assert not any(job.history for job in app.backend.browse("default", "ready", 0, 1000))
+    assert not any(job.attempts for job in app.backend.browse("default", "ready", 0, 1000))
     app.open()
     app.wait_until_empty()
     assert len(app.records(job="quick")) == len(app.records(job="quick", attempt=1)) == 1000

@@ -63,8 +63,8 @@ def test_a_sentry_that_does_not_answer_delays_only_one_of_many_failures(monkeypa
     monkeypatch.setitem(sys.modules, "sentry_sdk", sdk)
     monkeypatch.setattr(sentry, "_LONGEST_WAIT", 0.01)
     delivery = sentry.Delivery()
-    with ThreadPoolExecutor(5) as lanes:
-        list(lanes.map(lambda _: delivery.wait(), range(10)))
+    with ThreadPoolExecutor(5) as run_queue:
+        list(run_queue.map(lambda _: delivery.wait(), range(10)))
     assert waits == [0.01]
 
 

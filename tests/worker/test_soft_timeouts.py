@@ -77,7 +77,7 @@ JOBS = """
 
 
 def errors(app):
-    return {job.name: job.history.error for job in app.backend.browse("default", "failed", 0, 9)}
+    return {job.name: job.attempts.error for job in app.backend.browse("default", "failed", 0, 9)}
 
 
 @pytest.mark.stores("redis")

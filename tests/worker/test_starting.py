@@ -44,14 +44,14 @@ def test_a_broken_application_or_setting(app, source, env, message):
     assert message in done.stderr.splitlines()[-1]
     assert done.stderr.count(message) == 1
     assert "Traceback" not in done.stderr
-    assert (app.job(id).state, app.job(id).history) == ("ready", None)
+    assert (app.job(id).state, app.job(id).attempts) == ("ready", None)
 
 
 def test_a_worker_without_jobs_takes_none(app):
     id = app.send("quick")
     (app.project.path / "jobs.py").unlink()
     assert "No @job was found" in app.drain().output
-    assert app.job(id).history is None
+    assert app.job(id).attempts is None
 
 
 def test_a_mistyped_queue_is_pointed_out(app):

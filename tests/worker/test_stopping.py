@@ -23,7 +23,7 @@ def test_a_signal_to_every_process_lets_running_jobs_finish(app, number):
     app.open()
     assert worker.wait() == 0
     assert [record["event"] for record in app.records()] == ["start", "end"]
-    assert (app.counts(), app.job(waiting).history) == ((1, 0, 0, 0), None)
+    assert (app.counts(), app.job(waiting).attempts) == ((1, 0, 0, 0), None)
     assert not app.backend.read_records("worker")
 
 
@@ -36,7 +36,7 @@ def test_when_the_grace_ends_outcomes_are_flushed_and_the_rest_released(app):
     app.open("soon")
     assert worker.wait() == 0
     assert app.counts() == (2, 0, 0, 0)
-    assert [app.job(id).history for id in ids] == [None, None]
+    assert [app.job(id).attempts for id in ids] == [None, None]
 
 
 @one_store
@@ -48,7 +48,7 @@ def test_a_second_signal_hurries(app):
     worker.wait_for_output("Stopping")
     worker.signal(signal.SIGINT)
     assert worker.wait() == 0
-    assert (app.job(id).state, app.job(id).history) == ("ready", None)
+    assert (app.job(id).state, app.job(id).attempts) == ("ready", None)
 
 
 @one_store

@@ -22,7 +22,7 @@ def test_a_sleep_a_silent_socket_and_c_code_are_stopped(app):
     app.wait_for(3, job="gated")  # every slot is back
     for id in ids:
         failed, (start,) = app.wait_until_in("failed", id), app.records(id=id)
-        assert (failed.history.error, failed.history.crashes) == ("Timed out after 1 s", 0)
+        assert (failed.attempts.error, failed.attempts.crashes) == ("Timed out after 1 s", 0)
         assert 0.9 < failed.at - start["time"] < 3
 
 
@@ -38,7 +38,7 @@ def test_what_a_handler_started_is_stopped_with_it(app):
 def test_an_async_handler_is_cancelled_and_its_runner_lives_on(app):
     overdue, beside = app.send("gated_async", BRIEF, gate="never"), app.send("gated_async")
     app.worker("--concurrency", 2)
-    assert app.wait_until_in("failed", overdue).history.error == "Timed out after 1 s"
+    assert app.wait_until_in("failed", overdue).attempts.error == "Timed out after 1 s"
     app.open()
     app.wait_for(1, event="end")
     assert [record["event"] for record in app.records(id=overdue)] == ["start", "cancelled"]
@@ -49,7 +49,7 @@ def test_an_async_handler_is_cancelled_and_its_runner_lives_on(app):
 def test_an_async_handler_that_will_not_be_cancelled_is_killed(app):
     ids = [app.send("gated_async", BRIEF, stubborn=True), app.send("block_loop", BRIEF)]
     app.drain("--processes", 2)
-    assert [app.job(id).history.error for id in ids] == ["Timed out after 1 s"] * 2
+    assert [app.job(id).attempts.error for id in ids] == ["Timed out after 1 s"] * 2
 
 
 @one_store
@@ -60,8 +60,8 @@ def test_a_job_beside_overdue_ones_pays_nothing_and_then_runs_alone(app):
         app.wait_for(starts, id=innocent)
         app.send("gated", {"timeout": 0.3, "max_attempts": 1}, gate="never")
     app.wait_for(3, id=innocent)
-    history = app.job(innocent).history
-    assert (history.attempts, read_notes(history).interruptions) == (0, 2)
+    attempts = app.job(innocent).attempts
+    assert (attempts.count, read_notes(attempts).interruptions) == (0, 2)
     app.send("quick")
     app.cli("stats")  # ample time for it to start, if it could
     app.open()
@@ -76,7 +76,7 @@ def test_jobs_that_end_at_their_deadline_cost_no_capacity_and_no_other_job(app):
     wait_until(lambda: not any(app.counts()[:3] + app.counts("other")), 120)
     assert {record["id"] for record in app.records(event="end", attempt=1)} >= set(others)
     failed = app.backend.browse("default", "failed", 0, 1000)
-    assert {job.history.error for job in failed} <= {"Timed out after 0.2 s"}
+    assert {job.attempts.error for job in failed} <= {"Timed out after 0.2 s"}
     assert {job.id for job in failed} | {r["id"] for r in app.records(event="end")} >= set(edge)
     app.send_many("gated", [{}] * 100)
     app.wait_for(100, job="gated")

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import queuekit
-from queuekit.tracking import tallies
-from tests.producer.in_process import memory, root  # noqa: F401
+from queuekit.lifecycle import tallies
+from tests.dispatch.in_process import memory, root  # noqa: F401
 from tests.support import wait_until
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import create_engine, text
 
 import queuekit
 from queuekit import JobFailed, batch, chain
-from queuekit.operations import batches, changing
+from queuekit.admin import batches, changing
 from tests.cli.conftest import Shell
 from tests.support import wait_until
 from tests.workflows.conftest import callbacks, lasting_records, names, wait_for_baseline

@@ -6,9 +6,9 @@ import pytest
 
 import queuekit
 from queuekit import JobFailed, batch, chain
-from queuekit.relay import parcels
+from queuekit.dispatch import outbox_rows
+from queuekit.lifecycle import cancelling
 from queuekit.settings.connections import configuration
-from queuekit.tracking import cancelling
 from tests.support import wait_until
 from tests.workflows.conftest import callbacks, names, wait_for_baseline
 
@@ -81,7 +81,7 @@ def test_a_job_and_a_batch_are_cancelled_in_the_outbox(store, shared_server, mak
     flows, settings = load(app.project), configuration()
 
     def into_outbox(jobs):
-        settings.outbox().backend.push([parcels.wrap(job, "redis") for job in jobs])
+        settings.outbox().backend.push([outbox_rows.wrap(job, "redis") for job in jobs])
         return {}
 
     with pytest.MonkeyPatch.context() as patch:

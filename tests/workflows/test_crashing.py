@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from queuekit import batch, chain, current_batch, job
+from queuekit.admin import batches, changing, moving
 from queuekit.contracts import Outcome
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import read_headers
@@ -14,14 +15,12 @@ from queuekit.contracts.workflow import WORKFLOW_QUEUE, read_opening
 from queuekit.execution import execute
 from queuekit.execution.in_process import InProcess
 from queuekit.jobs.handler import handlers
-from queuekit.operations import batches, changing
-from queuekit.relay import moving
+from queuekit.lifecycle import cancelling, once, tallies
+from queuekit.lifecycle.concluding import Ending, conclude
+from queuekit.lifecycle.results import Result
 from queuekit.settings import backends
 from queuekit.settings.connections import configuration
 from queuekit.testing import MemoryBackend
-from queuekit.tracking import cancelling, once, tallies
-from queuekit.tracking.concluding import Ending, conclude
-from queuekit.tracking.results import Result
 from tests.workflows.conftest import lasting_records
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import queuekit
 from queuekit import InvalidJob, JobFailed, QueueError, batch, chain
-from queuekit.producer import inline
+from queuekit.dispatch import inline
 from tests.workflows.conftest import callbacks, names
 
 

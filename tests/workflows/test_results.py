@@ -7,8 +7,8 @@ import pytest
 
 import queuekit
 from queuekit import InvalidJob, JobFailed, QueueError
+from queuekit.admin import changing
 from queuekit.contracts import Outcome
-from queuekit.operations import changing
 from tests.support import wait_until
 
 
@@ -63,8 +63,8 @@ def test_a_frozen_workers_progress_changes_nothing(app, flows):
     wait_until(lambda: handle.progress() == (1, 10), 60)
     worker.signal(signal.SIGSTOP)
     (taken,) = wait_until(lambda: app.backend.reserve("default", 1, "other", 600).jobs, 60)
-    history = type(taken.history)(1, 1, "", '{"progress":[5,5]}')
-    assert not app.backend.settle([], [Outcome(taken, "keep", history)])
+    attempts = type(taken.attempts)(1, 1, "", '{"progress":[5,5]}')
+    assert not app.backend.settle([], [Outcome(taken, "keep", attempts)])
     worker.signal(signal.SIGCONT)
     worker.wait_for_output("whose lease was lost", 60)
     assert worker.stop() == 0

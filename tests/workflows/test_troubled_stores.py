@@ -34,4 +34,4 @@ def test_a_damaged_tally_holds_up_only_its_own_batch(app):
     app.drain()
     assert sorted(record["n"] for record in app.records()) == [1, 3, 4]
     (kept,) = app.backend.browse("default", "failed", 0, 10)
-    assert kept.history.error.startswith("Corrupt batch")
+    assert kept.attempts.error.startswith("Corrupt batch")

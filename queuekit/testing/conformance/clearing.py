@@ -2,7 +2,7 @@
 
 import pytest
 
-from queuekit.contracts import Backend, History, Outcome, State
+from queuekit.contracts import Attempts, Backend, Outcome, State
 from queuekit.testing.conformance.steps import (
     EACH,
     HISTORY,
@@ -50,13 +50,13 @@ class Clearing:
             backend.remove(QUEUE, state, list(EACH))
         assert backend.counts() == {}
         assert backend.survey().waits == {}
-        assert hold(backend, "failed").history is None
+        assert hold(backend, "failed").attempts is None
 
     def test_removing_part_of_an_expired_lease_leaves_the_rest(self, backend: Backend) -> None:
         backend.push([job("a"), job("b")])
         held = take(backend, seconds=0)
         assert backend.remove(QUEUE, "ready", ["a"]) == {"a"}
-        assert [(each.id, each.history) for each in take(backend)] == [("b", History(1, 1))]
+        assert [(each.id, each.attempts) for each in take(backend)] == [("b", Attempts(1, 1))]
         assert backend.settle(held) == {"a", "b"}
 
     def test_revive_takes_only_the_named_failed_jobs_of_its_queue(self, backend: Backend) -> None:
@@ -69,11 +69,11 @@ class Clearing:
         assert snapshot(backend, ids(others)) == others
         assert tally(backend) == {QUEUE: (4, 1, 1, 1), "other": (0, 0, 0, 1)}
 
-    def test_a_revived_job_is_ready_as_of_now_without_history(self, backend: Backend) -> None:
+    def test_a_revived_job_is_ready_as_of_now_without_attempts(self, backend: Backend) -> None:
         held = hold(backend, "a", at=PAST, priority=1, headers="h")
         backend.settle([], [Outcome(held, "fail", HISTORY)])
         backend.push([job("equal", priority=1), job("lower")])
         with stamping(backend, "a"):
             backend.revive(QUEUE, ["a"])
         assert ids(taken := take(backend)) == ["equal", "a", "lower"]
-        assert (taken[1].payload, taken[1].headers, taken[1].history) == (b"a", "h", None)
+        assert (taken[1].payload, taken[1].headers, taken[1].attempts) == (b"a", "h", None)

@@ -14,7 +14,7 @@ from hypothesis.stateful import initialize, precondition, rule
 from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
-from queuekit.contracts.flow import Limits, group_text
+from queuekit.contracts.grouping import Limits, group_text
 from queuekit.memory import MemoryBackend
 from queuekit.memory.job import Job
 from queuekit.testing.conformance.machine import (
@@ -110,10 +110,10 @@ class _FlowMachine(Machine):
             self.agree(lambda store: store.renew(actual.jobs, seconds))
 
     @precondition(lambda self: self.leases)
-    @rule(data=st.data(), history=HISTORIES, delay=st.sampled_from([None, 0, 2 * HOUR, "fail"]))
-    def go_wrong(self, data: st.DataObject, history: Any, delay: Any) -> None:
+    @rule(data=st.data(), attempts=HISTORIES, delay=st.sampled_from([None, 0, 2 * HOUR, "fail"]))
+    def go_wrong(self, data: st.DataObject, attempts: Any, delay: Any) -> None:
         held = data.draw(st.sampled_from(self.leases[-1]))
-        outcome = Outcome(held, "release", history, delay, failure=True)
+        outcome = Outcome(held, "release", attempts, delay, failure=True)
         outcome = replace(outcome, action="fail", delay=None) if delay == "fail" else outcome
         self.agree(lambda store: store.settle([], [outcome]))
         self.reserve(0, 9, 0, HOUR)

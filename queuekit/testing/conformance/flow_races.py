@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from queuekit.contracts import Backend, History, Outcome, Reserved, Write
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved, Write
 from queuekit.testing.conformance.keys import MODES
 from queuekit.testing.conformance.steps import (
     HOUR,
@@ -108,11 +108,11 @@ class FlowRaces:
             order.extend([held.id[:-2]] * (held.group == groups[1]))
             assert backend.renew([held], HOUR) == set()
             slots[held.group].release()
-            retry = Outcome(held, "release", History(1), 0.002 * (int(held.id[-3]) % 2))
+            retry = Outcome(held, "release", Attempts(1), 0.002 * (int(held.id[-3]) % 2))
             assert (
-                backend.settle([held]) if held.history else backend.settle([], [retry])
+                backend.settle([held]) if held.attempts else backend.settle([], [retry])
             ) == set()
-            return bool(held.history)
+            return bool(held.attempts)
 
         _work(backend, 16, run, 2 * len(batch))
         assert order == sorted(batch * 2)

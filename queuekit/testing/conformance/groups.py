@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Backend, Envelope, Outcome
-from queuekit.contracts.flow import GROUPS_A_ROUND
+from queuekit.contracts.grouping import GROUPS_A_ROUND
 from queuekit.testing.conformance.steps import (
     FUTURE,
     HISTORY,

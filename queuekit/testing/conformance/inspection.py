@@ -36,7 +36,7 @@ class Inspection:
         assert [listed(backend, state) for state in STATES] == [[], [], [], []]
 
     def test_a_job_is_shown_whole(self, backend: Backend) -> None:
-        backend.push([job("a", headers="h", priority=-7, at=PAST, history=HISTORY)])
+        backend.push([job("a", headers="h", priority=-7, at=PAST, attempts=HISTORY)])
         expected = StoredJob("a", QUEUE, "shop.ship", b"a", "h", -7, "ready", PAST, HISTORY)
         assert backend.find(["a"]) == backend.browse(QUEUE, "ready", 0, 10) == [expected]
 
@@ -69,7 +69,7 @@ class Inspection:
         for state in STATES:
             listed(backend, state)
         assert snapshot(backend) == before
-        assert stored(backend, "expired").history is None
+        assert stored(backend, "expired").attempts is None
         assert backend.renew(list(leases.values()), HOUR) == set()
 
     def test_an_emptied_queue_is_not_counted(self, backend: Backend) -> None:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
-from queuekit.contracts.flow import DEBOUNCED, FINISHED, FREED, STARTED
+from queuekit.contracts.uniqueness import DEBOUNCED, FINISHED, FREED, STARTED
 from queuekit.testing.conformance.steps import (
     FUTURE,
     HISTORY,
@@ -145,11 +145,11 @@ class Keys:
         assert stored(backend, "a").key == "fk"
 
     def test_a_debounced_job_takes_the_holders_place(self, backend: Backend) -> None:
-        backend.push([job("a", key="dk", priority=5, group="old", history=HISTORY, headers="h")])
+        backend.push([job("a", key="dk", priority=5, group="old", attempts=HISTORY, headers="h")])
         assert backend.push([job("b", key="dk", name="other", at=FUTURE)]) == {"b": "a"}
         found = stored(backend, "a")
         assert (found.name, found.payload, found.headers) == ("other", b"b", "")
-        assert (found.at, found.priority, found.history, found.group) == (FUTURE, 0, None, "")
+        assert (found.at, found.priority, found.attempts, found.group) == (FUTURE, 0, None, "")
         assert take_all(backend) == []
         with reported(backend):
             assert backend.push([job("c", key="dk", group="new")]) == {"c": "a"}

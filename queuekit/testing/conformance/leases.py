@@ -2,7 +2,7 @@
 
 import pytest
 
-from queuekit.contracts import BATCH_JOBS, Backend, History, Outcome
+from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Outcome
 from queuekit.testing.conformance.steps import (
     HISTORY,
     HOUR,
@@ -30,26 +30,26 @@ class Leases:
         with stamping(backend, "a", HOUR):
             assert ids(take(backend)) == ["a"]
         assert take(backend) == []
-        assert (stored(backend, "a").state, stored(backend, "a").history) == ("running", None)
+        assert (stored(backend, "a").state, stored(backend, "a").attempts) == ("running", None)
 
     def test_a_lease_runs_out(self, backend: Backend) -> None:
         hold(backend, "a", 0.05)
         assert ids(eventually(lambda: take(backend))) == ["a"]
 
     def test_each_expiry_adds_an_attempt_and_a_crash(self, backend: Backend) -> None:
-        backend.push([job("a"), job("b", history=History(5, 2, "error", "notes"))])
+        backend.push([job("a"), job("b", attempts=Attempts(5, 2, "error", "notes"))])
         take(backend, seconds=0)
         for n in 1, 2, 3:
-            assert [held.history for held in take(backend, seconds=0)] == [
-                History(n, n),
-                History(5 + n, 2 + n, "error", "notes"),
+            assert [held.attempts for held in take(backend, seconds=0)] == [
+                Attempts(n, n),
+                Attempts(5 + n, 2 + n, "error", "notes"),
             ]
 
     def test_an_expiry_is_counted_once_while_the_job_waits(self, backend: Backend) -> None:
         hold(backend, "a", 0)
         backend.push([job("x", priority=1), job("y", priority=1)])
         assert ids(take(backend, 1) + take(backend, 1)) == ["x", "y"]
-        assert take(backend)[0].history == History(1, 1)
+        assert take(backend)[0].attempts == Attempts(1, 1)
 
     def test_a_renewal_counts_from_now(self, backend: Backend) -> None:
         held = hold(backend, "a")
@@ -61,7 +61,7 @@ class Leases:
     def test_a_renewal_saves_an_expired_lease(self, backend: Backend) -> None:
         assert backend.renew([hold(backend, "a", 0)], HOUR) == set()
         assert take(backend) == []
-        assert stored(backend, "a").history is None
+        assert stored(backend, "a").attempts is None
 
     def test_a_renewal_leaves_other_tokens_alone(self, backend: Backend) -> None:
         first, _ = hold(backend, "a"), hold(backend, "b")
@@ -74,17 +74,17 @@ class Leases:
         backend.push([job(id) for id in names])
         done, released, delayed, failed, kept = take(backend, seconds=seconds)
         outcomes = [
-            Outcome(released, "release", History(1)),
-            Outcome(delayed, "release", History(2), HOUR),
-            Outcome(failed, "fail", History(3)),
-            Outcome(kept, "keep", History(4)),
+            Outcome(released, "release", Attempts(1)),
+            Outcome(delayed, "release", Attempts(2), HOUR),
+            Outcome(failed, "fail", Attempts(3)),
+            Outcome(kept, "keep", Attempts(4)),
         ]
         assert backend.settle([done], outcomes) == set()
-        assert [(found.id, found.state, found.history) for found in snapshot(backend, names)] == [
-            ("b", "ready", History(1)),
-            ("c", "delayed", History(2)),
-            ("d", "failed", History(3)),
-            ("e", "running" if seconds else "ready", History(4)),
+        assert [(found.id, found.state, found.attempts) for found in snapshot(backend, names)] == [
+            ("b", "ready", Attempts(1)),
+            ("c", "delayed", Attempts(2)),
+            ("d", "failed", Attempts(3)),
+            ("e", "running" if seconds else "ready", Attempts(4)),
         ]
 
     def test_one_call_spans_queues_and_tokens(self, backend: Backend) -> None:
@@ -103,19 +103,19 @@ class Leases:
         assert ids(take(backend)) == ["c"]
 
     def test_an_outcome_without_history_leaves_it(self, backend: Backend) -> None:
-        held = hold(backend, "a", history=HISTORY)
+        held = hold(backend, "a", attempts=HISTORY)
         backend.settle([], [Outcome(held, "keep")])
         backend.settle([], [Outcome(held, "release")])
         backend.settle([], [Outcome(take(backend)[0], "fail")])
-        assert (stored(backend, "a").state, stored(backend, "a").history) == ("failed", HISTORY)
+        assert (stored(backend, "a").state, stored(backend, "a").attempts) == ("failed", HISTORY)
 
-    def test_an_outcome_replaces_the_whole_history(self, backend: Backend) -> None:
-        backend.settle([], [Outcome(hold(backend, "a", history=HISTORY), "release", History(1))])
-        assert take(backend)[0].history == History(1)
+    def test_an_outcome_replaces_the_whole_attempts(self, backend: Backend) -> None:
+        backend.settle([], [Outcome(hold(backend, "a", attempts=HISTORY), "release", Attempts(1))])
+        assert take(backend)[0].attempts == Attempts(1)
 
-    def test_a_release_adds_no_history(self, backend: Backend) -> None:
+    def test_a_release_adds_no_attempts(self, backend: Backend) -> None:
         backend.settle([], [Outcome(hold(backend, "a", 0), "release")])
-        assert take(backend)[0].history is None
+        assert take(backend)[0].attempts is None
 
     def test_keep_leaves_the_lease_as_it_is(self, backend: Backend) -> None:
         held = hold(backend, "a")
@@ -124,7 +124,7 @@ class Leases:
             assert backend.settle([], [Outcome(held, "keep", HISTORY)]) == set()
         assert stored(backend, "a").at == deadline
         backend.settle([], [Outcome(held, "release")])
-        assert take(backend)[0].history == HISTORY
+        assert take(backend)[0].attempts == HISTORY
 
     def test_a_delayed_release_counts_from_now(self, backend: Backend) -> None:
         held = hold(backend, "a", at=PAST)
@@ -151,8 +151,10 @@ class Leases:
         backend.reserve("other", 1, "w1y", HOUR)
         assert backend.reclaim(QUEUE, "w1", crashed=crashed) == 3
         assert backend.reclaim(QUEUE, "w1", crashed=crashed) == 0
-        history = History(1, 1) if crashed else None
-        assert [(held.id, held.history) for held in take(backend)] == [(i, history) for i in "abf"]
+        attempts = Attempts(1, 1) if crashed else None
+        assert [(held.id, held.attempts) for held in take(backend)] == [
+            (i, attempts) for i in "abf"
+        ]
         assert stored(backend, "g").state == "running"
 
     def test_reclaim_is_not_limited_to_a_batch(self, backend: Backend) -> None:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from queuekit.contracts import Backend, Outcome, Reserved
-from queuekit.contracts.flow import GROUPS_A_ROUND
+from queuekit.contracts.grouping import GROUPS_A_ROUND
 from queuekit.testing.conformance.keys import ENDINGS
 from queuekit.testing.conformance.steps import (
     HISTORY,
@@ -55,7 +55,7 @@ class GroupLimits:
         assert tally(backend) == {QUEUE: (3, 0, 4, 0)}
         backend.settle([a], [Outcome(b, "keep", HISTORY)])
         assert backend.survey().waits == {QUEUE: 0}
-        assert [(each.id, each.history) for each in take_all(backend)] == [("urgent", None)]
+        assert [(each.id, each.attempts) for each in take_all(backend)] == [("urgent", None)]
 
     @pytest.mark.parametrize("ordered", [0, 1])
     def test_every_ending_frees_one_slot(self, backend: Backend, ordered: int) -> None:
@@ -129,7 +129,7 @@ class GroupLimits:
                 assert time.monotonic() < deadline
                 before, held = time.monotonic(), take(backend)
                 starts += [(before, time.monotonic())] * len(held)
-                assert {each.history for each in held} <= {None}
+                assert {each.attempts for each in held} <= {None}
                 time.sleep(min(backend.survey().waits[QUEUE], seconds))
             time.sleep(0 if len(starts) > 1 else seconds / 2)
         spans = [late[1] - early[0] for early, late in zip(starts, starts[rate:], strict=False)]
@@ -140,7 +140,7 @@ class GroupLimits:
         for delay in None, 0, 0.02:
             backend.settle([], [Outcome(a, "release", HISTORY, delay)])
             (a,) = eventually(lambda: take(backend))
-            assert (a.id, a.history) == ("a", HISTORY)
+            assert (a.id, a.attempts) == ("a", HISTORY)
         backend.renew([a], 0)
         (a,) = take_all(backend)
         backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
@@ -188,5 +188,5 @@ class GroupLimits:
         start = time.monotonic()
         backend.settle([], _failures([a]))
         (b,) = eventually(lambda: [] if backend.survey().waits[QUEUE] else take(backend))
-        assert (b.id, b.history) == ("b", None)
+        assert (b.id, b.attempts) == ("b", None)
         assert time.monotonic() - start >= 0.099

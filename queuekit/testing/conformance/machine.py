@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import replace
 
-from queuekit.contracts import Backend, Envelope, History, Outcome, Reserved, State, StoredJob
+from queuekit.contracts import Attempts, Backend, Envelope, Outcome, Reserved, State, StoredJob
 from queuekit.memory import MemoryBackend
 from queuekit.testing.conformance.steps import (
     AWKWARD,
@@ -37,7 +37,7 @@ LETTERS = "abcdefgh"
 SIDES = st.sampled_from([0, 0, 0, 0, 1])
 _letters = st.lists(st.sampled_from(LETTERS), min_size=3, unique=True).map(sorted)
 SPANS = st.sampled_from([0.0, HOUR])
-HISTORIES = st.sampled_from([None, HISTORY, History(1, 0, AWKWARD, "")])
+HISTORIES = st.sampled_from([None, HISTORY, Attempts(1, 0, AWKWARD, "")])
 PLACEMENTS: list[dict[str, Any]] = [
     {},
     {"at": PAST},
@@ -100,7 +100,9 @@ class Machine(RuleBasedStateMachine):
     @rule(pushes=_pushes)
     def push(self, pushes: list[Any]) -> None:
         jobs: list[Envelope] = [
-            job(self.queues[side] + letter, self.queues[side], priority=rank, history=past, **place)
+            job(
+                self.queues[side] + letter, self.queues[side], priority=rank, attempts=past, **place
+            )
             for letter, side, rank, past, place in sorted(pushes, key=lambda p: p[0])
         ]
         self.agree(lambda store: store.push(jobs))
@@ -126,24 +128,24 @@ class Machine(RuleBasedStateMachine):
     @rule(
         data=st.data(),
         action=st.sampled_from(["release", "fail", "keep"]),
-        history=HISTORIES,
+        attempts=HISTORIES,
         delay=st.none() | SPANS,
     )
     def settle(
-        self, data: st.DataObject, action: Any, history: History | None, delay: float | None
+        self, data: st.DataObject, action: Any, attempts: Attempts | None, delay: float | None
     ) -> None:
         # One outcome a call: the contract does not say that several share one reading of the clock.
         first, *others = data.draw(st.permutations(self.pick_lease(data)))
-        outcome = Outcome(first, action, history, delay if action == "release" else None)
+        outcome = Outcome(first, action, attempts, delay if action == "release" else None)
         done = others[: data.draw(st.integers(0, len(others)))]
         self.agree(lambda store: store.settle(done, [outcome]))
 
-    @rule(side=SIDES, history=HISTORIES, delay=st.none() | st.just(0.0))
-    def retry(self, side: int, history: History | None, delay: float | None) -> None:
+    @rule(side=SIDES, attempts=HISTORIES, delay=st.none() | st.just(0.0))
+    def retry(self, side: int, attempts: Attempts | None, delay: float | None) -> None:
         """Chance alone seldom releases a job that then has rivals for its place."""
         self.reserve(side, 1, 0, HOUR)
         if self.leases:
-            outcome = Outcome(self.leases[-1][0], "release", history, delay)
+            outcome = Outcome(self.leases[-1][0], "release", attempts, delay)
             self.agree(lambda store: store.settle([], [outcome]))
 
     @precondition(lambda self: self.leases)

@@ -1,6 +1,6 @@
 """Jobs come by priority, then by the time at which they became ready, then by id."""
 
-from queuekit.contracts import BATCH_JOBS, Backend, History, Outcome
+from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Outcome
 from queuekit.testing.conformance.steps import (
     HOUR,
     PAST,
@@ -105,7 +105,7 @@ class Ordering:
         backend.renew(held, 0)
         assert ids(take(backend, 1)) == batch[:1]
         assert backend.renew(held, HOUR) == set(batch)
-        assert {found.history for found in backend.find(batch)} == {History(1, 1)}
+        assert {found.attempts for found in backend.find(batch)} == {Attempts(1, 1)}
 
     def test_one_reserve_sees_a_whole_batch_of_due_jobs(self, backend: Backend) -> None:
         *others, last = numbered(BATCH_JOBS)

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Backend, History, Outcome, Reserved
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Attempts, Backend, Outcome, Reserved
 from queuekit.testing.conformance.steps import (
     AWKWARD,
     EACH,
@@ -65,19 +65,19 @@ class Pushing:
         "text", [AWKWARD, "🦀" * 255, "007", "null"], ids=["awkward", "long", "digits", "null"]
     )
     def test_text_is_kept_exactly(self, backend: Backend, text: str) -> None:
-        pushed, written = History(1, 0, text, text), History(2, 0, text[::-1], f"{text}\n{text}")
-        held = hold(backend, "a", 0, name=text, headers=text, history=pushed)
-        assert (held.name, held.headers, held.history) == (text, text, pushed)
+        pushed, written = Attempts(1, 0, text, text), Attempts(2, 0, text[::-1], f"{text}\n{text}")
+        held = hold(backend, "a", 0, name=text, headers=text, attempts=pushed)
+        assert (held.name, held.headers, held.attempts) == (text, text, pushed)
         backend.settle([], [Outcome(held, "keep", written)])
         found = stored(backend, "a")
-        assert (found.name, found.headers, found.history) == (text, text, written)
-        assert take(backend)[0].history == History(3, 1, written.error, written.notes)
+        assert (found.name, found.headers, found.attempts) == (text, text, written)
+        assert take(backend)[0].attempts == Attempts(3, 1, written.error, written.notes)
 
     def test_the_longest_values_fit(self, backend: Backend) -> None:
-        id, history = "aZ09" * 16, History(1_000_000, 100_000, "🦀" * 500, "n" * 10_000)
-        backend.push([job(id, headers="h" * 10_000, history=history)])
+        id, attempts = "aZ09" * 16, Attempts(1_000_000, 100_000, "🦀" * 500, "n" * 10_000)
+        backend.push([job(id, headers="h" * 10_000, attempts=attempts)])
         (held,) = backend.reserve(QUEUE, 1, "zA90" * 10, HOUR).jobs
-        assert (held.id, held.headers, held.history) == (id, "h" * 10_000, history)
+        assert (held.id, held.headers, held.attempts) == (id, "h" * 10_000, attempts)
         assert backend.settle([held]) == set()
 
     @pytest.mark.parametrize("queue", QUEUES, ids=[queue[:13] for queue in QUEUES])
@@ -134,9 +134,9 @@ class Pushing:
         assert tally(backend) == {"two": (1, 0, 0, 0)}
 
     def test_a_finished_id_starts_afresh(self, backend: Backend) -> None:
-        backend.settle([hold(backend, "a", priority=5, history=HISTORY, headers="old")])
+        backend.settle([hold(backend, "a", priority=5, attempts=HISTORY, headers="old")])
         held = hold(backend, "a", payload=b"again")
-        assert (held.payload, held.headers, held.history) == (b"again", "", None)
+        assert (held.payload, held.headers, held.attempts) == (b"again", "", None)
         assert stored(backend, "a").priority == 0
 
     @pytest.mark.parametrize(("delay", "state"), [(0, "ready"), (HOUR, "delayed")])
@@ -158,12 +158,12 @@ class Pushing:
     def test_a_delayed_job_becomes_ready(self, backend: Backend) -> None:
         backend.push([job("a", delay=0.05)])
         (held,) = eventually(lambda: take(backend))
-        assert (held.id, held.history) == ("a", None)
+        assert (held.id, held.attempts) == ("a", None)
 
     def test_a_job_can_arrive_failed(self, backend: Backend) -> None:
-        backend.push([job("a", failed=True, at=PAST, history=HISTORY, priority=3)])
+        backend.push([job("a", failed=True, at=PAST, attempts=HISTORY, priority=3)])
         found = stored(backend, "a")
-        assert (found.state, found.at, found.history, found.priority) == (
+        assert (found.state, found.at, found.attempts, found.priority) == (
             "failed",
             PAST,
             HISTORY,

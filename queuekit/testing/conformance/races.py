@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from queuekit.contracts import Backend, History, Outcome, Reserved
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved
 from queuekit.testing.conformance.steps import (
     HOUR,
     PATIENCE,
@@ -64,8 +64,8 @@ class Races:
         for expiries in range(1, 6):
             assert backend.renew(held, 0) == set()
             held = list(chain(*together([partial(_drain, backend, 1)] * 8)))
-            assert [(each.id, each.history) for each in held] == [
-                ("a", History(expiries, expiries))
+            assert [(each.id, each.attempts) for each in held] == [
+                ("a", Attempts(expiries, expiries))
             ]
 
     def test_jobs_that_fall_due_together_are_reserved_once(self, backend: Backend) -> None:
@@ -75,7 +75,7 @@ class Races:
         eventually(lambda: not backend.counts()[QUEUE].delayed)
         held = list(chain(*together([partial(_drain, backend, 100)] * 16)))
         assert sorted(ids(held)) == batch
-        assert {each.history for each in held} == {None}
+        assert {each.attempts for each in held} == {None}
         assert tally(backend) == {QUEUE: (0, 0, 5000, 0)}
 
     @pytest.mark.parametrize("write", ["renew", "settle"])
@@ -132,8 +132,8 @@ class Races:
                 if not (held := take(backend, 3)):
                     time.sleep(0.002)
                     continue
-                done = [each for each in held if each.history]
-                retries = [Outcome(e, "release", History(1), 0) for e in held if not e.history]
+                done = [each for each in held if each.attempts]
+                retries = [Outcome(e, "release", Attempts(1), 0) for e in held if not e.attempts]
                 assert backend.renew(held, HOUR) == backend.settle(done, retries) == set()
                 finished.extend(ids(done))
 

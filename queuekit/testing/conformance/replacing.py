@@ -26,7 +26,7 @@ def _by(held: Reserved, **fields: Any) -> Outcome:
 
 class Replacing:
     def test_a_successor_gets_the_old_place_and_nothing_else(self, backend: Backend) -> None:
-        backend.push([job("b", headers="h", history=HISTORY, key="fk", group="g")])
+        backend.push([job("b", headers="h", attempts=HISTORY, key="fk", group="g")])
         place = stored(backend, "b").at
         (held,) = take(backend)
         with reported(backend):

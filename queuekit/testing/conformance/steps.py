@@ -14,9 +14,9 @@ from uuid import uuid4
 
 from queuekit.contracts import (
     BATCH_JOBS,
+    Attempts,
     Backend,
     Envelope,
-    History,
     Reservation,
     Reserved,
     State,
@@ -24,7 +24,7 @@ from queuekit.contracts import (
     Watcher,
 )
 from queuekit.contracts.batching import chunks
-from queuekit.contracts.flow import Limits, group_text
+from queuekit.contracts.grouping import Limits, group_text
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ SKEW = 1.0
 """How far the store's clock may be from this machine's."""
 PATIENCE = 60.0
 """How long a slow machine may take over what should happen at once."""
-HISTORY = History(attempts=2, crashes=1, error="ValueError: no", notes='{"failures":1}')
+HISTORY = Attempts(count=2, crashes=1, error="ValueError: no", notes='{"failures":1}')
 AWKWARD = "naïve 日本語 🦀 'a' \"b\" `c` 100% %s %(x)s :y ? \\ \\n \\u0041 _ {z} [] /\t;-- "
 
 
@@ -125,7 +125,7 @@ def one_of_each(backend: Backend) -> dict[str, Reserved]:
             job("ready"),
             job("due", at=PAST),
             job("delayed", at=FUTURE),
-            job("failed", at=PAST, failed=True, history=HISTORY),
+            job("failed", at=PAST, failed=True, attempts=HISTORY),
         ]
     )
     return leases

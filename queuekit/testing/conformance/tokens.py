@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pytest
 from msgspec.structs import replace
 
-from queuekit.contracts import Backend, History, Outcome, Reserved
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved
 from queuekit.testing.conformance.steps import (
     HOUR,
     QUEUE,
@@ -18,7 +18,7 @@ from queuekit.testing.conformance.steps import (
     tally,
 )
 
-_STALE = History(9, 9, "stale", "stale")
+_STALE = Attempts(9, 9, "stale", "stale")
 
 WRITES: dict[str, Callable[[Backend, Reserved], set[str]]] = {
     "renew": lambda backend, held: backend.renew([held], 2 * HOUR),

@@ -38,10 +38,10 @@ from queuekit.worker.runner import lifeline
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.greenlets import start_real_thread
 from queuekit.worker.runner.host import RunnerHost
-from queuekit.worker.runner.lanes import Lanes
 from queuekit.worker.runner.loop import loop_thread
 from queuekit.worker.runner.missed_sentry import file_that_starts_sentry
 from queuekit.worker.runner.process_state import ProcessState
+from queuekit.worker.runner.run_queue import RunQueue
 from queuekit.worker.runner.slow_start import reporting_whereabouts
 from queuekit.worker.runner.watchdog import guard_group_slots
 
@@ -69,12 +69,12 @@ def serve(socket: int, memory: int) -> None:
     channel.reopen()
     state.note_start()
     host = RunnerHost(options.connection, ready.rules, channel)
-    lanes = Lanes(board, channel, host, state, options.concurrency)
-    obey = partial(_obey, channel, lanes, host, copy_context())
+    run_queue = RunQueue(board, channel, host, state, options.concurrency)
+    obey = partial(_obey, channel, run_queue, host, copy_context())
     threading.Thread(target=obey, name="queuekit", daemon=True).start()
     start_real_thread(guard_group_slots, board)  # It must run also while a greenlet does not yield.
     channel.send(ready)
-    lanes.serve()
+    run_queue.serve()
     for hook in hooks.process_hooks["process_stop"]:
         try:
             _call_hook(hook)
@@ -113,14 +113,14 @@ def _call_hook(hook: Callable[[], object]) -> None:
         loop_thread().wait_for(result)
 
 
-def _obey(channel: Channel, lanes: Lanes, host: RunnerHost, context: Context) -> None:
+def _obey(channel: Channel, run_queue: RunQueue, host: RunnerHost, context: Context) -> None:
     try:
         for message in channel.messages:
             match message:
                 case Run(slot, jobs):
-                    lanes.add(slot, jobs)
+                    run_queue.add(slot, jobs)
                 case Cancel(id, error):
-                    lanes.cancel(id, error)
+                    run_queue.cancel(id, error)
                 case Interrupt(id, text):
                     host.soft_timeouts.interrupt(id, text)
                 case Tell(ids):
@@ -129,7 +129,7 @@ def _obey(channel: Channel, lanes: Lanes, host: RunnerHost, context: Context) ->
                     work = partial(context.copy().run, _announce, outcome, host, channel)
                     threading.Thread(target=work, name="queuekit-announce", daemon=True).start()
                 case Stop():
-                    lanes.stop()
+                    run_queue.stop()
     except BaseException:
         log.exception("The runner cannot go on")
         lifeline.die()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from queuekit.errors import ConfigError, QueueError
 from queuekit.settings.connections import Connection
-from queuekit.worker.supervisor.bell import Bell
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.threads import Threads
 
 log = logging.getLogger("queuekit")
@@ -34,7 +34,7 @@ class Link:
         self.threads = threads
         self.down_since: float | None = None
         self.answered_at = self.failed_at = -math.inf
-        self._restored = Bell()
+        self._restored = Notifier()
         self._warned_at = -math.inf
         self._quiet = 5.0
 
@@ -94,4 +94,4 @@ class Link:
                 "%s answers again, after %.1f s.", self.backend.address, monotonic() - since
             )
         self.down_since = None
-        self._restored.ring()
+        self._restored.notify()

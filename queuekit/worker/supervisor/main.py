@@ -17,25 +17,25 @@ from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
-from queuekit.worker.supervisor.background.beacon import Beacon
 from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.background.metrics import Metrics
 from queuekit.worker.supervisor.background.relayer import Relayer
 from queuekit.worker.supervisor.background.reloading import reload_on_change
 from queuekit.worker.supervisor.background.signals import Signals
+from queuekit.worker.supervisor.background.status_file import StatusFile
 from queuekit.worker.supervisor.background.ticker import Ticker
-from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reporting import banner
 from queuekit.worker.supervisor.reporting.joblog import JobLog
 from queuekit.worker.supervisor.reporting.logqueue import logging_in_background
 from queuekit.worker.supervisor.reporting.recorder import Recorder
 from queuekit.worker.supervisor.reserving.balancer import Balancer
+from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
 from queuekit.worker.supervisor.reserving.intake import Intake
-from queuekit.worker.supervisor.reserving.lookout import Lookout
+from queuekit.worker.supervisor.reserving.queue_watcher import QueueWatcher
 from queuekit.worker.supervisor.reserving.schedule import Schedule
-from queuekit.worker.supervisor.reserving.standby import Standby
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.shutdown import Shutdown
@@ -76,7 +76,7 @@ class Supervisor:
         self._options = options
         self._group = group
         self._duties: list[asyncio.Task[Any]] = []
-        self._changed = Bell()
+        self._changed = Notifier()
         self._threads = Threads()
         self._joblog = JobLog()
         self._recorder = Recorder()
@@ -86,7 +86,7 @@ class Supervisor:
         self._shutdown = Shutdown(options.grace)
         self._working: _Working | None = None
         self._root = project.find_root()
-        self._beacon = Beacon(self._status)
+        self._status_file = StatusFile(self._status)
         self._link: Link | None = None
         self._metrics = None
         if options.metrics_port:
@@ -99,7 +99,7 @@ class Supervisor:
         if seconds := self._options.max_time:
             loop.call_later(seconds, self._shutdown.finish, f"it has worked for {seconds:g} s")
         self._begin(self._pool.run())
-        self._begin(self._beacon.run())
+        self._begin(self._status_file.run())
         if self._options.reload:
             self._begin(reload_on_change(self._root, self._pool))
         starting = self._begin(self._start())
@@ -143,28 +143,33 @@ class Supervisor:
         gc.freeze()
 
         signals = Signals(link, self._pool, self._results.cancellations)
-        standby = Standby(schedule.serves, changed)
-        lookout = Lookout(link, schedule, standby, signals.heed, changed)
+        early_reserve = EarlyReserve(schedule.serves, changed)
+        queue_watcher = QueueWatcher(link, schedule, early_reserve, signals.heed, changed)
         relayer = Relayer(self._threads, options.connection)
         ticker = Ticker(link, self._results.specs)
         balancer = Balancer(options, schedule, self._pool)
-        intake = Intake(options, link, schedule, standby, balancer, leases, changed)
+        intake = Intake(options, link, schedule, early_reserve, balancer, leases, changed)
         self._working = _Working(link, intake, leases, heartbeat)
-        self._beacon.refresh()
-        for duty in (*leases.duties(), lookout.poll(), lookout.listen(), heartbeat.run()):
+        self._status_file.refresh()
+        for duty in (
+            *leases.duties(),
+            queue_watcher.poll(),
+            queue_watcher.listen(),
+            heartbeat.run(),
+        ):
             self._begin(duty)
-        recovery = self._begin(heartbeat.succeed_namesakes())
+        recovery = self._begin(heartbeat.succeed_predecessors())
 
         async def look_again() -> None:
             await recovery
             await relayer.catch_up()
             await ticker.catch_up()
-            await lookout.survey()
+            await queue_watcher.survey()
 
         async def take_jobs() -> None:
-            if options.id:  # a dead namesake's jobs come before newer ones
+            if options.id:  # a dead predecessor's jobs come before newer ones
                 await asyncio.wait([recovery], timeout=2)
-            await lookout.survey()  # no job may start before the cancellations are known
+            await queue_watcher.survey()  # no job may start before the cancellations are known
             await self._take_jobs(intake, look_again)
 
         for duty in (take_jobs(), relayer.run(), ticker.run(), signals.tidy()):

@@ -27,7 +27,8 @@ from queuekit.contracts import (
     StoredJob,
     Survey,
     Write,
-    flow,
+    grouping,
+    uniqueness,
 )
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit_redis import keys, server, topology
@@ -95,7 +96,7 @@ class RedisBackend(Backend):
         for job, mark in zip(jobs, marks, strict=False):
             if mark:
                 known = keys.decode_mark(mark)
-                job.history, job.key, job.group = known.history, known.key, known.group
+                job.attempts, job.key, job.group = known.attempts, known.key, known.group
         return Reservation(jobs, _seconds(wait), waited / 1e6)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -109,7 +110,7 @@ class RedisBackend(Backend):
         holding: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for job in done:
             if (job.key or job.group) and (
-                job.key[:1] == flow.FINISHED or flow.has_limits(job.group)
+                job.key[:1] == uniqueness.FINISHED or grouping.has_limits(job.group)
             ):
                 holding[job.queue][job.id] = [job.key, job.group]
         others, records = defaultdict(list), defaultdict(list)

@@ -9,7 +9,7 @@ A queue's keys start with `<prefix>:{<queue>}:`, so that a cluster keeps them on
     ready:<priority>  sorted set  id -> when it became ready
     turns             sorted set  the lines `<priority>:<group>`, by urgency and turn; blocked last
     ready:<line>      sorted set  the same, for a group's jobs
-    groups            hash        name -> the slots and history of a group with limits
+    groups            hash        name -> the slots and attempts of a group with limits
     resting           sorted set  name -> when time alone changes what that group may do
     holders           hash        a unique key -> the id of the job that holds it
     delayed           sorted set  id -> when it is due
@@ -31,7 +31,14 @@ from typing import Any
 
 import msgspec
 
-from queuekit.contracts import Envelope, History, Outcome, Reserved, StoredJob, flow
+from queuekit.contracts import (
+    Attempts,
+    Envelope,
+    Outcome,
+    Reserved,
+    StoredJob,
+    uniqueness,
+)
 
 FORMAT = 1
 SHARED = "@"
@@ -43,7 +50,7 @@ class Mark(msgspec.Struct, omit_defaults=True, gc=False):
 
     priority: int = 0
     size: int = 0
-    history: History | None = None
+    attempts: Attempts | None = msgspec.field(default=None, name="history")
     key: str = ""
     group: str = ""
 
@@ -61,7 +68,7 @@ class Settlement(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     token: str
     action: str
-    history: History | None = None
+    attempts: Attempts | None = None
     delay: int | None = None
     failure: bool = False
     successor: Placement | None = None
@@ -89,11 +96,11 @@ def record(job: Envelope) -> bytes:
 def placement(job: Envelope) -> Placement | None:
     size = len(job.payload) + len(job.headers)
     size = size if size > _BULKY else 0
-    marked = size or job.priority or job.history or job.key or job.group
+    marked = size or job.priority or job.attempts or job.key or job.group
     if not (marked or job.delay or job.at is not None or job.failed):
         return None
     at = None if job.at is None else micros(job.at)
-    mark = Mark(job.priority, size, job.history, job.key, job.group)
+    mark = Mark(job.priority, size, job.attempts, job.key, job.group)
     return Placement(mark, micros(job.delay), at, job.failed)
 
 
@@ -103,7 +110,9 @@ def settlement(outcome: Outcome) -> Settlement:
         (placement(outcome.successor) or Placement(Mark(), 0)) if outcome.successor else None
     )
     id, token = outcome.job.id, outcome.job.token
-    return Settlement(id, token, outcome.action, outcome.history, delay, outcome.failure, successor)
+    return Settlement(
+        id, token, outcome.action, outcome.attempts, delay, outcome.failure, successor
+    )
 
 
 def reserved(queue: str, token: str, id: bytes, record: bytes | None) -> Reserved:
@@ -128,7 +137,7 @@ def stored(queue: str, reply: list[Any]) -> StoredJob:
         mark.priority,
         state.decode(),
         float(time) / 1e6,
-        mark.history,
-        mark.key if holds or not mark.key else flow.FREED + mark.key[1:],
+        mark.attempts,
+        mark.key if holds or not mark.key else uniqueness.FREED + mark.key[1:],
         mark.group,
     )

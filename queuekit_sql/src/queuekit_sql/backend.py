@@ -24,7 +24,7 @@ from queuekit.contracts import (
     Survey,
     Watcher,
     Write,
-    flow,
+    grouping,
 )
 from queuekit.contracts.sharing import Address, Lent
 from queuekit.errors import ConfigError
@@ -110,7 +110,7 @@ class SqlBackend(Backend):
 
     def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
         stale = self._run(self._settling.settle, done, outcomes)
-        freed = [job for job in done if job.group and flow.has_limits(job.group)]
+        freed = [job for job in done if job.group and grouping.has_limits(job.group)]
         freed += [o.job for o in outcomes if o.action in ("release", "replace") or o.job.group]
         self.wake(job.queue for job in freed)
         return stale

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, func, null, select
 
-from queuekit.contracts import BATCH_BYTES, History, Reserved
+from queuekit.contracts import BATCH_BYTES, Attempts, Reserved
 from queuekit_sql import traits
 from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line, in_state
 from queuekit_sql.dialects import Dialect
@@ -14,10 +14,10 @@ from queuekit_sql.statement import Params, inline, new
 from queuekit_sql.tables import READY, RUNNING
 
 
-def history(
+def attempts(
     attempts: int | None, crashes: int, error: str | None, notes: str | None
-) -> History | None:
-    return None if attempts is None else History(attempts, crashes, error or "", notes or "")
+) -> Attempts | None:
+    return None if attempts is None else Attempts(attempts, crashes, error or "", notes or "")
 
 
 def lease(dialect: Dialect) -> Any:
@@ -43,7 +43,7 @@ def reserved(params: Params, row: Sequence[Any]) -> Reserved:
     if row[4]:
         job.key, job.group = traits.split(row[4])
     if len(row) > 5 and row[5] is not None:
-        job.history = history(*row[5:])
+        job.attempts = attempts(*row[5:])
     return job
 
 
@@ -73,7 +73,7 @@ class InOneStatement:
 
 
 class InSteps:
-    """Lock and read, then update. Only jobs with bulk or a history are read again."""
+    """Lock and read, then update. Only jobs with bulk or attempts are read again."""
 
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import bindparam, select
 
-from queuekit.contracts import BATCH_JOBS, flow
-from queuekit.contracts.flow import Limits, Usage
+from queuekit.contracts import BATCH_JOBS, grouping
+from queuekit.contracts.grouping import Limits, Usage
 from queuekit_sql import nudges
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
@@ -93,11 +93,11 @@ class Groups:
         for spec, nice, failures in news:
             lane = lane_of(spec)
             if (group := groups.get(lane)) is None:
-                group = groups[lane] = Group(lane, spec, flow.limits_of(spec))
+                group = groups[lane] = Group(lane, spec, grouping.limits_of(spec))
             group.nice = min(group.nice, nice)
             if failures == PUSHED and spec != group.spec:
-                group.spec, group.limits = spec, flow.limits_of(spec)
-                group.usage.holder = group.usage.holder if flow.is_ordered(spec) else ""
+                group.spec, group.limits = spec, grouping.limits_of(spec)
+                group.usage.holder = group.usage.holder if grouping.is_ordered(spec) else ""
             elif failures > 0 and group.limits:
                 group.usage.failed(group.limits, failures, now)
         return groups
@@ -174,4 +174,4 @@ def _lock_row(queue: str, last_ticket: int, plain_ticket: int) -> tuple[Any, ...
 def _group(row: Sequence[Any]) -> Group:
     lane, at, state, head, spec, usage = row
     ticket, usage = at if state == IN_TURN else None, _decode_usage(usage) if usage else Usage()
-    return Group(lane, spec, flow.limits_of(spec), head, ticket, usage, math.inf, row)
+    return Group(lane, spec, grouping.limits_of(spec), head, ticket, usage, math.inf, row)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
-from queuekit.contracts import Envelope, flow
+from queuekit.contracts import Envelope, uniqueness
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
 from queuekit_sql.dialects import Dialect
@@ -117,7 +117,7 @@ class Holders:
     ) -> Iterable[Envelope]:
         named, live, stored = self._look(session, queue, jobs, joined)
         jobs = [job for job in jobs if job.id not in stored]
-        debounced = {job.key[1:] for job in jobs if job.key[0] == flow.DEBOUNCED}
+        debounced = {job.key[1:] for job in jobs if job.key[0] == uniqueness.DEBOUNCED}
         doomed = {
             id: n for n, (id, hold) in live.items() if n in debounced and hold == UNTIL_STARTED
         }
@@ -132,11 +132,11 @@ class Holders:
                 admitted[id] = job
                 continue
             duplicates[job.id] = id
-            if job.key[0] == flow.DEBOUNCED and hold == UNTIL_STARTED:
+            if job.key[0] == uniqueness.DEBOUNCED and hold == UNTIL_STARTED:
                 admitted[id] = replace(job, id=id)
         taken_over = [(name, queue, id) for name, (id, _) in live.items() if named[name] != id]
         self._write.rows(session, _COLUMNS, taken_over)
         self.drop(
-            session, ((queue, id, flow.FREED + n) for n, id in named.items() if n not in live)
+            session, ((queue, id, uniqueness.FREED + n) for n, id in named.items() if n not in live)
         )
         return admitted.values()

@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import bindparam, case, func, null, or_, select
 
-from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob, flow
+from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob, uniqueness
 from queuekit_sql import traits
 from queuekit_sql.changes import ById, in_state
-from queuekit_sql.claiming import history
+from queuekit_sql.claiming import attempts
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.leasing import into_line
 from queuekit_sql.pushing import Pushing
@@ -124,7 +124,7 @@ class Inspecting:
                 *(id, queue, name, bytes(payload), headers or "", priority),
                 "ready" if at <= now and state != FAILED else _NAMES[state],
                 at / 1e6,
-                history(*more[2:]),
+                attempts(*more[2:]),
                 *_key_and_group(*more[:2]),
             )
             for id, queue, name, payload, headers, priority, state, at, now, *more in rows
@@ -161,4 +161,4 @@ class Inspecting:
 
 def _key_and_group(marks: str | None, holds: int) -> tuple[str, str]:
     key, group = traits.split(marks)
-    return flow.FREED + key[1:] if key and not holds else key, group
+    return uniqueness.FREED + key[1:] if key and not holds else key, group

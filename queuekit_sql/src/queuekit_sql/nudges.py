@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from queuekit.contracts import Envelope, Outcome, Reserved, flow
+from queuekit.contracts import Envelope, Outcome, Reserved, grouping
 from queuekit_sql import traits
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
@@ -46,7 +46,7 @@ class Nudges:
 
     def settled(self, session: Session, done: Iterable[Reserved], ended: Sequence[Outcome]) -> None:
         jobs = [*done, *(outcome.job for outcome in ended)]
-        news = {(job.queue, job.group): NOTHING for job in jobs if flow.has_limits(job.group)}
+        news = {(job.queue, job.group): NOTHING for job in jobs if grouping.has_limits(job.group)}
         released = [outcome.job for outcome in ended if outcome.action == "release"]
         news |= {(job.queue, job.group): UNKNOWN for job in released if job.group}
         failures = Counter((each.job.queue, each.job.group) for each in ended if each.failure)

@@ -26,7 +26,7 @@ _COLUMNS = (*_REQUIRED, *_OPTIONAL)
 _PARAMETERS = [f"{name}_" for name in _COLUMNS]
 _DEFAULTS = [_OPTIONAL.get(name, ...) for name in _COLUMNS]
 _NO_TRAITS = (0, 0, 0, None)
-_NO_HISTORY = (None,) * 4
+_NO_ATTEMPTS = (None,) * 4
 _shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in ("id", "payload")))
 
 
@@ -35,13 +35,13 @@ def _row(job: Envelope, now: int) -> tuple[Any, ...]:
     state = FAILED if job.failed else READY if at <= now else DELAYED
     nice = -job.priority if state == READY else 0
     size = len(job.payload) + len(job.headers)
-    past = job.history
+    past = job.attempts
     return (
         *(job.id, job.payload, job.queue, job.name, at, at),
         *(state, nice, job.priority, size if size > BULKY else 0),
         *(_traits(job, state) if job.key or job.group else _NO_TRAITS),
         job.headers or None,
-        *((past.attempts, past.crashes, past.error, past.notes) if past else _NO_HISTORY),
+        *((past.count, past.crashes, past.error, past.notes) if past else _NO_ATTEMPTS),
     )
 
 

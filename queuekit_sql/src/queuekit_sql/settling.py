@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import astuple, replace
 from sqlalchemy import bindparam, null, select
 
-from queuekit.contracts import Outcome, Reserved, flow
+from queuekit.contracts import Outcome, Reserved, grouping
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
 from queuekit_sql.dialects import Dialect
@@ -18,7 +18,7 @@ from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import DELAYED, FAILED, micros
 
-_HISTORY = ("attempts", "crashes", "error", "notes")
+_ATTEMPTS = ("attempts", "crashes", "error", "notes")
 _FILLER = {"name": "", "payload": b"", "at": 0, "ready_at": 0}
 _Leases = set[tuple[str, str]]
 """Ids with their tokens: one call may carry a job under both a stale and a good one."""
@@ -29,7 +29,7 @@ _HOLDER = 16
 def _action(outcome: Outcome) -> str:
     if outcome.action != "release" or outcome.delay is None:
         return "done" if outcome.action == "replace" else outcome.action
-    if flow.is_ordered(outcome.job.group):
+    if grouping.is_ordered(outcome.job.group):
         return "delay in place" if micros(outcome.delay) else "release"
     return "delay" if micros(outcome.delay) else "requeue"
 
@@ -41,7 +41,7 @@ class Settling:
         self._pushing = pushing
         places = select(job.id, job.queue, job.ready_at).where(dialect.among(job.id, "ids"))
         self._places = dialect.compile(dialect.by_id(places))
-        self._histories = Bulk(dialect, dialect.tables.jobs, _HISTORY)
+        self._attempts = Bulk(dialect, dialect.tables.jobs, _ATTEMPTS)
         self._change = cache(self._build)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -53,7 +53,7 @@ class Settling:
         marked = [job for job in done if job.key or job.group]
         ended = [outcome for outcome in outcomes if outcome.action != "keep"]
         ended = [each for each in ended if each.job.key or each.job.group or each.successor]
-        noted = [each for each in outcomes if each.history and each.action != "replace"]
+        noted = [each for each in outcomes if each.attempts and each.action != "replace"]
         alike: dict[tuple[str, float | None], list[Reserved]] = defaultdict(list)
         for outcome in outcomes:
             alike[_action(outcome), outcome.delay].append(outcome.job)
@@ -65,20 +65,20 @@ class Settling:
         stale = self._apply(session, done, "done", {})
         for (action, delay), jobs in alike.items():
             stale |= self._apply(session, jobs, action, {"delay": micros(delay or 0)})
-        self._write_histories(session, noted, stale)
+        self._write_attempts(session, noted, stale)
         if marked or ended:
             self._let_go(session, marked, ended, stale, places)
         return {id for id, _ in stale}
 
-    def _write_histories(self, session: Session, outcomes: list[Outcome], stale: _Leases) -> None:
+    def _write_attempts(self, session: Session, outcomes: list[Outcome], stale: _Leases) -> None:
         """An upsert is the one statement that gives each row values of its own on every database.
         These rows have just been changed, so they are locked and none is inserted."""
         rows = {
-            (job.id, job.queue): (job.id, job.queue, *astuple(history), *_FILLER.values())
-            for job, history in ((each.job, each.history) for each in outcomes)
-            if history and (job.id, job.token) not in stale
+            (job.id, job.queue): (job.id, job.queue, *astuple(attempts), *_FILLER.values())
+            for job, attempts in ((each.job, each.attempts) for each in outcomes)
+            if attempts and (job.id, job.token) not in stale
         }
-        self._histories.rows(session, ("id", "queue", *_HISTORY, *_FILLER), list(rows.values()))
+        self._attempts.rows(session, ("id", "queue", *_ATTEMPTS, *_FILLER), list(rows.values()))
 
     def _let_go(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, flow
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, grouping
 from queuekit_sql.changes import in_line
 from queuekit_sql.claiming import Chosen
 from queuekit_sql.dialects import Dialect
@@ -63,17 +63,19 @@ class _Reserve:
         self._turns = 0
         self._waited = 0.0
 
-        size = min(self._limit, max(sql.needed.get(self._queue, BATCH_JOBS), flow.GROUPS_A_ROUND))
+        size = min(
+            self._limit, max(sql.needed.get(self._queue, BATCH_JOBS), grouping.GROUPS_A_ROUND)
+        )
         page = sql.groups.in_turn(session, self._queue, size)
         # Groups beyond the page are not known here, and must not be passed over.
         self._horizon = (page[-1].nice, page[-1].ticket) if len(page) == size else (NOTHING,)
-        self._crowded = len(page) == size >= flow.GROUPS_A_ROUND
+        self._crowded = len(page) == size >= grouping.GROUPS_A_ROUND
         self._groups = [*(g for g in page if g.lane not in self._changed), *self._changed.values()]
 
     def run(self) -> Reservation:
         for group in (self._plain, *self._groups):
             self._line_up(group)
-        for _ in range(flow.MOST_ROUNDS):
+        for _ in range(grouping.MOST_ROUNDS):
             if len(self._jobs) == self._limit or self._room <= 0 or not self._round():
                 break
         filled = len(self._jobs) == self._limit
@@ -110,7 +112,7 @@ class _Reserve:
             return group, allowed
 
         first: list[tuple[Group, float]] = []
-        most = BATCH_JOBS if level == UNKNOWN else min(left, flow.GROUPS_A_ROUND)
+        most = BATCH_JOBS if level == UNKNOWN else min(left, grouping.GROUPS_A_ROUND)
         while len(first) < most and (found := pop()):
             first.append(found)
         each = 0 if level == UNKNOWN or not first else left // len(first)

@@ -99,8 +99,8 @@ def check(evidence):
     for failed in evidence.failed:
         if failed.name.startswith(__name__):
             crashed = True
-            if not failed.history.error.startswith("Crashed"):
-                yield f"{failed.name} {failed.id} was failed by: {failed.history.error}"
+            if not failed.attempts.error.startswith("Crashed"):
+                yield f"{failed.name} {failed.id} was failed by: {failed.attempts.error}"
     for topic, limit in _LIMITS.items():
         for group, runs in _single_runs(evidence, topic).items():
             steps = sorted([*((b, 1) for b, _, _ in runs), *((e, -1) for _, e, _ in runs)])

@@ -52,8 +52,8 @@ def produce(sender, random, count: int) -> None:
 
 def check(evidence):
     for failed in evidence.failed:
-        if failed.name.startswith(__name__) and not failed.history.error.startswith("Crashed"):
+        if failed.name.startswith(__name__) and not failed.attempts.error.startswith("Crashed"):
             if failed.name != doomed.name:
-                yield f"{failed.name} {failed.id} was failed by: {failed.history.error}"
-            elif failed.history.attempts < _DOOMED_ATTEMPTS:
+                yield f"{failed.name} {failed.id} was failed by: {failed.attempts.error}"
+            elif failed.attempts.count < _DOOMED_ATTEMPTS:
                 yield f"{failed.name} {failed.id} was failed with attempts to spare"

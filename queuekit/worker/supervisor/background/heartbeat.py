@@ -25,7 +25,7 @@ log = logging.getLogger("queuekit")
 
 _BEAT, _NAMED_BEAT, _NAMED_BUSY_BEAT = 5.0, 1.2, 0.4
 _SILENCE = 1.6
-"""Seconds without a heartbeat after which a namesake on another machine counts as dead."""
+"""Seconds without a heartbeat after which a predecessor on another machine counts as dead."""
 _WATCH = 0.7
 """So much of that silence must pass while this worker can see that the store answers."""
 
@@ -70,7 +70,7 @@ class Heartbeat:
                 if self._pool.load:
                     break
             self._writing_since = monotonic()
-            urgent = self._named and bool(self._pool.load)  # or a namesake may take its jobs
+            urgent = self._named and bool(self._pool.load)  # or a predecessor may take its jobs
             await self._link.persist(self._write, self._now(), urgent=urgent)
             self._writing_since = math.inf
 
@@ -78,7 +78,7 @@ class Heartbeat:
         with suppress(QueueError):
             await self._link.call(self._link.backend.write_record, WORKER, self._prefix, b"", 0)
 
-    async def succeed_namesakes(self) -> None:
+    async def succeed_predecessors(self) -> None:
         """Watch workers with this id for a moment, and take back the jobs of the dead ones."""
         link, began, decided = self._link, math.inf, {self._prefix}
         while self._named:

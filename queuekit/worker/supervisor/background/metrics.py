@@ -10,7 +10,7 @@ from typing import Any
 from queuekit.contracts import Backend, Counts
 from queuekit.contracts.spec import is_internal
 from queuekit.errors import ConfigError, QueueError
-from queuekit.tracking.history import Bucket, seconds_of
+from queuekit.metrics import Bucket, seconds_of
 from queuekit.worker.supervisor.runners.pool import Pool
 
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800, math.inf)

@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 from time import monotonic
 
+from queuekit.dispatch import relay
+from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.errors import QueueError
-from queuekit.relay import outbox
-from queuekit.relay.parcels import OUTBOX
 from queuekit.settings.connections import Connection, configuration
 from queuekit.worker.supervisor.threads import Threads
 
@@ -56,7 +56,7 @@ class Relayer:
     async def _deliver(self, source: Connection, queue: str) -> float:
         route = f"from the {source.name} connection to {queue.removeprefix(OUTBOX)}"
         try:
-            count = await self._threads.run(outbox.deliver, source, queue, _LOOK_EVERY)
+            count = await self._threads.run(relay.deliver, source, queue, _LOOK_EVERY)
         except Exception as error:
             self._complain(f"Cannot relay the jobs that wait to go {route}", error)
             return math.inf

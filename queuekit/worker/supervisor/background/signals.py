@@ -6,7 +6,7 @@ from time import monotonic
 
 from queuekit.contracts import Survey
 from queuekit.contracts.presence import CANCEL, RESTART
-from queuekit.tracking import cancelling, removing
+from queuekit.lifecycle import cancelling, removing
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.cancellations import Cancellations

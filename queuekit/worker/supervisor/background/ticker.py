@@ -10,8 +10,8 @@ from queuekit.contracts.spec import JobSpec
 from queuekit.errors import ConnectionFailed, OutcomeUnknown
 from queuekit.jobs import cron
 from queuekit.settings.connections import configuration
-from queuekit.tracking import schedules
 from queuekit.worker.supervisor.link import Link
+from queuekit.workflows import schedules
 
 log = logging.getLogger("queuekit")
 

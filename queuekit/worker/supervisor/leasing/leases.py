@@ -6,14 +6,14 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from queuekit.contracts import BATCH_JOBS, Reserved, flow
+from queuekit.contracts import BATCH_JOBS, Reserved, grouping
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
-from queuekit.tracking import once
-from queuekit.worker.supervisor.bell import Bell
+from queuekit.lifecycle import once
+from queuekit.worker.supervisor.leasing.isolation import Isolation
 from queuekit.worker.supervisor.leasing.renewer import Renewer
-from queuekit.worker.supervisor.leasing.solo import Solo
 from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.settling.settler import Settler
@@ -32,7 +32,7 @@ class Leases:
         pool: Pool,
         results: Results,
         expect: Callable[[str, float], None],
-        changed: Bell,
+        changed: Notifier,
     ) -> None:
         self.prefix = secrets.token_hex(8)
         """Of this worker's tokens."""
@@ -43,23 +43,23 @@ class Leases:
         self._arriving: list[Reserved] = []
         self._lost: set[tuple[str, str]] = set()
         self._settler = Settler(link, results, self._still_held, lambda q: expect(q, 0))
-        self._solo = Solo(rules, pool, results, self._settler, changed)
+        self._isolation = Isolation(rules, pool, results, self._settler, changed)
         self._renewer = Renewer(link, self.jobs, self._lose, pool.note_lease_end, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
         settling = self._settler.duties(self._changed)
-        return [*settling, self._solo.run(), self._renewer.run(), self._guard_slots()]
+        return [*settling, self._isolation.run(), self._renewer.run(), self._guard_slots()]
 
     @property
     def unfinished(self) -> int:
-        return self._pool.load + self._solo.load
+        return self._pool.load + self._isolation.load
 
     @property
     def any(self) -> bool:
         return bool(self.unfinished or self._settler.backlog)
 
     def jobs(self) -> list[Reserved]:
-        return self._arriving + self._pool.jobs() + self._solo.jobs() + self._settler.jobs()
+        return self._arriving + self._pool.jobs() + self._isolation.jobs() + self._settler.jobs()
 
     def wanted(self) -> int:
         """How many more to reserve now."""
@@ -69,13 +69,13 @@ class Leases:
             return 0
         if self._settler.backlog > 3 * BATCH_JOBS:
             return 0
-        return max(self._pool.wanted() - self._solo.load, 0)
+        return max(self._pool.wanted() - self._isolation.load, 0)
 
     async def add(self, jobs: list[Reserved], trip: float) -> None:
         results = self.results
         if jobs[0].queue == WORKFLOW_QUEUE:
             return results.followed.add(jobs, [])
-        if any(flow.has_slots(job.group) for job in jobs if job.group):
+        if any(grouping.has_slots(job.group) for job in jobs if job.group):
             self._arriving = jobs
             await self._renewer.cover_arrivals()
             jobs, self._arriving = await self._still_held(jobs), []
@@ -90,7 +90,7 @@ class Leases:
         if results.cancellations.ids:
             results.cancelled([job for job in jobs if results.cancellations.covers(job)])
             jobs = [job for job in jobs if job.id not in results.dropped]
-        return self._pool.give(self._solo.divert(jobs), trip)
+        return self._pool.give(self._isolation.divert(jobs), trip)
 
     def _lose(self, leases: set[tuple[str, str]]) -> None:
         self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}

@@ -7,8 +7,8 @@ from time import monotonic
 
 from queuekit.contracts import BATCH_JOBS, Reserved
 from queuekit.errors import QueueError
-from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.notifier import Notifier
 
 _MOST_ATTEMPTS_AT_ONCE = 8
 _LONGEST_PAUSE = 1.0
@@ -21,7 +21,7 @@ class Renewer:
         held: Callable[[], list[Reserved]],
         lost: Callable[[set[tuple[str, str]]], None],
         renewed: Callable[[float], None],
-        changed: Bell,
+        changed: Notifier,
     ) -> None:
         self._link = link
         self._lease = link.connection.lease
@@ -74,7 +74,7 @@ class Renewer:
                     self._lost({(job.id, job.token) for job in batch if job.id in stale})
             self._renewed_at = max(self._renewed_at, began)
             self._renewed(self._renewed_at + self._lease)
-            self._changed.ring()
+            self._changed.notify()
 
 
 def batches_of_distinct(jobs: list[Reserved]) -> Iterator[list[Reserved]]:

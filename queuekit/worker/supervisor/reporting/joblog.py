@@ -36,19 +36,19 @@ class JobLog:
             _write("done", job, _duration(seconds), seconds=round(seconds, 6))
 
     def ended(self, ending: Ending, outcome: Outcome, took: float) -> None:
-        job, history = outcome.job, outcome.history
-        if not (history and self._admit(ending, [job])):
+        job, attempts = outcome.job, outcome.attempts
+        if not (attempts and self._admit(ending, [job])):
             return None
         again = f"again in {_duration(outcome.delay)}" if outcome.delay else "again at once"
         fields: dict[str, Any] = {"seconds": round(took, 6), "delay": outcome.delay}
         if ending == "released":
             return _write(ending, job, again, **fields)
-        fields["error"] = history.error
+        fields["error"] = attempts.error
         if ending == "deferred":
-            return _write(ending, job, f"{again}: {history.error}", **fields)
-        text = f"attempt {history.attempts}" + ("" if ending == "failed" else f", {again}")
-        traceback = read_notes(history).traceback
-        return _write(ending, job, f"{text}: {history.error}", **fields, traceback=traceback)
+            return _write(ending, job, f"{again}: {attempts.error}", **fields)
+        text = f"attempt {attempts.count}" + ("" if ending == "failed" else f", {again}")
+        traceback = read_notes(attempts).traceback
+        return _write(ending, job, f"{text}: {attempts.error}", **fields, traceback=traceback)
 
     def interrupted(self, job: Reserved) -> None:
         if self._admit("released", [job]):
@@ -79,7 +79,7 @@ class JobLog:
 
 
 def _write(event: str, job: Reserved, text: str, **details: Any) -> None:
-    attempt = job.history.attempts + 1 if job.history else 1
+    attempt = job.attempts.count + 1 if job.attempts else 1
     fields = {"event": event, "job": job.name, "id": job.id, "queue": job.queue, "attempt": attempt}
     log.log(_LEVELS[event], text, extra={"queuekit": fields | details})
 

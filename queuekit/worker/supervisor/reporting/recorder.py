@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import TypeVar
 
+from queuekit import metrics
 from queuekit.contracts import Reserved
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.execution.results import Ending
-from queuekit.tracking import history
-from queuekit.tracking.history import Bucket, Figures, step_of
+from queuekit.metrics import Bucket, Figures, step_of
 from queuekit.worker.supervisor.link import Link
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Recorder:
     def lifetime(self) -> Bucket:
         """A copy of all that has happened since the worker started."""
         self._gather()
-        return history.merge({}, self._lifetime)
+        return metrics.merge({}, self._lifetime)
 
     async def run(self, link: Link) -> None:
         while True:
@@ -68,18 +68,18 @@ class Recorder:
         sending, self._unsent = self._unsent, {}
         try:
             for _ in range(_TRIES if sending else 0):
-                if await link.call(history.add, link.backend, sending, time.time()):
+                if await link.call(metrics.add, link.backend, sending, time.time()):
                     return
         except OutcomeUnknown:
             return  # a gap in a chart is better than jobs counted twice
         except QueueError:
             pass
-        history.merge(self._unsent, sending)
+        metrics.merge(self._unsent, sending)
 
     def _gather(self) -> None:
         recent, self._recent = self._recent, defaultdict(Figures)
-        history.merge(self._unsent, recent)
-        history.merge(self._lifetime, recent)
+        metrics.merge(self._unsent, recent)
+        metrics.merge(self._lifetime, recent)
 
     def _time(self, job: Reserved, seconds: float, weight: float) -> None:
         _count(self._recent[_series(job)].run, step_of(seconds), weight)

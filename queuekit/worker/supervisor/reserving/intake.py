@@ -11,12 +11,12 @@ from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
-from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reserving.balancer import Balancer
+from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
 from queuekit.worker.supervisor.reserving.schedule import Schedule
-from queuekit.worker.supervisor.reserving.standby import Standby
 
 _LOOK_EVERY = 0.5
 _OPENINGS = 100
@@ -29,15 +29,15 @@ class Intake:
         options: Options,
         link: Link,
         schedule: Schedule,
-        standby: Standby,
+        early_reserve: EarlyReserve,
         balancer: Balancer,
         leases: Leases,
-        changed: Bell,
+        changed: Notifier,
     ) -> None:
         self._options = options
         self._link = link
         self._schedule = schedule
-        self._standby = standby
+        self._early_reserve = early_reserve
         self._balancer = balancer
         self._leases = leases
         self._changed = changed
@@ -50,11 +50,11 @@ class Intake:
 
     @property
     def reserving(self) -> bool:
-        return self._asking or self._standby.taken is not None
+        return self._asking or self._early_reserve.taken is not None
 
     def close(self) -> None:
         self._closed = True
-        self._standby.withdraw()
+        self._early_reserve.withdraw()
 
     async def run(self, look_again: Callable[[], Awaitable[None]]) -> str:
         """Until it is closed or has met a limit, which it names."""
@@ -71,7 +71,7 @@ class Intake:
             elif self._leases.any:
                 await self._changed.wait(self._schedule.wait(monotonic()))
             elif not self._options.stop_when_empty:
-                await self._stand_by(limit)
+                await self._wait_for_a_job(limit)
             elif not await self._await_ready(look_again):
                 return "nothing is ready"
         return ""
@@ -79,15 +79,15 @@ class Intake:
     async def _reserve(self, queue: str, limit: int) -> None:
         await self._receive(queue, self._link.call(self._ask, self._token, limit, queue))
 
-    async def _stand_by(self, limit: int) -> None:
-        standby = self._standby
-        standby.offer(partial(self._ask, self._token, limit))
+    async def _wait_for_a_job(self, limit: int) -> None:
+        early_reserve = self._early_reserve
+        early_reserve.offer(partial(self._ask, self._token, limit))
         try:
             await self._changed.wait(self._schedule.wait(monotonic()))
         finally:
-            standby.withdraw()
-        if standby.taken:
-            (queue, answer), standby.taken = standby.taken, None
+            early_reserve.withdraw()
+        if early_reserve.taken:
+            (queue, answer), early_reserve.taken = early_reserve.taken, None
             await self._receive(queue, self._link.answer(lambda: answer))
 
     def _ask(self, token: str, limit: int, queue: str) -> Reservation:
@@ -124,7 +124,7 @@ class Intake:
                     results.recorder.reserved(got.jobs, got.waited)
                 await self._leases.add(got.jobs, monotonic() - began)
         self._asking = False
-        self._changed.ring()
+        self._changed.notify()
 
     async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
         """Whether any job is ready. One that its group's limits hold back is, and is waited for."""

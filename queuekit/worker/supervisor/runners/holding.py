@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple, cast
 
-from queuekit.contracts import Reserved, flow
+from queuekit.contracts import Reserved, grouping
 from queuekit.worker.board import DONE, FREE, REPORTED, RUNNING, SENT, SKIPPED, Board
 from queuekit.worker.protocol import Run
 
@@ -28,13 +28,13 @@ class Holding:
         self._revoked_at: float | None = None
         self.load = 0
         """The slots in use."""
-        self.ghosts = 0
+        self.awaiting_skip = 0
         """Those of them whose jobs were taken back, and which the runner has yet to skip."""
 
     @property
     def is_taking_back(self) -> bool:
         """While jobs are on their way back, newer ones that were sent would overtake them."""
-        return bool(self.ghosts or (self.load and self._revoked_at is not None))
+        return bool(self.awaiting_skip or (self.load and self._revoked_at is not None))
 
     def jobs(self) -> list[Reserved]:
         return list(filter(None, self._jobs)) if self.load else []
@@ -46,7 +46,9 @@ class Holding:
             self._jobs[start:end] = run
             self._board.since[start:end] = array("d", [now]) * len(run)
             if any(map(_group, run)):
-                self._board.in_group_slot[start:end] = bytes(flow.has_slots(j.group) for j in run)
+                self._board.in_group_slot[start:end] = bytes(
+                    grouping.has_slots(j.group) for j in run
+                )
             self._board.states[start:end] = bytes([SENT]) * len(run)
             self.load += len(run)
             yield Run(start, run)
@@ -77,14 +79,14 @@ class Holding:
         jobs = []
         for start, end in self._runs(SKIPPED):
             jobs += self._free(start, end)
-        self.ghosts -= sum(job is None for job in jobs)
+        self.awaiting_skip -= sum(job is None for job in jobs)
         if self._revoked_at is not None and now - self._revoked_at >= _VISIBLE_AFTER:
             self._revoked_at = None
             for slot in self._slots(SENT):
                 if self._board.revoked[slot] and self._jobs[slot]:
                     jobs.append(self._jobs[slot])
                     self._jobs[slot] = None
-                    self.ghosts += 1
+                    self.awaiting_skip += 1
         return list(filter(None, jobs))
 
     def waiting_since(self) -> float | None:

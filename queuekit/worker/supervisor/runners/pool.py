@@ -10,8 +10,8 @@ from queuekit.contracts import Outcome, Reserved
 from queuekit.errors import ConfigError
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
-from queuekit.worker.supervisor.bell import Bell
 from queuekit.worker.supervisor.link import pauses
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pace import share
 from queuekit.worker.supervisor.runners.process import reap_orphans
 from queuekit.worker.supervisor.runners.runner import Runner
@@ -24,13 +24,13 @@ _WHILE_JOBS_RUN = 0.1
 
 
 class Pool:
-    def __init__(self, options: Options, results: Results, changed: Bell) -> None:
+    def __init__(self, options: Options, results: Results, changed: Notifier) -> None:
         self.runners: list[Runner] = []
         self._options = options
         self._size = options.min_processes if options.balance == "auto" else options.processes
         self._results = results
         self._changed = changed
-        self._attention = Bell()
+        self._attention = Notifier()
         self._watching_closely = self._abandoned = False
         self._announced_twice: deque[Outcome] = deque(maxlen=1000)
         self._start_failure = ""
@@ -42,7 +42,7 @@ class Pool:
 
     @property
     def load(self) -> int:
-        return sum(runner.holding.load - runner.holding.ghosts for runner in self.runners)
+        return sum(runner.holding.load - runner.holding.awaiting_skip for runner in self.runners)
 
     @property
     def finished(self) -> bool:
@@ -87,7 +87,7 @@ class Pool:
 
     def attend(self) -> None:
         """Look at the runners now."""
-        self._attention.ring()
+        self._attention.notify()
 
     def note_lease_end(self, at: float) -> None:
         self._lease_end = at
@@ -140,7 +140,7 @@ class Pool:
                     self._note_false_start(runner, ending)
                 self._announce_again(runner)
         reap_orphans({runner.process.pid for runner in self.runners})
-        self._changed.ring()
+        self._changed.notify()
         self.attend()
 
     async def run(self) -> None:
@@ -156,7 +156,7 @@ class Pool:
                         runner.enforce(now)
             short = self._fill(now)
             self._announce()
-            self._changed.ring()
+            self._changed.notify()
             busy = waiting or short or not all(runner.serving for runner in self.runners)
             if self._watching_closely:
                 await self._attention.wait(min(runner.pace.look_in() for runner in self.runners))
@@ -209,7 +209,7 @@ class Pool:
             self._start_failure = ""  # so the next one is logged, and its pauses start afresh
         if any(runner.retired for runner in self.runners):
             self.attend()
-        self._changed.ring()
+        self._changed.notify()
 
     def _note_false_start(self, runner: Runner, ending: str) -> None:
         if runner.ready:

@@ -163,7 +163,7 @@ class Runner:
                 self.holding.revoke(now)
                 self.pace.forget()
         self._results.hand_back(self.holding.take_revoked(now))
-        if since is None and self.holding.load - self.holding.ghosts >= self._jobs_left:
+        if since is None and self.holding.load - self.holding.awaiting_skip >= self._jobs_left:
             self.wear_out()  # It has started the last job that `--runner-jobs` allows it.
         return since is not None
 
@@ -185,7 +185,7 @@ class Runner:
             self.retire()
             if len(stuck) == len(started) or now >= min(stuck) + _TO_FINISH:
                 self._kill()
-        stalled = self.holding.ghosts and not started
+        stalled = self.holding.awaiting_skip and not started
         self._stalled_since = min(self._stalled_since, now) if stalled else math.inf
         if now - self._stalled_since > _TO_STIR and not self._killed:
             log.warning("Replacing runner %d, which starts no job.", self.process.pid)
@@ -267,9 +267,9 @@ class Runner:
         match message:
             case Idle():
                 self.collect(monotonic())
-            case Report(slot, ending, action, history, delay, failure):
+            case Report(slot, ending, action, attempts, delay, failure):
                 job, took = self._take_reported(slot)
-                outcome = Outcome(job, action, history, delay, failure)
+                outcome = Outcome(job, action, attempts, delay, failure)
                 if throttles(outcome):
                     self.holding.revoke(monotonic())
                     self.pace.forget()

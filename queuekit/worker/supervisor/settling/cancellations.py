@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from queuekit.contracts import Reserved
 from queuekit.contracts.presence import CANCEL
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
-from queuekit.tracking.cancelling import batches_around
+from queuekit.lifecycle.cancelling import batches_around
 
 
 class Cancellations:

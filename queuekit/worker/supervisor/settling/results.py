@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from queuekit.contracts import Outcome, Reserved, flow, retry
+from queuekit.contracts import Outcome, Reserved, grouping, retry
 from queuekit.contracts.spec import JobSpec, read_headers
 from queuekit.execution.results import Ending, ending_of
 from queuekit.worker.supervisor.reporting.joblog import JobLog
@@ -102,4 +102,6 @@ class Results:
 
 def throttles(outcome: Outcome) -> bool:
     """Whether it may put its group to rest."""
-    return bool(outcome.failure and (limits := flow.limits_of(outcome.job.group)) and limits.errors)
+    return bool(
+        outcome.failure and (limits := grouping.limits_of(outcome.job.group)) and limits.errors
+    )

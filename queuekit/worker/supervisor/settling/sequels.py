@@ -7,11 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from queuekit.contracts import Envelope, Outcome
-from queuekit.contracts.spec import JobSpec, Sequel, derived_id, read_headers
+from queuekit.contracts.spec import FailureJob, JobSpec, derived_id, read_headers
+from queuekit.dispatch.call import envelope
 from queuekit.jobs import payloads
-from queuekit.producer.call import envelope
+from queuekit.lifecycle import refusals
 from queuekit.settings.connections import Connection, configuration
-from queuekit.tracking import refusals
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.threads import Threads
 
@@ -22,7 +22,7 @@ class Sequels:
         self._specs = specs
         self._links: dict[Connection, Link] = {}
 
-    def follow(self, outcome: Outcome) -> Sequel | None:
+    def follow(self, outcome: Outcome) -> FailureJob | None:
         spec = self._specs.get(outcome.job.name)
         return spec.on_failure if spec and outcome.action == "fail" else None
 
@@ -43,7 +43,7 @@ class Sequels:
             await link.persist(refusals.push_next, link.backend, own, urgent=True, picky=True)
 
 
-def _arguments(sequel: Sequel, outcome: Outcome) -> bytes:
-    job, error = outcome.job, outcome.history.error if outcome.history else ""
+def _arguments(sequel: FailureJob, outcome: Outcome) -> bytes:
+    job, error = outcome.job, outcome.attempts.error if outcome.attempts else ""
     details = msgspec.json.encode({"job_id": job.id, "job_name": job.name, "error": error})
     return payloads.select(sequel.parameters, (details, sequel.defaults, job.payload))

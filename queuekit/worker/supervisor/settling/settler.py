@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from queuekit.contracts import Backend, History, Outcome, Reserved, flow
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved, grouping
 from queuekit.contracts.batching import batches
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import WORKFLOW_QUEUE, Opening, read_opening
 from queuekit.errors import ConfigError, WriteRefused
-from queuekit.tracking import cancelling, refusals
-from queuekit.tracking.concluding import Ending, conclude
-from queuekit.tracking.results import Fate, Result
-from queuekit.worker.supervisor.bell import Bell
+from queuekit.lifecycle import cancelling, refusals
+from queuekit.lifecycle.concluding import Ending, conclude
+from queuekit.lifecycle.results import Fate, Result
 from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.settling.results import Results
 from queuekit.worker.supervisor.settling.sequels import Sequels
 from queuekit.worker.supervisor.settling.tray import Deliver, Tray
@@ -53,7 +53,7 @@ class Settler:
     def jobs(self) -> list[Reserved]:
         return [job for tray in self._trays for job in tray.jobs()]
 
-    def duties(self, changed: Bell) -> list[Coroutine[Any, Any, None]]:
+    def duties(self, changed: Notifier) -> list[Coroutine[Any, Any, None]]:
         return [tray.run(deliver, changed) for tray, deliver in self._trays.items()]
 
     async def flush(self) -> None:
@@ -65,7 +65,7 @@ class Settler:
     async def settle(self, done: list[Reserved], outcomes: list[Outcome]) -> set[str]:
         # Every write checks its token, so a repeat after a lost reply changes nothing.
         stale = await self._persist(refusals.settle, self._link.backend, done, outcomes)
-        for queue in {job.queue for job in done if job.group and flow.limits_of(job.group)}:
+        for queue in {job.queue for job in done if job.group and grouping.limits_of(job.group)}:
             self._expect(queue)
         return stale  # type: ignore[no-any-return]
 
@@ -93,8 +93,8 @@ class Settler:
             for job in done
         ]
         for outcome in outcomes:
-            if outcome.action == "fail" and outcome.history:
-                endings.append(self._ending(outcome.job, "failed", b"", outcome.history.error))
+            if outcome.action == "fail" and outcome.attempts:
+                endings.append(self._ending(outcome.job, "failed", b"", outcome.attempts.error))
         endings = [ending for ending in endings if ending.headers.followed]
         if errors := await self._persist(_conclude_what_can_be, backend, endings, openings):
             damaged |= {job.id: _corrupt(job, errors[job.id]) for job in done if job.id in errors}
@@ -123,7 +123,7 @@ class Settler:
         if not successors:
             return [], outcomes
         for found in await self._persist(self._link.backend.find, list(successors)):
-            if not flow.is_ordered(successors[found.id].group):
+            if not grouping.is_ordered(successors[found.id].group):
                 successors[found.id].priority = found.priority
         leaving = [o for o in outcomes if o.successor and o.successor.queue != o.job.queue]
         refused: dict[str, WriteRefused] = {}
@@ -179,4 +179,4 @@ def _corrupt(job: Reserved, error: Exception) -> Outcome:
     if isinstance(error, WriteRefused):
         return refusals.failure(job, error)
     log.error("The batch of %s is corrupt, and its callbacks will not run: %s", job.id, error)
-    return Outcome(job, "fail", History(error=f"Corrupt batch: {error}"))
+    return Outcome(job, "fail", Attempts(error=f"Corrupt batch: {error}"))

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from queuekit.contracts import BATCH_JOBS, Outcome, Reserved, flow
-from queuekit.worker.supervisor.bell import Bell
+from queuekit.contracts import BATCH_JOBS, Outcome, Reserved, grouping
+from queuekit.worker.supervisor.notifier import Notifier
 
 Deliver = Callable[[list[Reserved], list[Outcome]], Awaitable[object]]
 
@@ -21,7 +21,7 @@ class Tray:
         self._sending: list[Reserved] = []
         self._urgent = self._sending_urgent = self._frees_slots = False
         self._urgent_since = 0.0
-        self._arrived = Bell()
+        self._arrived = Notifier()
 
     @property
     def backlog(self) -> int:
@@ -47,16 +47,16 @@ class Tray:
             self._urgent |= urgent
             self._frees_slots = (
                 self._frees_slots
-                or any(flow.has_slots(job.group) for job in done if job.group)
-                or any(flow.has_slots(outcome.job.group) for outcome in outcomes)
+                or any(grouping.has_slots(job.group) for job in done if job.group)
+                or any(grouping.has_slots(outcome.job.group) for outcome in outcomes)
             )
-            self._arrived.ring()
+            self._arrived.notify()
 
     def note(self, outcome: Outcome) -> None:
         self.notes[outcome.job.id] = outcome
-        self._arrived.ring()
+        self._arrived.notify()
 
-    async def run(self, deliver: Deliver, changed: Bell) -> None:
+    async def run(self, deliver: Deliver, changed: Notifier) -> None:
         sent_at = 0.0
         while True:
             await self._arrived.until(lambda: self.done or self.outcomes or self.notes)
@@ -64,7 +64,7 @@ class Tray:
                 await self._arrived.wait(wait)
             sent_at = monotonic()
             await self.send(deliver)
-            changed.ring()
+            changed.notify()
 
     async def send(self, deliver: Deliver) -> None:
         """One batch."""

@@ -1,4 +1,4 @@
--- Make failed jobs ready, without their history.
+-- Make failed jobs ready, without their attempts.
 --
 -- ARGV[2..] ids
 -- Returns   the ids that were failed

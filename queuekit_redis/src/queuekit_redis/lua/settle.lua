@@ -2,7 +2,7 @@
 --
 -- ARGV[2]   JSON: the ids of finished jobs by token
 -- ARGV[3]   JSON: {key, group} by id, for those of them that may hold a key or a slot
--- ARGV[4]   JSON: a list of {id, token, action, history, delay, failure, successor}
+-- ARGV[4]   JSON: a list of {id, token, action, attempts, delay, failure, successor}
 -- ARGV[5..] the records of the successors
 -- Returns   the ids whose token is stale
 
@@ -48,8 +48,8 @@ end
 
 local function apply(outcome, place, record)
   local id, mark = outcome.id, mark_of(outcome.id)
-  if outcome.history or mark.place then
-    mark.history, mark.place = outcome.history or mark.history, nil
+  if outcome.attempts or mark.place then
+    mark.history, mark.place = outcome.attempts or mark.history, nil
     save_mark(id, mark)
   end
   if outcome.action == 'keep' then return end

@@ -89,9 +89,9 @@ local function take_back(token, crashed)
   for i = 1, #held, 2 do
     local mark = mark_of(held[i])
     if crashed then
-      local history = mark.history or {0, 0, '', ''}
-      history[1], history[2] = history[1] + 1, history[2] + 1
-      mark.history = history
+      local attempts = mark.history or {0, 0, '', ''}
+      attempts[1], attempts[2] = attempts[1] + 1, attempts[2] + 1
+      mark.history = attempts
       save_mark(held[i], mark)
     end
     if mark.group then free_slot(mark.group) end

@@ -1,0 +1,133 @@
+"""Cancels, retries and removes jobs, a batch at a time. Each can be stopped and run again."""
+
+import math
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+from queuekit.admin.browsing import Run, find, runs, total
+from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State, StoredJob
+from queuekit.contracts.batching import chunks
+from queuekit.dispatch.handle import Handle
+from queuekit.lifecycle.removing import withdraw
+from queuekit.workflows.handles import find_batch
+
+WAITING: tuple[State, ...] = ("delayed", "ready")
+
+Progress = Callable[[int, int], object]
+"""Is told how many jobs have been changed, and of how many, after each batch."""
+
+_Change = Callable[[Sequence[StoredJob]], set[str]]
+"""Of jobs in one queue and state."""
+
+
+def _unobserved(done: int, total: int) -> None:
+    pass
+
+
+def cancel(connection: str, id: str) -> Literal["job", "batch"] | None:
+    """Which of the two it was, or None if nothing by that id is unfinished."""
+    batch = find_batch(id, connection=connection)
+    if batch.status() != "unknown":
+        return "batch" if batch.cancel() else None
+    return "job" if Handle(id, "", connection).cancel() else None
+
+
+def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
+    """Make those that are failed ready, with fresh attempts, and return their ids."""
+    return _change_failed(store, ids, partial(_revive, store), progress)
+
+
+def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
+    """Delete those that are failed, and return their ids."""
+    return _change_failed(store, ids, partial(_remove, store), progress)
+
+
+def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
+    return _sweep(store, runs(store, queue, ["failed"]), partial(_revive, store), progress)
+
+
+def waiting(store: Inspection, queue: str) -> list[Run]:
+    """What `clear` removes."""
+    return runs(store, queue, WAITING)
+
+
+def clear(store: Backend, queue: str, progress: Progress = _unobserved) -> int:
+    """Remove ready and delayed jobs: at most as many as there are now."""
+    sizes = {run.state: run.size for run in waiting(store, queue)}
+    most = sum(sizes.values())
+    delayed = Run(queue, "delayed", sizes.get("delayed", 0))
+    first = _sweep(store, [delayed], partial(withdraw, store), lambda done, _: progress(done, most))
+    ready = Run(queue, "ready", most - first)  # with those that have come due meanwhile
+    return first + _sweep(
+        store, [ready], partial(withdraw, store), lambda done, _: progress(first + done, most)
+    )
+
+
+def cutoff(hours: float) -> float:
+    """The time so long ago. With 0 it is past every job, whatever the store's clock says."""
+    return time.time() - hours * 3600 if hours else math.inf
+
+
+def failed_before(store: Inspection, moment: float, queue: str | None = None) -> list[Run]:
+    """What `prune` removes."""
+
+    def failed_at(queue: str, offset: int) -> float:
+        return next((job.at for job in store.browse(queue, "failed", offset, 1)), math.inf)
+
+    return [
+        run._replace(size=bisect_left(range(run.size), moment, key=partial(failed_at, run.queue)))
+        for run in runs(store, queue, ["failed"])
+    ]
+
+
+def prune(store: Backend, old: Sequence[Run], moment: float, progress: Progress) -> int:
+    """Delete the jobs that `failed_before` has found for the same moment."""
+    return _sweep(store, old, partial(_remove, store), progress, moment)
+
+
+def _revive(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+    return store.revive(jobs[0].queue, [job.id for job in jobs])
+
+
+def _remove(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+    return store.remove(jobs[0].queue, "failed", [job.id for job in jobs])
+
+
+def _sweep(
+    store: Inspection,
+    targets: Sequence[Run],
+    change: _Change,
+    progress: Progress,
+    before: float = math.inf,
+) -> int:
+    """The sizes bound the work, so it ends even if jobs arrive, or fail again, as fast."""
+    done, most = 0, total(targets)
+    for queue, state, left in targets:
+        while left > 0:
+            jobs = store.browse(queue, state, 0, min(left, BATCH_JOBS))
+            if not (jobs := [job for job in jobs if job.at < before]):
+                break
+            done += len(change(jobs))
+            left -= len(jobs)
+            progress(done, most)
+    return done
+
+
+def _change_failed(
+    store: Inspection, ids: Sequence[str], change: _Change, progress: Progress
+) -> set[str]:
+    by_queue = defaultdict(list)
+    for job in find(store, ids):
+        if job.state == "failed":
+            by_queue[job.queue].append(job)
+    changed: set[str] = set()
+    most = sum(map(len, by_queue.values()))
+    for failed in by_queue.values():
+        for some in chunks(failed):
+            changed |= change(some)
+            progress(len(changed), most)
+    return changed

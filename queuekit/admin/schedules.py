@@ -1,0 +1,58 @@
+"""The cron jobs, with when each last ran and will run next."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from queuekit.contracts.spec import JobSpec
+from queuekit.errors import QueueError
+from queuekit.jobs import cron
+from queuekit.settings.connections import configuration
+from queuekit.workflows.schedules import last_tick
+
+
+class Schedule(Struct):
+    """Its times are in its own zone."""
+
+    name: str
+    cron: str
+    timezone: str
+    queue: str
+    connection: str | None
+    next_runs: list[datetime]
+    last_tick: datetime | None = None
+    """The latest that a worker has dispatched."""
+    error: str | None = None
+    """Why its store could not be asked for that."""
+
+
+def schedules(
+    specs: Iterable[JobSpec], now: float, runs: int = 3, connection: str | None = None
+) -> list[Schedule]:
+    """Soonest first. With `connection`, only those that its workers dispatch."""
+    only = configuration().connection(connection).primary if connection else None
+    found: list[Schedule] = []
+    errors: dict[str | None, str] = {}  # so that a silent store costs one timeout
+    for spec in (spec for spec in specs if spec.cron):
+        target, zone = spec.target, ZoneInfo(spec.timezone)
+        ticks = islice(cron.ticks(spec.cron, spec.timezone, now), runs)
+        upcoming = [datetime.fromtimestamp(tick, zone) for tick in ticks]
+        row = Schedule(
+            target.name, spec.cron, spec.timezone, target.queue, target.connection, upcoming
+        )
+        try:
+            own = configuration().connection(target.connection)
+            if only and own.primary is not only:
+                continue
+            row.connection = own.name
+            asked = own.kind != "sync" and target.connection not in errors
+            if asked and (tick := last_tick(own.backend, spec)) is not None:
+                row.last_tick = datetime.fromtimestamp(tick, zone)
+        except QueueError as error:
+            errors[target.connection] = str(error)
+        row.error = errors.get(target.connection)
+        found.append(row)
+    return sorted(found, key=lambda row: ([at.timestamp() for at in row.next_runs[:1]], row.name))

@@ -1,0 +1,211 @@
+"""What a dispatch returns."""
+
+import re
+import time
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from queuekit.contracts import Backend, Envelope, StoredJob
+from queuekit.contracts.retry import read_notes
+from queuekit.contracts.spec import read_headers
+from queuekit.dispatch import inline
+from queuekit.dispatch.outbox_rows import OUTBOX
+from queuekit.errors import InvalidJob, JobFailed, QueueError
+from queuekit.jobs import options
+from queuekit.jobs.handler import handlers
+from queuekit.lifecycle import cancelling, results
+from queuekit.lifecycle.results import Result
+from queuekit.lifecycle.status import Sighting, Status, look_up
+from queuekit.settings.connections import configuration
+from queuekit.transactions import callers
+
+R = TypeVar("R", covariant=True)
+
+_LOOK_FOR_JOB_EVERY = 1.0
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+
+
+class Handle(Struct, Generic[R], gc=False):
+    """Names a dispatched job."""
+
+    id: str
+    queue: str
+    connection: str
+    name: str = ""
+    keeps_result: bool | None = False
+    """None if this process lacks the job's code, and so cannot tell."""
+    duplicate: bool | None = False
+    """Whether a job with its key was there already, whose id this is. None until that is known."""
+
+    def status(self) -> Status:
+        """A job that is gone, and has kept no result, is `unknown`."""
+        return self._sighting().status
+
+    def progress(self) -> Progress | None:
+        """What the running job last reported."""
+        job = look_up(self._store, self.id).job
+        progress = read_notes(job.attempts).progress if job and job.state == "running" else None
+        return Progress(*progress) if progress else None
+
+    def cancel(self) -> bool:
+        """Keep it from starting, or tell it if it has. False if it had ended already."""
+        if cancelling.cancel_job(self._store, self.id):
+            return True
+        if not (parcel := in_outbox(self.connection, self.id)):
+            return cancelling.cancel_job(self._store, self.id)  # it may just have arrived
+        cancelling.cancel_on_arrival(self._store, [parcel.id])
+        return True
+
+    def result(self, timeout: options.Duration | None = None) -> R:
+        """Wait for the return value. Raises `JobFailed`, or `TimeoutError` if the time runs out."""
+        steps = self._await_result(timeout)
+        while not (step := next(steps)).over:
+            time.sleep(step.value)
+        return step.value  # type: ignore[no-any-return]
+
+    async def aresult(self, timeout: options.Duration | None = None) -> R:
+        """`result` without blocking the event loop."""
+        import asyncio
+
+        steps = self._await_result(timeout)
+        while not (step := await asyncio.to_thread(next, steps)).over:
+            await asyncio.sleep(step.value)
+        return step.value  # type: ignore[no-any-return]
+
+    @property
+    def _store(self) -> Backend:
+        return store_of(self.connection)
+
+    def _sighting(self) -> Sighting:
+        if (seen := look_up(self._store, self.id)).status != "unknown":
+            return seen
+        if parcel := in_outbox(self.connection, self.id):
+            return Sighting(replace(parcel, state="ready"), None)
+        return look_up(self._store, self.id)  # it may just have arrived
+
+    def _await_result(self, timeout: options.Duration | None) -> Generator["_Step", None, None]:
+        """Asks at a twentieth of the time waited so far, so the wait grows by 5% at most."""
+        if self.keeps_result is False:
+            raise InvalidJob(
+                f"{self.name or 'The job'} keeps no result. Give its @job the option keep_result, "
+                "in seconds."
+            )
+        try:
+            patience = float("inf") if timeout is None else options.seconds(timeout)
+        except ValueError as rule:
+            raise InvalidJob(f"timeout={timeout!r} {rule}.") from None
+        if callers.is_held(self._dispatched_as()):
+            raise QueueError(
+                f"{self.name} {self.id} is held until its transaction commits, and the code that "
+                "waits for its result is inside that transaction. Commit first, or dispatch it "
+                "with .options(after_commit=False)."
+            )
+        began = looked = time.monotonic()
+        while True:
+            result, now = results.read(self._store, [self.id]).get(self.id), time.monotonic()
+            if result and result.fate == "succeeded":
+                yield _Step(True, self._value(result))
+            if result or now - looked >= _LOOK_FOR_JOB_EVERY or now - began >= patience:
+                looked = now
+                self._raise_if_hopeless()
+            if now - began >= patience:
+                raise TimeoutError(f"{self.name} {self.id} has no result after {patience:g} s.")
+            pause = min(max((now - began) / 20, 0.002), 0.05)
+            yield _Step(False, min(pause, began + patience - now))
+
+    def _raise_if_hopeless(self) -> None:
+        seen = self._sighting()
+        if (status := seen.status) == "failed":
+            attempts = seen.job.attempts if seen.job else None
+            error = attempts.error if attempts else seen.result.error if seen.result else ""
+            raise JobFailed(f"{self.name} {self.id} failed: {error}")
+        if status == "cancelled":
+            raise JobFailed(f"{self.name} {self.id} was cancelled.")
+        if status == "unknown" and not self._may_come():
+            raise QueueError(
+                f"{self.name} {self.id} is not stored, and neither is its result. Its transaction "
+                "has not committed, it was removed, or its keep_result is over or was never set."
+            )
+
+    def _dispatched_as(self) -> list[str]:
+        """The ids of the stored jobs that lead to this one."""
+        return [self.id]
+
+    def _may_come(self) -> bool:
+        return False
+
+    def _value(self, result: Result) -> Any:
+        if not result.value:
+            raise JobFailed(f"{result.name} {self.id} succeeded, but {result.error}.")
+        handler = handlers.get(result.name)
+        return (
+            handler.returned.decode(result.value, result.error)
+            if handler
+            else msgspec.json.decode(result.value)
+        )
+
+
+class _Step(NamedTuple):
+    over: bool
+    value: Any
+    """The result, or else the seconds to wait."""
+
+
+class KeyedHandle(Handle[R], gc=True, weakref=True):
+    duplicate: bool | None = None
+
+
+unanswered: WeakValueDictionary[str, KeyedHandle[Any]] = WeakValueDictionary()
+"""The handles of jobs with a key, until a push has told whether they are duplicates."""
+
+
+def answer(jobs: Sequence[Envelope], duplicates: Mapping[str, str]) -> None:
+    for job in jobs:
+        if job.key and (handle := unanswered.pop(job.id, None)):
+            handle.id, handle.duplicate = duplicates.get(job.id, job.id), job.id in duplicates
+
+
+def store_of(connection: str | None) -> Backend:
+    found = configuration().connection(connection)
+    return inline.store() if found.kind == "sync" else found.backend
+
+
+def in_outbox(connection: str, id: str) -> StoredJob | None:
+    """The parcel in which a job waits to be carried to its store."""
+    if configuration().connection(connection).kind == "sync":
+        return None
+    for room in configuration().waiting_rooms(connection):
+        with suppress(QueueError):
+            for job in room.backend.find([id]):
+                if job.queue.startswith(OUTBOX):
+                    return job
+    return None
+
+
+def find(id: str, *, connection: str | None = None) -> Handle[Any]:
+    """The handle of a job by its id. If there is no such job, its status is `unknown`."""
+    id = tidy_id(id)
+    name, seen = configuration().connection(connection).name, look_up(store_of(connection), id)
+    if not (known := seen.job or seen.result):
+        return Handle(id, "", name, "The job", None)
+    handler = handlers.get(known.name)
+    declared = bool(handler.spec.keep_result) if handler else None
+    kept = bool(seen.result or (seen.job and read_headers(seen.job.headers).keep))
+    return Handle(id, known.queue, name, known.name, kept or declared)
+
+
+def tidy_id(id: object) -> str:
+    text = str(id).strip()
+    if not re.fullmatch("[A-Za-z0-9]{1,64}", text):
+        raise InvalidJob(f"{text[:70]!r} is not an id. Pass the `id` of what dispatch returned.")
+    return text.lower() if len(text) == 32 else text

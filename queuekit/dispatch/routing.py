@@ -1,0 +1,71 @@
+"""Sorts a dispatch's jobs into those that wait for a commit and those that are sent now."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from queuekit.contracts import Envelope
+from queuekit.dispatch.dispatch import Dispatch
+from queuekit.dispatch.handle import Handle
+from queuekit.settings.connections import Connection
+from queuekit.transactions import hooking, joining
+from queuekit.transactions.delivery import Held
+from queuekit.transactions.transaction import Transaction
+
+Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
+"""Consecutive jobs with the same connection, `transaction` and `after_commit`."""
+
+
+def route_jobs(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> None:
+    """All that can be refused comes first, so that an error leaves no job behind."""
+    if hooking.unsupported and any(map(_needs_framework, parts)):
+        hooking.refuse_unsupported()
+    open_here = joining.open_here() if joining.resolvers else []
+    if len(parts) == 1 and not open_here and parts[0][1] is None:  # the usual case, done quickly
+        connection, _, _, jobs, dispatch.handles = parts[0]
+        dispatch.unsent[connection] = jobs
+        if connection.in_default_file or connection.fallbacks:
+            joining.refuse_default_file(connection)
+        return
+    chosen = joining.choose(open_here) if open_here and any(map(_is_plain, parts)) else None
+    ways = [_way(part, chosen, blocking) for part in parts]
+    direct: dict[Any, list[Held]] = {}
+    # While queuekit imports the application nothing is stored, so no transaction may get the jobs.
+    intercepted = dispatch._instead is not None
+    for (connection, _, _, jobs, handles), way in zip(parts, ways, strict=True):
+        dispatch.handles += handles
+        if isinstance(way, Transaction) and (intercepted or joining.join(way, connection, jobs)):
+            continue
+        if joining.is_psycopg(way):
+            direct.setdefault(way, []).append(Held(connection, jobs))
+        elif intercepted or not joining.postpone(connection, jobs, open_here):
+            dispatch.unsent.setdefault(connection, []).extend(jobs)
+    if direct:
+        from queuekit.transactions.psycopg import Direct
+
+        dispatch.direct = tuple(Direct(*each) for each in direct.items())
+
+
+def _is_plain(part: Part) -> bool:
+    _, given, after_commit, _, _ = part
+    return after_commit and given is None
+
+
+def _needs_framework(part: Part) -> bool:
+    """Whether these jobs depend on queuekit seeing a framework's transactions."""
+    _, given, after_commit, _, _ = part
+    return after_commit and not joining.is_psycopg(given)
+
+
+def _way(part: Part, chosen: Transaction | None, blocking: bool) -> Any:
+    connection, given, after_commit, _, _ = part
+    if connection.in_default_file or connection.fallbacks:
+        joining.refuse_default_file(connection)
+    if given is None:
+        way = chosen if after_commit else None
+    elif joining.is_psycopg(given):
+        return given
+    else:
+        way = joining.resolve(given)
+    if way and blocking and connection.kind != "sync":
+        connection.open()  # a wrong setting is reported here, and not first by the commit
+    return way

@@ -1,0 +1,34 @@
+"""The one step that the outbox, failover and `move` are made of."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from queuekit.contracts import Backend, Envelope, uniqueness
+from queuekit.contracts.batching import batches
+from queuekit.errors import WriteRefused
+from queuekit.lifecycle import refusals
+
+
+def transfer(
+    jobs: Sequence[Envelope], destination: Backend, *, keep_twins: bool = False
+) -> dict[str, WriteRefused]:
+    """Push jobs from another store, and return by id those that the destination will never take.
+
+    The caller deletes the others afterwards, so a crash leaves each job in one store or both, and
+    a repeat stores none twice. With `keep_twins`, a job whose key is held in the destination is
+    stored all the same, without the key.
+    """
+
+    def push(some: Sequence[Envelope]) -> None:
+        if (twins := destination.push(some)) and keep_twins:
+            destination.push(
+                [replace(j, key=uniqueness.FREED + j.key[1:]) for j in some if j.id in twins]
+            )
+
+    refused = {}
+    for batch in batches(jobs):
+        for job, error in refusals.isolate(push, batch):
+            if not job.attempts or refusals.isolate(push, [refusals.in_ascii(job)]):
+                refused[job.id] = error
+    return refused

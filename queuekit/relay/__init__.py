@@ -1,1 +1,0 @@
-"""Carries jobs from one store to another: push them there first, and only then delete them here."""

@@ -1,0 +1,68 @@
+"""Keeps the status file that `queuekit health` reads."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+
+from queuekit.contracts import status
+from queuekit.contracts.status import Status
+
+log = logging.getLogger("queuekit")
+
+
+class StatusFile:
+    def __init__(self, describe: Callable[[], Status]) -> None:
+        self._describe = describe
+        self._open: tuple[Path, FileIO] | None = None
+        self._size = 0
+        self._complained = False
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self.refresh()
+                await asyncio.sleep(1)
+        finally:
+            self._remove()
+
+    def refresh(self) -> None:
+        # Padded, so that one write replaces all of the last.
+        data = msgspec.json.encode(self._describe()).ljust(self._size)
+        self._size = len(data)
+        try:
+            if self._open and os.fstat(descriptor := self._open[1].fileno()).st_nlink:
+                os.pwrite(descriptor, data, 0)
+            else:
+                self._create(data)
+        except OSError as error:
+            self._remove()  # or it would look frozen
+            if not self._complained:
+                self._complained = True
+                log.info("No status file, so `queuekit health` must ask the store: %s.", error)
+
+    def _create(self, data: bytes) -> None:
+        self._remove()
+        status.location().mkdir(0o700, exist_ok=True)
+        path = status.folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+        draft = path.with_suffix(".new")
+        self._open = draft, (file := FileIO(draft, "x"))
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(data)
+        self._open = draft.rename(path), file
+        for other, alive in status.read_statuses():
+            if not alive:
+                other.unlink(missing_ok=True)
+
+    def _remove(self) -> None:
+        if self._open:
+            (path, file), self._open = self._open, None
+            with suppress(OSError), file:
+                path.unlink()

@@ -1,0 +1,1 @@
+"""Chains, batches and schedules, as an application builds them."""

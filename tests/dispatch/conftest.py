@@ -1,0 +1,1 @@
+from tests.dispatch.in_process import memory, root, sync  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.producer.in_process import memory, root, sync  # noqa: F401
