@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, cast
 
 from queuekit.contracts import Backend, Counts, Inspection
-from queuekit.contracts.spec import is_internal
+from queuekit.contracts.queues import is_internal
 
 Count = Callable[[], dict[str, Counts]]
 """Stands in for a store's `counts`, and may answer with an earlier result."""

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from queuekit.contracts import Backend, Counts
 from queuekit.contracts.presence import Presence, live_workers
-from queuekit.contracts.spec import is_internal
+from queuekit.contracts.queues import is_internal
 
 
 class QueueSummary(Counts):

@@ -3,38 +3,64 @@
 from queuekit.contracts.backend import (
     BATCH_BYTES,
     BATCH_JOBS,
+    FORMAT,
+    SMALL_PAYLOAD,
     Backend,
     Clearing,
+    History,
     Inspection,
     Leasing,
     Records,
+    Results,
+    Upgrade,
     Watcher,
 )
 from queuekit.contracts.connection import ConnectionSettings
-from queuekit.contracts.job import Attempts, Envelope, State, StoredJob
-from queuekit.contracts.lease import Outcome, Reservation, Reserved
-from queuekit.contracts.reports import Counts, Finding, Record, Survey, Write
+from queuekit.contracts.history import Block, BlockEntry, HistorySize
+from queuekit.contracts.job import Attempts, Envelope, State, StoredJob, Wait
+from queuekit.contracts.lease import Conflicts, Outcome, Reservation, Reserved, Settlement
+from queuekit.contracts.reports import COMMAND, Counts, Filter, Finding, Page, Record, Survey, Write
+from queuekit.contracts.results import KeptResult, Result
+from queuekit.contracts.signals import Signal, Signalled
 
 __all__ = [
     "BATCH_BYTES",
     "BATCH_JOBS",
+    "COMMAND",
+    "FORMAT",
+    "SMALL_PAYLOAD",
     "Attempts",
     "Backend",
+    "Block",
+    "BlockEntry",
     "Clearing",
+    "Conflicts",
     "ConnectionSettings",
     "Counts",
     "Envelope",
+    "Filter",
     "Finding",
+    "History",
+    "HistorySize",
     "Inspection",
+    "KeptResult",
     "Leasing",
     "Outcome",
+    "Page",
     "Record",
     "Records",
     "Reservation",
     "Reserved",
+    "Result",
+    "Results",
+    "Settlement",
+    "Signal",
+    "Signalled",
     "State",
     "StoredJob",
     "Survey",
+    "Upgrade",
+    "Wait",
     "Watcher",
     "Write",
 ]

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-State = Literal["ready", "delayed", "running", "failed"]
+State = Literal["ready", "delayed", "waiting", "running", "failed"]
 
 
 class Attempts(Struct, frozen=True, array_like=True, gc=False):
@@ -22,6 +22,29 @@ class Attempts(Struct, frozen=True, array_like=True, gc=False):
     """One line, of at most 500 characters, about the last failure."""
     notes: str = ""
     """The core's own bookkeeping, opaque to the store."""
+
+
+class Wait(Struct, frozen=True, array_like=True, gc=False):
+    """What a `waiting` job waits for. Such a job fills no slot, and costs a reserve nothing.
+
+    The wait ends when a signal without a name arrives, or once the weights of the job's stored
+    signals add up to `weight`. Signals that were stored before the wait began count too.
+
+    A job that is pushed with a wait takes its unique key only when the wait ends. If another job
+    holds the key by then, it is a duplicate, just as if it had been pushed at that moment.
+    """
+
+    weight: int = 1
+    seconds: float | None = None
+    """The deadline, counted from the start of the wait. None is never."""
+    fails: bool = False
+    """Whether the job is `failed` from its deadline on, which takes no worker, and otherwise
+    `ready`. A signal still ends the wait of a job that has failed in this way. Only a job without a
+    unique key can have a deadline that makes it ready."""
+    delay: float = 0
+    """Seconds from the signal that ends the wait until the job is ready."""
+    not_before: float | None = None
+    """The earliest time at which a signal makes the job ready."""
 
 
 class Envelope(Struct, array_like=True, gc=False):
@@ -39,16 +62,22 @@ class Envelope(Struct, array_like=True, gc=False):
     """The options of this dispatch: one line, opaque to the store."""
     priority: int = 0
     delay: float = 0.0
-    """Seconds from now until it is ready, unless `at` is set."""
+    """Seconds from now until it is ready, unless `at` or `wait` is set."""
     at: float | None = None
-    """When it is ready. A past time is kept as given, which lets a moved job keep its place."""
+    """When it is ready, or when its wait began. A past time is kept as given, which lets a moved
+    job keep its place."""
     attempts: Attempts | None = None
     """Brought along by a job that comes from another store."""
     failed: bool = False
     """Store it among the failed jobs, as having failed at `at`. It then takes no key."""
     key: str = ""
+    """See `uniqueness`."""
     group: str = ""
-    """Both are described in `flow`."""
+    """See `grouping`."""
+    wait: Wait | None = None
+    """Store it as `waiting`."""
+    cancelled: bool = False
+    """Store it as if `cancel` had marked it. It then takes no key."""
 
 
 class StoredJob(Struct, gc=False):
@@ -58,12 +87,19 @@ class StoredJob(Struct, gc=False):
     queue: str
     name: str
     payload: bytes
+    """Empty if the caller asked for small payloads only, and this one is not small."""
     headers: str
     priority: int
     state: State
-    """A delayed job that is due, and a running one whose lease has expired, are `ready`."""
+    """It follows the clock. A delayed job that is due, and a running one whose lease has expired,
+    are `ready`. A waiting one past its deadline is `ready` or `failed`."""
     at: float
-    """When it became or becomes ready, when its lease ends or ended, or when it failed."""
+    """When it became or becomes ready, when its wait began, when its lease ends or ended, or when
+    it failed."""
     attempts: Attempts | None
     key: str = ""
     group: str = ""
+    wait: Wait | None = None
+    """Set while it is `waiting`, or is `failed` because of its deadline. Its `seconds` count from
+    `at`, so the two can be pushed to another store as they are."""
+    cancelled: bool = False

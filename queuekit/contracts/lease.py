@@ -1,10 +1,14 @@
-"""A job under lease, and the ways in which its holder can give it up."""
+"""A job under lease, and the one write in which its holder gives it up."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from queuekit.contracts.job import Attempts, Envelope
+from queuekit.contracts.history import Block
+from queuekit.contracts.job import Attempts, Envelope, Wait
+from queuekit.contracts.results import Result
+from queuekit.contracts.signals import Signal
 
 
 class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -20,6 +24,8 @@ class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
     key: str = ""
     """As it was pushed, whether or not the job still holds it."""
     group: str = ""
+    cancelled: bool = False
+    """Whether its holder knows that it is cancelled. A reserve sets this for a job that already is."""
 
 
 class Reservation(Struct):
@@ -28,29 +34,76 @@ class Reservation(Struct):
     jobs: list[Reserved]
     """In the order in which they should start."""
     wait: float | None
-    """Seconds until another reserve may find a job without a new push or release.
+    """Seconds until another reserve may find a job without a new push, release or signal.
 
-    0 if more may be ready now. None if the queue is paused or nothing in it is waiting or leased.
+    0 if more may be ready now. None if the queue is paused or time alone will make no job ready.
     Jobs that a group's limits hold back count only from when time alone will let them go.
-    A store may also ask for a few reserves in vain, to take in news of a group or to forget one.
+    A store may also ask for a few reserves in vain, to catch up with a group or to forget one.
     """
-    waited: float = 0
-    """Seconds for which the first of the jobs, or else the oldest, had been ready."""
+    waited: Sequence[float] = ()
+    """For each of the jobs, the seconds for which it had been ready."""
 
 
 class Outcome(Struct, array_like=True, gc=False):
-    """Anything but success."""
+    """What becomes of a leased job that is not simply deleted."""
 
     job: Reserved
-    action: Literal["release", "fail", "keep", "replace"]
-    """Put it back, move it to the failed jobs, only write `attempts` and keep the lease, or delete
-    it and push `successor` in one step."""
+    action: Literal["release", "fail", "keep", "replace", "wait"]
+    """Put it back, move it to the failed jobs, only write `attempts` and keep the lease, delete it
+    and push `successor` in one step, or make it `waiting`."""
     attempts: Attempts | None = None
-    """Replaces the stored attempts. None leaves that as it is."""
+    """Replaces the stored attempts. None leaves them as they are."""
     delay: float | None = None
     """For a release: seconds until it is ready again. None gives it back its old place."""
     failure: bool = False
     """It counts against its group's limit on errors, unless the lease is kept."""
     successor: Envelope | None = None
-    """Has the job's id and queue. Unless it is delayed, it also gets the job's old place.
-    Like any push, it may turn out a duplicate, which is not reported."""
+    """Has the job's id and queue, and keeps its signals. Unless it is delayed, it also gets the
+    job's old place. Like any push, it may turn out a duplicate, which is not reported."""
+    wait: Wait | None = None
+    """For a wait. The job gives up its slot and its place. It keeps a key that it still holds, and
+    takes none when this wait ends. If its signals weigh enough already, the wait ends at once."""
+
+
+class Settlement(Struct):
+    """One write, which is made whole or not at all, in the order of these fields.
+
+    Each list has up to `BATCH_JOBS` entries, and so have `done`, `outcomes` and `removed` together,
+    which name each job once. Each list's payloads or values take up to `BATCH_BYTES`, plus one.
+    """
+
+    queue: str
+    """The queue of the jobs in `done`, `outcomes`, `removed` and `consumed`."""
+    done: Sequence[Reserved] = ()
+    """Leased jobs to delete, with their signals."""
+    removed: Sequence[str] = ()
+    """The ids of jobs to delete likewise, which must be stored and not `running`."""
+    consumed: Sequence[tuple[str, str]] = ()
+    """Signals to delete, each by its job's id and its name. One that is not stored is skipped."""
+    outcomes: Sequence[Outcome] = ()
+    jobs: Sequence[Envelope] = ()
+    """As for `push`, to queues that `queue` reaches. Duplicates are not reported."""
+    signals: Sequence[Signal] = ()
+    """As for `signal`, to queues that `queue` reaches. Each one's job must be stored before this
+    write or by its `jobs`. One for a job that this same write deletes is dropped."""
+    results: Sequence[Result] = ()
+    """With different ids. They are kept under the main queue of `queue`."""
+    history: Block | None = None
+    """It is kept under the main queue too. A store that has no room for it leaves it out."""
+
+
+class Conflicts(Struct):
+    """Why a settlement changed nothing. It names every conflict, and not only the first."""
+
+    stale: set[str] = set()
+    """The ids whose token is stale, or that cannot be removed."""
+    cancelled: set[str] = set()
+    """The ids of the other leased jobs that are cancelled, although their `Reserved` says that they
+    are not. An outcome that keeps the lease has no such conflict."""
+    absent: set[str] = set()
+    """The ids of the jobs that were to get a signal, and are not stored."""
+    taken: set[str] = set()
+    """The ids of the exclusive results that exist already."""
+
+    def __bool__(self) -> bool:
+        return bool(self.stale or self.cancelled or self.absent or self.taken)

@@ -7,10 +7,9 @@ from queuekit.contracts.backend import Records
 
 WORKER = "worker"
 """The kind of the records that hold a `Presence`, keyed by the prefix of that worker's tokens."""
-SIGNAL, RESTART = "signal", "restart"
-"""The kind and key of the record whose every new value makes workers replace their runners."""
-CANCEL = "cancel:"
-"""With the id of a job or a batch, the key of the signal that it must not start."""
+SIGNAL, CANCEL = "command", "cancel:"
+RESTART = "restart"
+"""The key of the command whose every new value makes workers replace their runners."""
 
 
 class Activity(Struct, array_like=True):

@@ -107,11 +107,6 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     timezone: str = "UTC"
 
 
-def is_internal(queue: str) -> bool:
-    """Whether it is one of queuekit's own, which reports leave out."""
-    return queue.startswith("@")
-
-
 _EPOCH = time.time_ns() - time.monotonic_ns()
 
 

@@ -12,7 +12,7 @@ from queuekit.admin import browsing, searching
 from queuekit.admin import schedules as scheduling
 from queuekit.admin.details import JobDetails, details
 from queuekit.admin.trends import trends
-from queuekit.contracts.spec import is_internal
+from queuekit.contracts.queues import is_internal
 from queuekit.dashboard import query
 from queuekit.dashboard.charts import charts
 from queuekit.dashboard.site import Site

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from queuekit.contracts import Backend, Counts
-from queuekit.contracts.spec import is_internal
+from queuekit.contracts.queues import is_internal
 from queuekit.errors import ConfigError, QueueError
 from queuekit.metrics import Bucket, seconds_of
 from queuekit.worker.supervisor.runners.pool import Pool

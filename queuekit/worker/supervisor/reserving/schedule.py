@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from queuekit.contracts.spec import is_internal
+from queuekit.contracts.queues import is_internal
 from queuekit.contracts.workflow import WORKFLOW_QUEUE
 
 

@@ -1,0 +1,1 @@
+"""The bounded record of finished jobs."""
