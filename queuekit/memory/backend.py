@@ -1,63 +1,53 @@
-"""One dict of jobs, scanned under one lock."""
+"""Each operation of the contract: it takes the one lock, reads the clock, and changes the parts."""
 
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
-
-from msgspec import UNSET
-from msgspec.structs import replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Self
 
 from queuekit.contracts import (
+    COMMAND,
+    Attempts,
     Backend,
+    Block,
+    BlockEntry,
+    Conflicts,
     ConnectionSettings,
     Counts,
     Envelope,
+    Filter,
     Finding,
-    Outcome,
+    HistorySize,
+    KeptResult,
+    Page,
     Record,
     Reservation,
     Reserved,
+    Settlement,
+    Signal,
+    Signalled,
     State,
     StoredJob,
     Survey,
+    Upgrade,
     Write,
-    uniqueness,
 )
-from queuekit.contracts.presence import SIGNAL
+from queuekit.contracts.queues import main_queue
 from queuekit.contracts.system import register_at_fork
-from queuekit.memory.groups import Groups
-from queuekit.memory.job import Job, fitting
+from queuekit.memory import inspection, settling
+from queuekit.memory.history import History
+from queuekit.memory.job import Job
+from queuekit.memory.paging import page
+from queuekit.memory.queue import Queue
+from queuekit.memory.records import Records
+from queuekit.memory.results import Results
+from queuekit.memory.watching import Watcher, Watchers
 
 # Held across a fork, so that a child never inherits half of a change, or a lock without an owner.
 _lock = threading.Condition()
 register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-_ANYTHING = ""
-"""In place of a queue: only a survey can tell what has changed."""
-
-
-class _Kept(NamedTuple):
-    value: bytes
-    written: float
-    end: float
-
-
-class _Watcher:
-    def __init__(self, watchers: set["_Watcher"]) -> None:
-        self.changed: set[str] = set()
-        self._watchers = watchers
-
-    def wait(self, timeout: float) -> set[str] | None:
-        with _lock:
-            _lock.wait_for(lambda: self.changed, timeout)
-            changed, self.changed = self.changed, set()
-            return None if _ANYTHING in changed else changed
-
-    def close(self) -> None:
-        with _lock:
-            self._watchers.discard(self)
 
 
 class MemoryBackend(Backend):
@@ -70,12 +60,11 @@ class MemoryBackend(Backend):
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._jobs: dict[tuple[str, str], Job] = {}
-        self._holders: dict[tuple[str, str], Job] = {}
-        self._groups = Groups()
-        self._paused_until: dict[str, float] = {}
-        self._records: dict[tuple[str, str], _Kept] = {}
-        self._watchers: set[_Watcher] = set()
+        self._queues: dict[str, Queue] = {}
+        self._results = Results()
+        self._history = History()
+        self._records = Records()
+        self._watchers = Watchers(_lock)
 
     @classmethod
     def from_settings(cls, settings: ConnectionSettings) -> Self:
@@ -83,148 +72,192 @@ class MemoryBackend(Backend):
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         with _lock:
-            now = self._clock()
-            return {job.id: holder for job in jobs if (holder := self._store(job, now))}
+            return self._push(jobs, self._clock())
+
+    def reaches(self, queue: str, other: str) -> bool:
+        return True
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         with _lock:
             now = self._clock()
-            if queue in self._paused(now):
-                return Reservation([], None)
-            for job in self._select(queue, "ready", now):
-                if job.token is not None:
-                    job.take_back(crashed=True)
-                job.due = 0
-            chosen = self._groups.choose(self._in(queue), limit, now)
-            waited = now - chosen[0].place if chosen else 0
-            leased = [job.lease(token, now + seconds) for job in chosen]
-            return Reservation(leased, self._waits(now).get(queue), waited)
+            return self._queue(queue, now).reserve(limit, token, seconds, now)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         with _lock:
-            deadline, stale = self._clock() + seconds, set()
+            now, stale = self._clock(), set()
             for lease in jobs:
-                if job := self._held(lease):
-                    job.deadline = deadline
+                if job := self._queue(lease.queue, now).held(lease.id, lease.token):
+                    job.lease_end = now + seconds
                 else:
                     stale.add(lease.id)
             return stale
 
-    def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
+    def settle(self, settlement: Settlement) -> Conflicts:
         with _lock:
-            now, stale = self._clock(), set()
-            for lease in done:
-                if self._held(lease):
-                    self._delete(lease.queue, lease.id)
-                else:
-                    stale.add(lease.id)
-            for outcome in outcomes:
-                if job := self._held(outcome.job):
-                    self._apply(job, outcome, now)
-                else:
-                    stale.add(outcome.job.id)
-            return stale
+            now, main = self._clock(), main_queue(settlement.queue)
+            if conflicts := self._conflicts(settlement, now):
+                return conflicts
+            settling.apply(self._queue(settlement.queue, now), settlement, now)
+            self._push(settlement.jobs, now)
+            self._signal(settlement.signals, now)
+            for result in settlement.results:
+                self._results.write(main, result, now)
+            if settlement.history:
+                self._history.add(main, settlement.history)
+            return conflicts
+
+    def signal(self, signals: Sequence[Signal]) -> Signalled:
+        with _lock:
+            return self._signal(signals, self._clock())
+
+    def read_signals(self, queue: str, ids: Sequence[str], cursor: str = "") -> Page[Signal]:
+        with _lock:
+            jobs = self._named(queue, ids, self._clock())
+            signals = (signal for job in jobs for signal in job.signals)
+            return page(signals, cursor, key=lambda s: [s.id, s.name], size=lambda s: len(s.value))
 
     def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
         with _lock:
-            count = 0
-            for job in self._jobs.values():
-                if job.queue == queue and job.token is not None and job.token.startswith(prefix):
-                    job.take_back(crashed=crashed)
-                    self._wake(queue)
-                    count += 1
-            return count
+            jobs = self._queue(queue, self._clock()).active.values()
+            held = [job for job in jobs if job.token is not None and job.token.startswith(prefix)]
+            for job in held:
+                job.take_back(crashed=crashed)
+                self._watchers.notify(queue)
+            return len(held)
 
     def pause(self, queue: str, seconds: float | None) -> None:
         with _lock:
-            self._paused_until[queue] = _end(self._clock(), seconds)
+            now = self._clock()
+            self._queue(queue, now).paused_until = math.inf if seconds is None else now + seconds
             if seconds == 0:
-                self._wake(queue)
+                self._watchers.notify(queue)
 
     def survey(self) -> Survey:
         with _lock:
             now = self._clock()
-            paused = self._paused(now)
-            waits = {queue: wait for queue, wait in self._waits(now).items() if queue not in paused}
-            signals = {key: record.value for key, record in self.read_records(SIGNAL).items()}
-            return Survey(waits, paused, signals)
+            commands = self._records.read(COMMAND, None, now)
+            survey = Survey({}, set(), {key: record.value for key, record in commands.items()})
+            for name in self._queues:
+                queue = self._queue(name, now)
+                if now < queue.paused_until:
+                    survey.paused.add(name)
+                elif (wait := queue.seconds_until_ready(now)) is not None:
+                    survey.waits[name] = wait
+                for job in queue.active.values():
+                    if job.cancelled and job.token is not None:
+                        survey.cancelled[job.id] = job.terminate
+            return survey
 
-    def watch(self) -> _Watcher:
-        with _lock:
-            watcher = _Watcher(self._watchers)
-            self._watchers.add(watcher)
-            return watcher
+    def watch(self) -> Watcher:
+        return Watcher(self._watchers)
 
     def write_records(self, writes: Sequence[Write]) -> bool:
         with _lock:
-            now = self._clock()
-            self._records = {name: kept for name, kept in self._records.items() if now < kept.end}
-            for write in writes:
-                kept = self._records.get((write.kind, write.key))
-                if write.expect not in (UNSET, kept.value if kept else None):
-                    return False
-            for write in writes:
-                end = _end(now, write.seconds)
-                self._records[write.kind, write.key] = _Kept(write.value, now, end)
-                if write.kind == SIGNAL:
-                    self._wake(_ANYTHING)
-            return True
+            written = self._records.write(writes, self._clock())
+            if written and any(write.kind == COMMAND for write in writes):
+                self._watchers.notify(None)
+            return written
 
     def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
         with _lock:
-            now, wanted = self._clock(), set(keys or ())
-            return {
-                key: Record(value, now - written)
-                for (its_kind, key), (value, written, end) in self._records.items()
-                if its_kind == kind and now < end and (keys is None or key in wanted)
-            }
+            return self._records.read(kind, keys, self._clock())
+
+    def scan_records(self, kind: str, cursor: str = "") -> Page[tuple[str, Record]]:
+        with _lock:
+            return self._records.scan(kind, cursor, self._clock())
 
     def counts(self) -> dict[str, Counts]:
         with _lock:
             now = self._clock()
-            found: dict[str, Counts] = {}
-            for job in self._jobs.values():
-                counts, state = found.setdefault(job.queue, Counts()), job.state(now)
-                setattr(counts, state, getattr(counts, state) + 1)
-                if state == "ready":
-                    counts.oldest_ready_seconds = max(
-                        counts.oldest_ready_seconds or 0.0, now - job.at
-                    )
-            return found
+            queues = {name: self._queue(name, now).jobs.values() for name in self._queues}
+            return {name: inspection.count(jobs, now) for name, jobs in queues.items() if jobs}
 
     def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
         with _lock:
-            now = self._clock()
-            jobs = self._select(queue, state, now)
-            jobs.sort(key=lambda job: job.turn() if state == "ready" else (0, job.at, job.id))
-            return [job.stored(now) for job in fitting(jobs[offset : offset + limit])]
+            jobs = self._queue(queue, now := self._clock()).jobs.values()
+            return inspection.browse(jobs, state, offset, limit, now)
 
-    def find(self, ids: Sequence[str]) -> list[StoredJob]:
+    def scan(
+        self, queue: str, state: State, only: Filter, limit: int, cursor: str = ""
+    ) -> Page[StoredJob]:
         with _lock:
-            now, wanted = self._clock(), set(ids)
-            return [job.stored(now) for job in self._jobs.values() if job.id in wanted]
+            jobs = self._queue(queue, now := self._clock()).jobs.values()
+            return inspection.scan(jobs, state, only, limit, cursor, now)
+
+    def find(self, ids: Sequence[str], *, small: bool = False) -> list[StoredJob]:
+        with _lock:
+            now = self._clock()
+            jobs = (job for queue in self._queues for job in self._named(queue, ids, now))
+            return [job.stored(now, small=small) for job in jobs]
+
+    def cancel(
+        self, queue: str, ids: Sequence[str], states: Collection[State], *, terminate: bool = False
+    ) -> list[StoredJob]:
+        with _lock:
+            now = self._clock()
+            jobs = [job for job in self._named(queue, ids, now) if job.state(now) in states]
+            for job in jobs:
+                self._queues[queue].cancel(job, terminate=terminate)
+                if job.token is not None:
+                    self._watchers.notify(None)
+            return [job.stored(now, small=True) for job in jobs]
 
     def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
         with _lock:
-            if state == "running":
-                return set()
-            removed = {job.id for job in self._select(queue, state, self._clock())} & set(ids)
-            for id in removed:
-                self._delete(queue, id)
-            return removed
+            now = self._clock()
+            jobs = [j for j in self._named(queue, ids, now) if j.state(now) == state != "running"]
+            for job in jobs:
+                self._queues[queue].delete(job)
+            return {job.id for job in jobs}
 
-    def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
+    def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
         with _lock:
             now = self._clock()
-            revived = {job.id for job in self._select(queue, "failed", now)} & set(ids)
-            for id in revived:
-                job = self._jobs[queue, id]
-                job.failed, job.place, job.due, job.attempts = False, now, 0, None
-                self._wake(queue)
-            return revived
+            jobs = [job for job in self._named(queue, attempts, now) if job.failed]
+            for job in jobs:
+                self._queues[queue].revive(job, attempts[job.id], now)
+            return {job.id for job in jobs}
 
-    def migrate(self) -> None:
-        """Memory has no structures to create."""
+    def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
+        with _lock:
+            return self._results.read(ids, queue, self._clock())
+
+    def scan_results(self, cursor: str = "") -> Page[KeptResult]:
+        with _lock:
+            return self._results.scan(cursor, self._clock())
+
+    def expire_results(self) -> bool:
+        with _lock:
+            self._results.expire(self._clock())
+            return False
+
+    def list_history(
+        self, limit: int, before: str = "", *, id: str = "", queue: str | None = None
+    ) -> list[BlockEntry]:
+        with _lock:
+            return self._history.newest(limit, before, id, queue)
+
+    def read_history(self, blocks: Sequence[BlockEntry]) -> dict[str, bytes]:
+        with _lock:
+            return self._history.read(blocks)
+
+    def replace_history(self, queue: str, keys: Sequence[str], block: Block | None) -> bool:
+        with _lock:
+            return self._history.replace(queue, keys, block)
+
+    def trim_history(self, before: str, most_bytes: int) -> HistorySize:
+        with _lock:
+            self._history.trim(before, most_bytes)
+            return self._history.size()
+
+    def history_size(self) -> HistorySize:
+        with _lock:
+            return self._history.size()
+
+    def migrate(self, upgrade: Upgrade | None = None) -> None:
+        """Memory has no structures to create, so it is always up to date."""
+        if upgrade:
+            upgrade.convert(self)
 
     def migration_script(self) -> str:
         return ""
@@ -236,70 +269,40 @@ class MemoryBackend(Backend):
     def close(self) -> None:
         """Memory has no connections to close."""
 
-    def _in(self, queue: str) -> list[Job]:
-        return [job for job in self._jobs.values() if job.queue == queue]
+    def _queue(self, name: str, now: float) -> Queue:
+        """The queue as it is at this time."""
+        if name not in self._queues:
+            self._queues[name] = Queue(partial(self._watchers.notify, name))
+        self._queues[name].advance(now)
+        return self._queues[name]
 
-    def _select(self, queue: str, state: State, now: float) -> list[Job]:
-        return [job for job in self._in(queue) if job.state(now) == state]
+    def _named(self, queue: str, ids: Iterable[str], now: float) -> list[Job]:
+        """Those of the jobs that the queue holds, each once."""
+        jobs = self._queue(queue, now).jobs
+        return [jobs[id] for id in dict.fromkeys(ids) if id in jobs]
 
-    def _store(self, job: Envelope, now: float) -> str | None:
-        """The id of the job that holds its key, if that is another."""
-        if (job.queue, job.id) in self._jobs:
-            return None
-        holder = self._holders.get((job.queue, job.key[1:]))
-        new = Job.of(job, now)
-        if not (new.holds and holder and holder.holds):
-            holder = None
-        elif job.key[0] == uniqueness.DEBOUNCED and holder.key[0] != uniqueness.FINISHED:
-            new.id = holder.id
-        else:
-            return holder.id
-        self._jobs[job.queue, new.id] = new
-        if new.holds:
-            self._holders[job.queue, job.key[1:]] = new
-        self._groups.pushed(new)
-        self._wake(job.queue)
-        return holder.id if holder else None
+    def _push(self, jobs: Sequence[Envelope], now: float) -> dict[str, str]:
+        holders = ((job.id, self._queue(job.queue, now).push(job, now)) for job in jobs)
+        return {id: holder for id, holder in holders if holder}
 
-    def _delete(self, queue: str, id: str) -> None:
-        job = self._jobs.pop((queue, id))
-        job.holds = False
-        if job.group:
-            self._wake(queue)
+    def _signal(self, signals: Sequence[Signal], now: float) -> Signalled:
+        answer = Signalled(set(), {})
+        for signal in signals:
+            queue = self._queue(signal.queue, now)
+            if not (job := queue.jobs.get(signal.id)):
+                answer.absent.add(signal.id)
+            elif holder := queue.deliver(job, signal, now):
+                answer.duplicates[signal.id] = holder
+        return answer
 
-    def _held(self, lease: Reserved) -> Job | None:
-        job = self._jobs.get((lease.queue, lease.id))
-        return job if job and job.token == lease.token else None
-
-    def _apply(self, job: Job, outcome: Outcome, now: float) -> None:
-        if outcome.attempts is not None:
-            job.attempts = outcome.attempts
-        if outcome.failure and outcome.action != "keep":
-            self._groups.failed(job, now)
-        if outcome.successor:
-            self._delete(job.queue, job.id)
-            successor = outcome.successor
-            self._store(successor if successor.delay else replace(successor, at=job.place), now)
-        elif outcome.action == "fail":
-            job.token, job.failed, job.holds, job.place = None, True, False, now
-        elif outcome.action == "release":
-            job.release(outcome.delay, now)
-        if outcome.action == "release" or job.group:
-            self._wake(job.queue)
-
-    def _paused(self, now: float) -> set[str]:
-        return {queue for queue, until in self._paused_until.items() if now < until}
-
-    def _waits(self, now: float) -> dict[str, float]:
-        queues = {job.queue for job in self._jobs.values()}
-        times = {queue: self._groups.soonest(self._in(queue), now) for queue in queues}
-        return {queue: max(at - now, 0.0) for queue, at in times.items() if at < math.inf}
-
-    def _wake(self, queue: str) -> None:
-        for watcher in self._watchers:
-            watcher.changed.add(queue)
-            _lock.notify_all()
-
-
-def _end(now: float, seconds: float | None) -> float:
-    return math.inf if seconds is None else now + seconds
+    def _conflicts(self, settlement: Settlement, now: float) -> Conflicts:
+        conflicts = settling.find_conflicts(self._queue(settlement.queue, now), settlement, now)
+        pushed = {(job.queue, job.id) for job in settlement.jobs}
+        for signal in settlement.signals:
+            stored = self._queue(signal.queue, now).jobs
+            if signal.id not in stored and (signal.queue, signal.id) not in pushed:
+                conflicts.absent.add(signal.id)
+        exclusive = [result.id for result in settlement.results if result.exclusive]
+        kept = self._results.read(exclusive, main_queue(settlement.queue), now)
+        conflicts.taken = {result.id for result in kept}
+        return conflicts

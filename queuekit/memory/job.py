@@ -1,22 +1,25 @@
-"""A job in memory."""
+"""One stored job, and the state that it is in at a given time."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from queuekit.contracts import (
-    BATCH_BYTES,
+    SMALL_PAYLOAD,
     Attempts,
     Envelope,
     Reserved,
     State,
     StoredJob,
+    Wait,
     grouping,
     uniqueness,
 )
+from queuekit.memory.signals import Signals
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     id: str
     queue: str
@@ -25,38 +28,79 @@ class Job:
     headers: str
     priority: int
     attempts: Attempts | None
-    failed: bool
-    place: float
-    """When it became or becomes ready, or failed. A lease leaves this as it is."""
     key: str
     group: str
-    holds: bool
-    """Whether it holds its key."""
+    place: float
+    """When it became or becomes ready, began to wait, or failed. A lease leaves this as it is."""
+    failed: bool
+    wait: Wait | None
+    cancelled: bool
+    claims_key: bool
+    """Whether it holds its key, or is to take it when its wait ends."""
+    signals: Signals = field(default_factory=Signals)
+    blocked: bool = False
+    """Whether it waits for the end of a cancelled job that held its key."""
+    terminate: bool = False
     token: str | None = None
-    deadline: float = 0.0
-    due: float = 0.0
-    """When an ordered job, which keeps its place, is to run again."""
+    lease_end: float = 0.0
+    retry_at: float = 0.0
+    """When a job of an ordered group, which keeps its place, is to run again."""
 
     @classmethod
     def of(cls, job: Envelope, now: float) -> "Job":
-        content = job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.attempts
-        place = now + job.delay if job.at is None else job.at
-        holds = job.key[:1] not in ("", uniqueness.FREED) and not job.failed
-        return cls(*content, job.failed, place, job.key, job.group, holds)
+        start = now if job.wait else now + job.delay
+        failed = job.failed and not job.wait
+        has_key = job.key[:1] not in ("", uniqueness.FREED)
+        return cls(
+            id=job.id,
+            queue=job.queue,
+            name=job.name,
+            payload=job.payload,
+            headers=job.headers,
+            priority=job.priority,
+            attempts=job.attempts,
+            key=job.key,
+            group=job.group,
+            place=start if job.at is None else job.at,
+            failed=failed,
+            wait=job.wait,
+            cancelled=job.cancelled,
+            claims_key=has_key and not failed and not job.cancelled,
+        )
 
     @property
-    def at(self) -> float:
-        return max(self.place, self.due) if self.token is None else self.deadline
+    def deadline(self) -> float:
+        """When its wait runs out."""
+        if self.wait is None or self.wait.seconds is None:
+            return math.inf
+        return self.place + self.wait.seconds
+
+    @property
+    def ready_at(self) -> float:
+        """When a reserve can take it, for a job that neither waits nor has failed."""
+        return max(self.place, self.retry_at) if self.token is None else self.lease_end
 
     def state(self, now: float) -> State:
-        if self.failed:
+        """A deadline that makes a job ready is not seen here: `Queue.advance` ends that wait."""
+        if self.failed or self.deadline <= now:
             return "failed"
-        if self.at <= now:
+        if self.wait or self.blocked:
+            return "waiting"
+        if self.ready_at <= now:
             return "ready"
         return "delayed" if self.token is None else "running"
 
-    def turn(self) -> tuple[int, float, str]:
+    def at(self, now: float) -> float:
+        """The time that inspection reports."""
+        return self.deadline if self.deadline <= now else self.ready_at
+
+    def reserve_order(self) -> tuple[int, float, str]:
         return -self.priority, self.place, self.id
+
+    def lease(self, token: str, end: float) -> Reserved:
+        self.token, self.lease_end = token, end
+        content = self.name, self.payload, self.headers, self.attempts, self.key, self.group
+        return Reserved(self.id, self.queue, token, *content, self.cancelled)
 
     def take_back(self, *, crashed: bool) -> None:
         self.token = None
@@ -64,32 +108,29 @@ class Job:
             past = self.attempts or Attempts()
             self.attempts = replace(past, count=past.count + 1, crashes=past.crashes + 1)
 
-    def lease(self, token: str, deadline: float) -> Reserved:
-        self.token, self.deadline = token, deadline
-        self.holds = self.holds and self.key[0] == uniqueness.FINISHED
-        content = self.name, self.payload, self.headers, self.attempts, self.key, self.group
-        return Reserved(self.id, self.queue, token, *content)
-
     def release(self, delay: float | None, now: float) -> None:
         self.token = None
         if grouping.is_ordered(self.group):
-            self.due = now + delay if delay else 0
+            self.retry_at = now + delay if delay else 0
         elif delay is not None:
             self.place = now + delay
 
-    def stored(self, now: float) -> StoredJob:
-        content = self.name, self.payload, self.headers, self.priority
-        key = self.key if self.holds or not self.key else uniqueness.FREED + self.key[1:]
+    def stored(self, now: float, *, small: bool = False) -> StoredJob:
+        wait = self.wait
+        if wait and self.deadline <= now:
+            wait = replace(wait, seconds=0)  # They count from `at`, which is now the deadline.
         return StoredJob(
-            self.id, self.queue, *content, self.state(now), self.at, self.attempts, key, self.group
+            id=self.id,
+            queue=self.queue,
+            name=self.name,
+            payload=b"" if small and len(self.payload) > SMALL_PAYLOAD else self.payload,
+            headers=self.headers,
+            priority=self.priority,
+            state=self.state(now),
+            at=self.at(now),
+            attempts=self.attempts,
+            key=self.key if self.claims_key or not self.key else uniqueness.FREED + self.key[1:],
+            group=self.group,
+            wait=wait,
+            cancelled=self.cancelled,
         )
-
-
-def fitting(jobs: list[Job]) -> list[Job]:
-    """The first jobs, up to the one that fills a batch."""
-    size = 0
-    for count, job in enumerate(jobs, 1):
-        size += len(job.payload)
-        if size >= BATCH_BYTES:
-            return jobs[:count]
-    return jobs
