@@ -9,7 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from queuekit.contracts import Attempts, ConnectionSettings, Envelope, grouping
-from queuekit.testing import MemoryBackend
+from queuekit.memory import MemoryBackend
 from queuekit.testing.conformance import BackendConformance
 
 
@@ -35,8 +35,10 @@ class TestStores(BackendConformance):
 
 
 class IgnoresTokens(MemoryBackend):
-    def _held(self, lease):
-        return self._jobs.get((lease.queue, lease.id))
+    def _queue(self, name, now):
+        queue = super()._queue(name, now)
+        queue.held = lambda id, token: queue.jobs.get(id)
+        return queue
 
 
 class IgnoresPriority(MemoryBackend):
@@ -50,8 +52,9 @@ class FoldsCase(MemoryBackend):
 
 
 class ReleasesToTheBack(MemoryBackend):
-    def settle(self, done, outcomes=()):
-        return super().settle(done, [replace(each, delay=each.delay or 0) for each in outcomes])
+    def settle(self, settlement):
+        outcomes = [replace(each, delay=each.delay or 0) for each in settlement.outcomes]
+        return super().settle(replace(settlement, outcomes=outcomes))
 
 
 class ForgetsCrashes(MemoryBackend):
@@ -82,21 +85,22 @@ class IgnoresOrder(Rewrites):
 
 
 class TakesNoTurns(MemoryBackend):
-    def reserve(self, *args):
-        self._groups._turns.clear()
-        return super().reserve(*args)
+    def reserve(self, queue, *args):
+        self._queues[queue].groups._turns.clear()
+        return super().reserve(queue, *args)
 
 
 class ForgetsErrors(MemoryBackend):
-    def settle(self, done, outcomes=()):
-        return super().settle(done, [replace(each, failure=False) for each in outcomes])
+    def settle(self, settlement):
+        outcomes = [replace(each, failure=False) for each in settlement.outcomes]
+        return super().settle(replace(settlement, outcomes=outcomes))
 
 
 class ForgetsIdleGroups(MemoryBackend):
-    def reserve(self, *args):
-        if not self._jobs:
-            self._groups._usage.clear()
-        return super().reserve(*args)
+    def reserve(self, queue, *args):
+        if not self.counts():
+            self._queues[queue].groups._usage.clear()
+        return super().reserve(queue, *args)
 
 
 class NeverRests(MemoryBackend):

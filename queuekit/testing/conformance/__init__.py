@@ -9,23 +9,23 @@ import pytest
 # pytest explains a failed assert only in modules that it is told of before they are imported.
 pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")))
 
-from queuekit.testing.conformance.clearing import Clearing
-from queuekit.testing.conformance.flow_machine import FlowAgainstTheModel
-from queuekit.testing.conformance.flow_races import FlowRaces
+from queuekit.testing.conformance.group_model import GroupsAgainstTheModel
+from queuekit.testing.conformance.group_races import GroupRaces
 from queuekit.testing.conformance.groups import Groups
 from queuekit.testing.conformance.inspection import Inspection
 from queuekit.testing.conformance.keys import Keys
 from queuekit.testing.conformance.leases import Leases
 from queuekit.testing.conformance.limits import GroupLimits
-from queuekit.testing.conformance.machine import AgainstTheModel
+from queuekit.testing.conformance.migrating import Migrating
+from queuekit.testing.conformance.model import AgainstTheModel
 from queuekit.testing.conformance.ordering import Ordering
 from queuekit.testing.conformance.pushing import Pushing
 from queuekit.testing.conformance.races import Races
 from queuekit.testing.conformance.records import Records
+from queuekit.testing.conformance.removing import Removing
 from queuekit.testing.conformance.replacing import Replacing
+from queuekit.testing.conformance.surveying import Surveying
 from queuekit.testing.conformance.tokens import Tokens
-from queuekit.testing.conformance.upkeep import Upkeep
-from queuekit.testing.conformance.waiting import Waiting
 from queuekit.testing.conformance.watching import Watching
 
 __all__ = ["BackendConformance"]
@@ -36,20 +36,20 @@ class BackendConformance(
     Ordering,
     Leases,
     Tokens,
-    Waiting,
+    Surveying,
     Watching,
     Inspection,
-    Clearing,
+    Removing,
     Records,
-    Upkeep,
+    Migrating,
     Keys,
     Groups,
     GroupLimits,
     Replacing,
     Races,
-    FlowRaces,
+    GroupRaces,
     AgainstTheModel,
-    FlowAgainstTheModel,
+    GroupsAgainstTheModel,
 ):
     """Every test takes the fixture `backend`: a backend on a store that is new and empty.
 

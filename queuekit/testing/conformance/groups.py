@@ -7,12 +7,13 @@ import pytest
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Backend, Envelope, Outcome
 from queuekit.contracts.grouping import GROUPS_A_ROUND
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     FUTURE,
-    HISTORY,
     HOUR,
     PAST,
     QUEUE,
     about,
+    counted,
     eventually,
     exhaust,
     hold,
@@ -23,10 +24,10 @@ from queuekit.testing.conformance.steps import (
     numbered,
     push_all,
     reported,
+    settle,
     stored,
     take,
     take_all,
-    tally,
 )
 
 
@@ -83,7 +84,7 @@ class Groups:
         take(backend, 2)
         backend.push([job("x", group="a", priority=1), job("y", group="b", priority=2)])
         (y,) = take(backend, 1)
-        backend.settle([], [Outcome(y, "release")])
+        settle(backend, [], [Outcome(y, "release")])
         assert ids(take(backend, 1) + take(backend, 1)) == ["y", "x"]
 
     def test_groups_belong_to_a_queue_and_are_compared_exactly(self, backend: Backend) -> None:
@@ -100,13 +101,13 @@ class Groups:
     def test_a_job_that_comes_back_keeps_its_group_and_place(self, backend: Backend) -> None:
         backend.push([job(id, group="g") for id in "abc"])
         (held,) = take(backend, 1)
-        backend.settle([], [Outcome(held, "release", HISTORY)])
+        settle(backend, [], [Outcome(held, "release", ATTEMPTS)])
         assert ids(take(backend, 1, 0)) == ["a"]
         (held,) = take(backend, 1)
         assert (held.id, held.group) == ("a", "g")
         backend.reclaim(QUEUE, held.token, crashed=False)
         (held,) = take(backend, 1)
-        backend.settle([], [Outcome(held, "release", delay=0.01)])
+        settle(backend, [], [Outcome(held, "release", delay=0.01)])
         eventually(lambda: stored(backend, "a").state == "ready")
         assert ids(take_all(backend)) == ["b", "c", "a"]
 
@@ -122,11 +123,11 @@ class Groups:
         backend.pause(QUEUE, 0)
         (b,) = take_all(backend)
         with reported(backend):
-            backend.settle([], [Outcome(b, "release")])
+            settle(backend, [], [Outcome(b, "release")])
         (b,) = take_all(backend)
         with reported(backend):
             backend.reclaim(QUEUE, b.token, crashed=False)
-        backend.settle(take_all(backend))
+        settle(backend, take_all(backend))
         backend.remove(QUEUE, "delayed", ["a"])
         assert exhaust(backend).wait is None
         assert backend.survey().waits == {}
@@ -141,7 +142,7 @@ class Groups:
             job("failed", group="i", at=PAST, failed=True),
         )
         backend.push([*ready, *others])
-        assert tally(backend) == {QUEUE: (5, 1, 1, 1)}
+        assert counted(backend) == {QUEUE: (5, 1, 1, 1)}
         assert (backend.counts()[QUEUE].oldest_ready_seconds or 0) > 24 * HOUR
         whole = backend.browse(QUEUE, "ready", 0, 10)
         assert {j.id: j.group for j in whole} == {j.id: j.group for j in ready}
@@ -149,9 +150,9 @@ class Groups:
         assert backend.remove(QUEUE, "ready", ["a", "b", "d", "delayed"]) == {"a", "b", "d"}
         assert sorted(listed(backend, "ready")) == sorted(ids(take_all(backend))) == ["c", "e"]
         with reported(backend):
-            assert backend.revive(QUEUE, ["failed"]) == {"failed"}
+            assert backend.revive(QUEUE, {"failed": None}) == {"failed"}
         assert [(each.id, each.group) for each in take_all(backend)] == [("failed", "i")]
-        assert tally(backend) == {QUEUE: (0, 1, 4, 0)}
+        assert counted(backend) == {QUEUE: (0, 1, 4, 0)}
 
     def test_large_grouped_jobs_come_a_few_at_a_time(self, backend: Backend) -> None:
         batch, payload = numbered(8), b"x" * (BATCH_BYTES // 2)

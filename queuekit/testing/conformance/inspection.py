@@ -4,16 +4,17 @@ import time
 
 import pytest
 
-from queuekit.contracts import Backend, Counts, State, StoredJob
+from queuekit.contracts import Backend, Counts, State, StoredJob, Wait
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     EACH,
     FUTURE,
-    HISTORY,
     HOUR,
     PAST,
     QUEUE,
     STATES,
     about,
+    counted,
     eventually,
     hold,
     ids,
@@ -21,11 +22,11 @@ from queuekit.testing.conformance.steps import (
     listed,
     numbered,
     one_of_each,
+    settle,
     snapshot,
     stamping,
     stored,
     take,
-    tally,
 )
 
 
@@ -33,17 +34,17 @@ class Inspection:
     def test_an_empty_store_shows_nothing(self, backend: Backend) -> None:
         assert backend.counts() == {}
         assert backend.find(["a"]) == []
-        assert [listed(backend, state) for state in STATES] == [[], [], [], []]
+        assert [listed(backend, state) for state in STATES] == [[]] * len(STATES)
 
     def test_a_job_is_shown_whole(self, backend: Backend) -> None:
-        backend.push([job("a", headers="h", priority=-7, at=PAST, attempts=HISTORY)])
-        expected = StoredJob("a", QUEUE, "shop.ship", b"a", "h", -7, "ready", PAST, HISTORY)
+        backend.push([job("a", headers="h", priority=-7, at=PAST, attempts=ATTEMPTS)])
+        expected = StoredJob("a", QUEUE, "shop.ship", b"a", "h", -7, "ready", PAST, ATTEMPTS)
         assert backend.find(["a"]) == backend.browse(QUEUE, "ready", 0, 10) == [expected]
 
     def test_counts_browse_and_find_agree_on_states(self, backend: Backend) -> None:
         one_of_each(backend)
         backend.push([job("elsewhere", "other")])
-        assert tally(backend) == {QUEUE: (3, 1, 1, 1), "other": (1, 0, 0, 0)}
+        assert counted(backend) == {QUEUE: (3, 1, 1, 1, 1), "other": (1, 0, 0, 0)}
         found = snapshot(backend)
         assert {each.id: each.state for each in found} == EACH
         for state in STATES:
@@ -53,7 +54,7 @@ class Inspection:
     def test_a_job_is_ready_once_due_without_a_reserve(self, backend: Backend) -> None:
         backend.push([job("a", delay=0.05)])
         eventually(lambda: stored(backend, "a").state == "ready")
-        assert tally(backend) == {QUEUE: (1, 0, 0, 0)}
+        assert counted(backend) == {QUEUE: (1, 0, 0, 0)}
         assert (listed(backend, "ready"), listed(backend, "delayed")) == (["a"], [])
         assert about(backend.counts()[QUEUE].oldest_ready_seconds, 0)
 
@@ -73,7 +74,7 @@ class Inspection:
         assert backend.renew(list(leases.values()), HOUR) == set()
 
     def test_an_emptied_queue_is_not_counted(self, backend: Backend) -> None:
-        backend.settle([hold(backend, "a")])
+        settle(backend, [hold(backend, "a")])
         assert backend.counts() == {}
 
     def test_the_oldest_ready_job_is_of_any_priority(self, backend: Backend) -> None:
@@ -102,6 +103,7 @@ class Inspection:
             take(backend, 5, seconds)
         for id in numbered(8):
             backend.push([job(f"d{id}", at=FUTURE), job(f"f{id}", at=PAST, failed=True)])
+            backend.push([job(f"w{id}", wait=Wait())])
         backend.push([job("due", at=PAST)])
         whole = listed(backend, state)
         assert len(set(whole)) == len(whole) == getattr(backend.counts()[QUEUE], state)

@@ -8,21 +8,23 @@ from msgspec.structs import replace
 from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
 from queuekit.contracts.uniqueness import DEBOUNCED, FINISHED, FREED, STARTED
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     FUTURE,
-    HISTORY,
     HOUR,
     PAST,
     QUEUE,
+    counted,
     hold,
     ids,
     job,
     listed,
     numbered,
     reported,
+    settle,
     stored,
     take,
     take_all,
-    tally,
+    try_settle,
 )
 
 MODES = STARTED, DEBOUNCED, FINISHED
@@ -34,7 +36,7 @@ def _remove_expired(backend: Backend, held: Reserved) -> object:
 
 
 def _remove_retrying(backend: Backend, held: Reserved) -> object:
-    backend.settle([], [Outcome(held, "release", delay=HOUR)])
+    settle(backend, [], [Outcome(held, "release", delay=HOUR)])
     return backend.remove(held.queue, "delayed", [held.id])
 
 
@@ -44,10 +46,12 @@ def _remove_reclaimed(backend: Backend, held: Reserved) -> object:
 
 
 ENDINGS: dict[str, Callable[[Backend, Reserved], object]] = {
-    "done": lambda backend, held: backend.settle([held]),
-    "failed": lambda backend, held: backend.settle([], [Outcome(held, "fail", failure=True)]),
-    "replaced": lambda backend, held: backend.settle(
-        [], [Outcome(held, "replace", successor=job(held.id, held.queue, at=PAST, failed=True))]
+    "done": lambda backend, held: settle(backend, [held]),
+    "failed": lambda backend, held: settle(backend, [], [Outcome(held, "fail", failure=True)]),
+    "replaced": lambda backend, held: settle(
+        backend,
+        [],
+        [Outcome(held, "replace", successor=job(held.id, held.queue, at=PAST, failed=True))],
     ),
     "expired": _remove_expired,
     "retrying": _remove_retrying,
@@ -65,14 +69,14 @@ class Keys:
             before = stored(backend, f"a{name}")
             assert backend.push([job(f"b{name}", key=second + name)]) == {f"b{name}": f"a{name}"}
             assert stored(backend, f"a{name}") == before
-        assert tally(backend) == {QUEUE: (len(pairs), 0, 0, 0)}
+        assert counted(backend) == {QUEUE: (len(pairs), 0, 0, 0)}
 
     def test_keys_belong_to_a_queue_and_are_compared_exactly(self, backend: Backend) -> None:
         names = ["k", "K", "k" * 32, "k" * 31 + "x"]
         jobs = [job(q + name, q, key=STARTED + name) for name in names for q in "qQ"]
         assert backend.push(jobs) == {}
-        twins = [replace(each, id="x" + each.id) for each in jobs]
-        assert backend.push(twins) == {"x" + id: id for id in ids(jobs)}
+        duplicates = [replace(each, id="x" + each.id) for each in jobs]
+        assert backend.push(duplicates) == {"x" + id: id for id in ids(jobs)}
 
     def test_duplicates_within_one_push(self, backend: Backend) -> None:
         keys = {"a": "s1", "b": "s1", "c": "", "d": "d2", "e": "d2", "f": "d2", "g": "s2"}
@@ -83,12 +87,12 @@ class Keys:
 
     def test_a_full_batch_of_keys(self, backend: Backend) -> None:
         batch = numbered(BATCH_JOBS)
-        twins = [job("x" + id, key=FINISHED + id) for id in batch]
+        duplicates = [job("x" + id, key=FINISHED + id) for id in batch]
         assert backend.push([job(id, key=FINISHED + id) for id in batch]) == {}
         held = take_all(backend)
-        assert backend.push(twins) == {"x" + id: id for id in batch}
-        assert backend.settle(held) == set()
-        assert backend.push(twins) == {}
+        assert backend.push(duplicates) == {"x" + id: id for id in batch}
+        settle(backend, held)
+        assert backend.push(duplicates) == {}
 
     def test_a_stored_id_is_no_duplicate_and_takes_no_key(self, backend: Backend) -> None:
         hold(backend, "a", key="s1")
@@ -102,9 +106,9 @@ class Keys:
         idle = [job("a", key="f1", at=PAST, failed=True), job("b", key=FREED + "1")]
         assert backend.push([*idle, job("c", key="f1")]) == {}
         assert backend.push([replace(each, id="x" + each.id) for each in idle]) == {}
-        assert backend.revive(QUEUE, ["a"]) == {"a"}
+        assert backend.revive(QUEUE, {"a": None}) == {"a"}
         assert [stored(backend, id).key for id in "abc"] == ["x1", "x1", "f1"]
-        backend.settle([each for each in take(backend) if each.id != "c"])
+        settle(backend, [each for each in take(backend) if each.id != "c"])
         assert backend.push([job("d", key="f1")]) == {"d": "c"}
 
     @pytest.mark.parametrize("mode", MODES)
@@ -117,35 +121,39 @@ class Keys:
             assert backend.remove(name, "delayed", ["later"]) == {"later"}
             assert backend.push([job("last", name, key=mode + "k")]) == {}
 
-    def test_an_ending_leaves_a_twin_its_key(self, backend: Backend) -> None:
+    def test_an_ending_leaves_a_later_job_its_key(self, backend: Backend) -> None:
         for name, end in ENDINGS.items():
             held = hold(backend, name, queue=name, key="sk")
-            assert backend.push([job("twin", name, key="sk")]) == {}
+            assert backend.push([job("later", name, key="sk")]) == {}
             end(backend, held)
-            assert backend.push([job("third", name, key="sk")]) == {"third": "twin"}, name
+            assert backend.push([job("third", name, key="sk")]) == {"third": "later"}, name
 
-    def test_a_retry_runs_beside_its_twin(self, backend: Backend) -> None:
+    def test_a_retry_runs_beside_a_later_job_with_its_key(self, backend: Backend) -> None:
         held = hold(backend, "a", key="dk")
         assert (held.key, stored(backend, "a").key) == ("dk", "xk")
         assert backend.push([job("b", key="dk", at=FUTURE)]) == {}
-        assert backend.settle([], [Outcome(held, "release", HISTORY, 0)]) == set()
+        settle(backend, [], [Outcome(held, "release", ATTEMPTS, 0)])
         assert ids(take(backend, seconds=0)) == ["a"]
         assert [(each.id, each.key) for each in take(backend)] == [("a", "dk")]
         assert backend.push([job("c", key="dk")]) == {"c": "b"}
         assert [(each.id, each.payload) for each in take(backend)] == [("b", b"c")]
 
     def test_a_key_can_be_held_until_the_job_is_finished(self, backend: Backend) -> None:
-        twin, stale = [job("b", key="fk")], hold(backend, "a", 0, key="fk")
-        assert backend.push(twin) == {"b": "a"}
+        duplicate, stale = [job("b", key="fk")], hold(backend, "a", 0, key="fk")
+        assert backend.push(duplicate) == {"b": "a"}
         (held,) = take(backend)
-        assert backend.settle([stale]) == backend.settle([], [Outcome(stale, "fail")]) == {"a"}
-        assert backend.push(twin) == {"b": "a"}
-        backend.settle([], [Outcome(held, "release", HISTORY, HOUR)])
-        assert backend.push(twin) == {"b": "a"}
+        assert (
+            try_settle(backend, [stale]).stale
+            == try_settle(backend, [], [Outcome(stale, "fail")]).stale
+            == {"a"}
+        )
+        assert backend.push(duplicate) == {"b": "a"}
+        settle(backend, [], [Outcome(held, "release", ATTEMPTS, HOUR)])
+        assert backend.push(duplicate) == {"b": "a"}
         assert stored(backend, "a").key == "fk"
 
     def test_a_debounced_job_takes_the_holders_place(self, backend: Backend) -> None:
-        backend.push([job("a", key="dk", priority=5, group="old", attempts=HISTORY, headers="h")])
+        backend.push([job("a", key="dk", priority=5, group="old", attempts=ATTEMPTS, headers="h")])
         assert backend.push([job("b", key="dk", name="other", at=FUTURE)]) == {"b": "a"}
         found = stored(backend, "a")
         assert (found.name, found.payload, found.headers) == ("other", b"b", "")
@@ -153,5 +161,5 @@ class Keys:
         assert take_all(backend) == []
         with reported(backend):
             assert backend.push([job("c", key="dk", group="new")]) == {"c": "a"}
-        assert (listed(backend, "ready"), tally(backend)) == (["a"], {QUEUE: (1, 0, 0, 0)})
+        assert (listed(backend, "ready"), counted(backend)) == (["a"], {QUEUE: (1, 0, 0, 0)})
         assert [(each.payload, each.group) for each in take_all(backend)] == [(b"c", "new")]

@@ -4,10 +4,11 @@ import pytest
 
 from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Outcome
 from queuekit.testing.conformance.steps import (
-    HISTORY,
+    ATTEMPTS,
     HOUR,
     PAST,
     QUEUE,
+    counted,
     eventually,
     hold,
     ids,
@@ -15,11 +16,11 @@ from queuekit.testing.conformance.steps import (
     listed,
     numbered,
     push_all,
+    settle,
     snapshot,
     stamping,
     stored,
     take,
-    tally,
     token,
 )
 
@@ -79,7 +80,7 @@ class Leases:
             Outcome(failed, "fail", Attempts(3)),
             Outcome(kept, "keep", Attempts(4)),
         ]
-        assert backend.settle([done], outcomes) == set()
+        settle(backend, [done], outcomes)
         assert [(found.id, found.state, found.attempts) for found in snapshot(backend, names)] == [
             ("b", "ready", Attempts(1)),
             ("c", "delayed", Attempts(2)),
@@ -87,55 +88,58 @@ class Leases:
             ("e", "running" if seconds else "ready", Attempts(4)),
         ]
 
-    def test_one_call_spans_queues_and_tokens(self, backend: Backend) -> None:
+    def test_one_renewal_spans_queues_and_tokens(self, backend: Backend) -> None:
         held = [hold(backend, id, queue=queue) for id, queue in zip("abcd", "xyxy", strict=True)]
         assert backend.renew(held, 0) == set()
-        assert tally(backend) == {"x": (2, 0, 0, 0), "y": (2, 0, 0, 0)}
-        assert backend.settle(held[:2], [Outcome(each, "fail") for each in held[2:]]) == set()
-        assert tally(backend) == {"x": (0, 0, 0, 1), "y": (0, 0, 0, 1)}
+        assert counted(backend) == {"x": (2, 0, 0, 0), "y": (2, 0, 0, 0)}
+        for done, failed in zip(held[:2], held[2:], strict=True):
+            settle(backend, [done], [Outcome(failed, "fail")])
+        assert counted(backend) == {"x": (0, 0, 0, 1), "y": (0, 0, 0, 1)}
 
     def test_settling_part_of_a_lease_leaves_the_rest(self, backend: Backend) -> None:
         backend.push([job("a"), job("b"), job("c")])
         a, b, c = take(backend)
-        backend.settle([a], [Outcome(b, "release")])
+        settle(backend, [a], [Outcome(b, "release")])
         assert ids(take(backend)) == ["b"]
         assert backend.renew([c], 0) == set()
         assert ids(take(backend)) == ["c"]
 
-    def test_an_outcome_without_history_leaves_it(self, backend: Backend) -> None:
-        held = hold(backend, "a", attempts=HISTORY)
-        backend.settle([], [Outcome(held, "keep")])
-        backend.settle([], [Outcome(held, "release")])
-        backend.settle([], [Outcome(take(backend)[0], "fail")])
-        assert (stored(backend, "a").state, stored(backend, "a").attempts) == ("failed", HISTORY)
+    def test_an_outcome_without_attempts_leaves_it(self, backend: Backend) -> None:
+        held = hold(backend, "a", attempts=ATTEMPTS)
+        settle(backend, [], [Outcome(held, "keep")])
+        settle(backend, [], [Outcome(held, "release")])
+        settle(backend, [], [Outcome(take(backend)[0], "fail")])
+        assert (stored(backend, "a").state, stored(backend, "a").attempts) == ("failed", ATTEMPTS)
 
     def test_an_outcome_replaces_the_whole_attempts(self, backend: Backend) -> None:
-        backend.settle([], [Outcome(hold(backend, "a", attempts=HISTORY), "release", Attempts(1))])
+        settle(
+            backend, [], [Outcome(hold(backend, "a", attempts=ATTEMPTS), "release", Attempts(1))]
+        )
         assert take(backend)[0].attempts == Attempts(1)
 
     def test_a_release_adds_no_attempts(self, backend: Backend) -> None:
-        backend.settle([], [Outcome(hold(backend, "a", 0), "release")])
+        settle(backend, [], [Outcome(hold(backend, "a", 0), "release")])
         assert take(backend)[0].attempts is None
 
     def test_keep_leaves_the_lease_as_it_is(self, backend: Backend) -> None:
         held = hold(backend, "a")
         deadline = stored(backend, "a").at
         for _ in range(2):  # a write that changes nothing is not stale
-            assert backend.settle([], [Outcome(held, "keep", HISTORY)]) == set()
+            settle(backend, [], [Outcome(held, "keep", ATTEMPTS)])
         assert stored(backend, "a").at == deadline
-        backend.settle([], [Outcome(held, "release")])
-        assert take(backend)[0].attempts == HISTORY
+        settle(backend, [], [Outcome(held, "release")])
+        assert take(backend)[0].attempts == ATTEMPTS
 
     def test_a_delayed_release_counts_from_now(self, backend: Backend) -> None:
         held = hold(backend, "a", at=PAST)
         with stamping(backend, "a", 2 * HOUR):
-            backend.settle([], [Outcome(held, "release", delay=2 * HOUR)])
+            settle(backend, [], [Outcome(held, "release", delay=2 * HOUR)])
         assert take(backend) == []
 
     def test_a_failed_job_stays_failed(self, backend: Backend) -> None:
         held = hold(backend, "a", 0, at=PAST)
         with stamping(backend, "a"):
-            backend.settle([], [Outcome(held, "fail", HISTORY)])
+            settle(backend, [], [Outcome(held, "fail", ATTEMPTS)])
         assert take(backend) == []
         assert backend.reclaim(QUEUE, held.token, crashed=True) == 0
         assert listed(backend, "failed") == ["a"]
@@ -163,4 +167,4 @@ class Leases:
         for _ in range(6):
             backend.reserve(QUEUE, count // 6, token("dead"), HOUR)
         assert backend.reclaim(QUEUE, "dead", crashed=False) == count
-        assert tally(backend) == {QUEUE: (count, 0, 0, 0)}
+        assert counted(backend) == {QUEUE: (count, 0, 0, 0)}

@@ -8,11 +8,12 @@ from queuekit.contracts import Backend, Outcome, Reserved
 from queuekit.contracts.grouping import GROUPS_A_ROUND
 from queuekit.testing.conformance.keys import ENDINGS
 from queuekit.testing.conformance.steps import (
-    HISTORY,
+    ATTEMPTS,
     HOUR,
     PATIENCE,
     QUEUE,
     about,
+    counted,
     eventually,
     exhaust,
     ids,
@@ -20,10 +21,11 @@ from queuekit.testing.conformance.steps import (
     limited,
     numbered,
     reported,
+    settle,
     stored,
     take,
     take_all,
-    tally,
+    try_settle,
 )
 
 ORDERED = limited(concurrency=1, ordered=1)
@@ -52,8 +54,8 @@ class GroupLimits:
         backend.push([job("urgent", group=group, priority=9), job("x"), job("y", group="h")])
         assert sorted(ids(take_all(backend))) == ["x", "y"]
         assert _waits(backend, HOUR)
-        assert tally(backend) == {QUEUE: (3, 0, 4, 0)}
-        backend.settle([a], [Outcome(b, "keep", HISTORY)])
+        assert counted(backend) == {QUEUE: (3, 0, 4, 0)}
+        settle(backend, [a], [Outcome(b, "keep", ATTEMPTS)])
         assert backend.survey().waits == {QUEUE: 0}
         assert [(each.id, each.attempts) for each in take_all(backend)] == [("urgent", None)]
 
@@ -68,7 +70,7 @@ class GroupLimits:
     def test_a_job_that_waits_for_a_retry_fills_no_slot(self, backend: Backend) -> None:
         (a,) = _start(backend, limited(concurrency=1), "abc")
         with reported(backend):
-            backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+            settle(backend, [], [Outcome(a, "release", delay=2 * HOUR)])
         assert ids(take_all(backend)) == ["b"]
 
     def test_a_late_holder_frees_no_slot(self, backend: Backend) -> None:
@@ -76,9 +78,13 @@ class GroupLimits:
         backend.renew([stale], 0)
         (held,) = take_all(backend)
         assert held.id == "a"
-        assert backend.settle([stale]) == backend.settle([], _failures([stale])) == {"a"}
+        assert (
+            try_settle(backend, [stale]).stale
+            == try_settle(backend, [], _failures([stale])).stale
+            == {"a"}
+        )
         assert _waits(backend, HOUR)
-        backend.settle([stale, held])
+        settle(backend, [held])
         assert ids(take_all(backend)) == ["b"]
 
     def test_stale_leases_among_many_free_no_slot(self, backend: Backend) -> None:
@@ -90,7 +96,9 @@ class GroupLimits:
         assert _waits(backend, HOUR)
         backend.renew(first, 0)
         again = take_all(backend)
-        assert backend.settle([*held, *first]) == set(ids(first))
+        assert try_settle(backend, [*held, *first]).stale == set(ids(first))
+        assert take_all(backend) == []
+        settle(backend, held)
         held = exhaust(backend, GROUPS_A_ROUND).jobs
         assert sorted(each.id[1:] for each in held + again) == names
         assert {each.id[0] for each in held} == {"b"}
@@ -101,19 +109,19 @@ class GroupLimits:
             backend.push([job("f", group=limited(concurrency=3))])
         b, c = take_all(backend)
         assert _start(backend, limited(concurrency=2), "g") == []
-        backend.settle([a])
+        settle(backend, [a])
         assert take_all(backend) == []
-        backend.settle([b, c])
+        settle(backend, [b, c])
         assert ids(take_all(backend)) == ["d", "e"]
 
     def test_a_rate_counts_every_reserve_and_outlives_the_jobs(self, backend: Backend) -> None:
         group = limited(rate=3, rate_seconds=2 * HOUR)
-        backend.settle([], [Outcome(each, "release") for each in _start(backend, group, "a")])
-        backend.settle(take_all(backend))
+        settle(backend, [], [Outcome(each, "release") for each in _start(backend, group, "a")])
+        settle(backend, take_all(backend))
         assert take_all(backend) == []
         held = _start(backend, group, "bc")
         assert ids(held) == ["b"]
-        backend.settle(held)
+        settle(backend, held)
         assert _waits(backend, 2 * HOUR)
         assert _start(backend, group, "d") == []
 
@@ -138,12 +146,12 @@ class GroupLimits:
     def test_an_ordered_group_waits_for_a_retry(self, backend: Backend) -> None:
         (a,) = _start(backend, ORDERED, "abc")
         for delay in None, 0, 0.02:
-            backend.settle([], [Outcome(a, "release", HISTORY, delay)])
+            settle(backend, [], [Outcome(a, "release", ATTEMPTS, delay)])
             (a,) = eventually(lambda: take(backend))
-            assert (a.id, a.attempts) == ("a", HISTORY)
+            assert (a.id, a.attempts) == ("a", ATTEMPTS)
         backend.renew([a], 0)
         (a,) = take_all(backend)
-        backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        settle(backend, [], [Outcome(a, "release", delay=2 * HOUR)])
         assert stored(backend, "a").state == "delayed"
         assert _start(backend, ORDERED, "d") == []
         assert _waits(backend, 2 * HOUR)
@@ -153,32 +161,32 @@ class GroupLimits:
 
     def test_a_retry_holds_back_an_ordered_job_that_comes_later(self, backend: Backend) -> None:
         (a,) = _start(backend, ORDERED, "a")
-        backend.settle([], [Outcome(a, "release", delay=2 * HOUR)])
+        settle(backend, [], [Outcome(a, "release", delay=2 * HOUR)])
         assert take_all(backend) == _start(backend, ORDERED, "b") == []
         assert _waits(backend, 2 * HOUR)
 
     def test_a_revived_job_goes_to_the_back_of_an_ordered_group(self, backend: Backend) -> None:
         (a,) = _start(backend, ORDERED, "abc")
-        backend.settle([], [Outcome(a, "release", delay=0)])
-        backend.settle([], _failures(take_all(backend)))
-        backend.revive(QUEUE, ["a"])
+        settle(backend, [], [Outcome(a, "release", delay=0)])
+        settle(backend, [], _failures(take_all(backend)))
+        backend.revive(QUEUE, {"a": None})
         for id in "bca":
             held = take_all(backend)
             assert ids(held) == [id]
-            backend.settle(held)
+            settle(backend, held)
 
     def test_a_group_rests_after_its_errors(self, backend: Backend) -> None:
         group = limited(errors=3, errors_seconds=2 * HOUR)
         a, b, c, d = _start(backend, group, "abcd")
-        backend.settle(
-            [a], [Outcome(b, "fail"), Outcome(c, "release", delay=9 * HOUR, failure=True)]
+        settle(
+            backend, [a], [Outcome(b, "fail"), Outcome(c, "release", delay=9 * HOUR, failure=True)]
         )
         (e,) = _start(backend, group, "efg")  # d and e may yet fail too
-        backend.settle([], _failures([d]))
-        assert backend.settle([], _failures([a])) == {"a"}
-        backend.settle([e])
+        settle(backend, [], _failures([d]))
+        assert try_settle(backend, [], _failures([a])).stale == {"a"}
+        settle(backend, [e])
         (f,) = take_all(backend)
-        backend.settle([], _failures([f]))
+        settle(backend, [], _failures([f]))
         assert _waits(backend, 2 * HOUR)
         backend.remove(QUEUE, "ready", ["g"])
         assert take_all(backend) == _start(backend, group, "h") == []
@@ -186,7 +194,7 @@ class GroupLimits:
     def test_a_rest_ends_with_its_window(self, backend: Backend) -> None:
         (a,) = _start(backend, limited(concurrency=1, errors=1, errors_seconds=0.1), "ab")
         start = time.monotonic()
-        backend.settle([], _failures([a]))
+        settle(backend, [], _failures([a]))
         (b,) = eventually(lambda: [] if backend.survey().waits[QUEUE] else take(backend))
         assert (b.id, b.attempts) == ("b", None)
         assert time.monotonic() - start >= 0.099

@@ -10,6 +10,7 @@ from queuekit.testing.conformance.steps import (
     job,
     listed,
     numbered,
+    settle,
     stored,
     take,
 )
@@ -51,7 +52,7 @@ class Ordering:
 
     def test_a_newcomer_can_go_ahead_of_jobs_already_taken(self, backend: Backend) -> None:
         backend.push([job("a"), job("b"), job("c")])
-        backend.settle(take(backend, 1))
+        settle(backend, take(backend, 1))
         backend.push([job("old", at=PAST), job("urgent", priority=1)])
         assert ids(take(backend)) == ["urgent", "old", "b", "c"]
 
@@ -69,13 +70,13 @@ class Ordering:
         backend.push([job("d", priority=1), job("c", at=PAST), job("a"), job("b")])
         held = take(backend, 3)
         backend.renew(held, HOUR)
-        backend.settle([], [Outcome(each, "release") for each in reversed(held)])
+        settle(backend, [], [Outcome(each, "release") for each in reversed(held)])
         assert stored(backend, "c").at == PAST
         assert ids(take(backend)) == ["d", "c", "a", "b"]
 
     def test_a_release_with_no_time_to_wait_goes_behind_its_equals(self, backend: Backend) -> None:
         backend.push([job("a", priority=1), job("b", priority=1), job("c")])
-        backend.settle([], [Outcome(take(backend, 1)[0], "release", delay=0)])
+        settle(backend, [], [Outcome(take(backend, 1)[0], "release", delay=0)])
         assert ids(take(backend)) == ["b", "a", "c"]
 
     def test_expired_leases_go_back_to_their_old_places(self, backend: Backend) -> None:

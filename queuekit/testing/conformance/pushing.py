@@ -6,13 +6,14 @@ import pytest
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Attempts, Backend, Outcome, Reserved
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     AWKWARD,
     EACH,
     FUTURE,
-    HISTORY,
     HOUR,
     PAST,
     QUEUE,
+    counted,
     eventually,
     hold,
     ids,
@@ -20,12 +21,13 @@ from queuekit.testing.conformance.steps import (
     listed,
     numbered,
     one_of_each,
+    settle,
     snapshot,
     stamping,
     stored,
     take,
-    tally,
     token,
+    try_settle,
 )
 
 PAYLOADS = {
@@ -55,7 +57,7 @@ class Pushing:
     @pytest.mark.parametrize("payload", PAYLOADS.values(), ids=list(PAYLOADS))
     def test_payloads_are_kept_to_the_byte(self, backend: Backend, payload: bytes) -> None:
         held = hold(backend, "a", payload=payload)
-        backend.settle([], [Outcome(held, "fail", HISTORY)])
+        settle(backend, [], [Outcome(held, "fail", ATTEMPTS)])
         (browsed,) = backend.browse(QUEUE, "failed", 0, 1)
         for copy in held.payload, browsed.payload, stored(backend, "a").payload:
             assert type(copy) is bytes
@@ -68,7 +70,7 @@ class Pushing:
         pushed, written = Attempts(1, 0, text, text), Attempts(2, 0, text[::-1], f"{text}\n{text}")
         held = hold(backend, "a", 0, name=text, headers=text, attempts=pushed)
         assert (held.name, held.headers, held.attempts) == (text, text, pushed)
-        backend.settle([], [Outcome(held, "keep", written)])
+        settle(backend, [], [Outcome(held, "keep", written)])
         found = stored(backend, "a")
         assert (found.name, found.headers, found.attempts) == (text, text, written)
         assert take(backend)[0].attempts == Attempts(3, 1, written.error, written.notes)
@@ -78,18 +80,18 @@ class Pushing:
         backend.push([job(id, headers="h" * 10_000, attempts=attempts)])
         (held,) = backend.reserve(QUEUE, 1, "zA90" * 10, HOUR).jobs
         assert (held.id, held.headers, held.attempts) == (id, "h" * 10_000, attempts)
-        assert backend.settle([held]) == set()
+        settle(backend, [held])
 
     @pytest.mark.parametrize("queue", QUEUES, ids=[queue[:13] for queue in QUEUES])
     def test_any_printable_queue_name_works(self, backend: Backend, queue: str) -> None:
         held = hold(backend, "a", queue=queue)
         assert held.queue == stored(backend, "a").queue == queue
-        assert tally(backend) == {queue: (0, 0, 1, 0)}
+        assert counted(backend) == {queue: (0, 0, 1, 0)}
         assert set(backend.survey().waits) == {queue}
         assert backend.renew([held], HOUR) == set()
-        assert backend.settle([], [Outcome(held, "fail")]) == set()
+        settle(backend, [], [Outcome(held, "fail")])
         assert listed(backend, "failed", queue) == ["a"]
-        assert backend.revive(queue, ["a"]) == {"a"}
+        assert backend.revive(queue, {"a": None}) == {"a"}
         backend.pause(queue, None)
         assert backend.survey().paused == {queue}
         assert backend.remove(queue, "ready", ["a"]) == {"a"}
@@ -97,7 +99,7 @@ class Pushing:
     def test_queue_names_are_compared_exactly(self, backend: Backend) -> None:
         queues = ["mail", "Mail", "MAIL", "ma_l", "ma%", "mail:ready", "mail:"]
         backend.push([job(f"j{n}", queue) for n, queue in enumerate(queues)])
-        assert tally(backend) == dict.fromkeys(queues, (1, 0, 0, 0))
+        assert counted(backend) == dict.fromkeys(queues, (1, 0, 0, 0))
         for n, queue in enumerate(queues):
             assert ids(take(backend, queue=queue)) == [f"j{n}"]
             backend.pause(queue, None)
@@ -113,8 +115,8 @@ class Pushing:
         before = snapshot(backend)
         backend.push([*(job(id, payload=b"again", priority=9) for id in EACH), job("new")])
         assert snapshot(backend) == before
-        assert tally(backend) == {QUEUE: (4, 1, 1, 1)}
-        assert backend.settle(list(leases.values())) == set()
+        assert counted(backend) == {QUEUE: (4, 1, 1, 1, 1)}
+        settle(backend, list(leases.values()))
 
     def test_a_large_push_can_be_repeated_with_more(self, backend: Backend) -> None:
         names = numbered(300)
@@ -125,16 +127,16 @@ class Pushing:
     def test_the_first_of_an_id_in_one_push_is_kept(self, backend: Backend) -> None:
         backend.push([job("a"), job("b"), job("a", payload=b"again", delay=HOUR), job("a")])
         assert [held.payload for held in take(backend)] == [b"a", b"b"]
-        assert tally(backend) == {QUEUE: (0, 0, 2, 0)}
+        assert counted(backend) == {QUEUE: (0, 0, 2, 0)}
 
     def test_an_id_belongs_to_its_queue(self, backend: Backend) -> None:
         backend.push([job("a", "one", payload=b"1"), job("a", "two", payload=b"2")])
         assert [found.payload for found in snapshot(backend, ["a"])] == [b"1", b"2"]
-        assert backend.settle(take(backend, queue="one")) == set()
-        assert tally(backend) == {"two": (1, 0, 0, 0)}
+        settle(backend, take(backend, queue="one"))
+        assert counted(backend) == {"two": (1, 0, 0, 0)}
 
     def test_a_finished_id_starts_afresh(self, backend: Backend) -> None:
-        backend.settle([hold(backend, "a", priority=5, attempts=HISTORY, headers="old")])
+        settle(backend, [hold(backend, "a", priority=5, attempts=ATTEMPTS, headers="old")])
         held = hold(backend, "a", payload=b"again")
         assert (held.payload, held.headers, held.attempts) == (b"again", "", None)
         assert stored(backend, "a").priority == 0
@@ -161,12 +163,12 @@ class Pushing:
         assert (held.id, held.attempts) == ("a", None)
 
     def test_a_job_can_arrive_failed(self, backend: Backend) -> None:
-        backend.push([job("a", failed=True, at=PAST, attempts=HISTORY, priority=3)])
+        backend.push([job("a", failed=True, at=PAST, attempts=ATTEMPTS, priority=3)])
         found = stored(backend, "a")
         assert (found.state, found.at, found.attempts, found.priority) == (
             "failed",
             PAST,
-            HISTORY,
+            ATTEMPTS,
             3,
         )
         assert take(backend) == []
@@ -186,7 +188,8 @@ class Pushing:
             assert ids(taken) == ids(ready)
             assert listed(backend, "delayed", queue) == ids(each for each in own if each.delay)
         assert backend.renew(held, HOUR) == set()
-        assert backend.settle(held) == set()
+        for queue in queues:
+            settle(backend, [each for each in held if each.queue == queue])
         assert ids(sorted(backend.find(ids(jobs)), key=lambda j: j.id)) == ids(
             each for each in jobs if each.delay
         )
@@ -194,16 +197,18 @@ class Pushing:
     def test_a_full_batch_passes_through_every_operation(self, backend: Backend) -> None:
         batch = numbered(BATCH_JOBS)
         backend.push([job(id, payload=b"x" * 500) for id in batch])
-        assert ids(held := take(backend)) == batch
+        held = take(backend)
+        assert ids(held) == batch
         assert backend.renew(held, HOUR) == set()
-        assert backend.settle([], [Outcome(each, "release", HISTORY) for each in held]) == set()
-        assert ids(held := take(backend)) == batch
-        assert backend.settle([], [Outcome(each, "fail") for each in held]) == set()
-        assert backend.settle(held) == set(batch)
-        assert backend.revive(QUEUE, batch) == set(batch)
+        settle(backend, [], [Outcome(each, "release", ATTEMPTS) for each in held])
+        held = take(backend)
+        assert ids(held) == batch
+        settle(backend, [], [Outcome(each, "fail") for each in held])
+        assert try_settle(backend, held).stale == set(batch)
+        assert backend.revive(QUEUE, dict.fromkeys(batch)) == set(batch)
         assert listed(backend, "ready") == batch
         assert backend.remove(QUEUE, "ready", batch) == set(batch)
-        assert tally(backend) == {}
+        assert counted(backend) == {}
 
     def test_the_largest_push_is_stored(self, backend: Backend) -> None:
         payloads = [b"\0" * BATCH_BYTES, b"\xff" * (BATCH_BYTES + 1)]
@@ -229,7 +234,8 @@ class Pushing:
         one_of_each(backend)
         before = snapshot(backend)
         backend.push([])
-        assert backend.renew([], HOUR) == backend.settle([]) == set()
-        assert backend.remove(QUEUE, "ready", []) == backend.revive(QUEUE, []) == set()
+        settle(backend)
+        assert backend.renew([], HOUR) == set()
+        assert backend.remove(QUEUE, "ready", []) == backend.revive(QUEUE, {}) == set()
         assert backend.find([]) == []
         assert snapshot(backend) == before

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import pytest
 
@@ -16,16 +15,19 @@ from queuekit.testing.conformance.steps import (
     PATIENCE,
     QUEUE,
     SKEW,
+    counted,
     eventually,
     hold,
     ids,
     job,
     numbered,
     push_all,
+    race,
+    settle,
     take,
-    tally,
     together,
     token,
+    try_settle,
 )
 
 
@@ -46,7 +48,7 @@ def _round_trips(backend: Backend, queue: str) -> None:
     for id in numbered(20):
         held = hold(backend, queue + id, queue=queue, payload=queue.encode())
         assert held.payload == queue.encode()
-        assert backend.settle([held]) == set()
+        settle(backend, [held])
 
 
 class Races:
@@ -76,7 +78,7 @@ class Races:
         held = list(chain(*together([partial(_drain, backend, 100)] * 16)))
         assert sorted(ids(held)) == batch
         assert {each.attempts for each in held} == {None}
-        assert tally(backend) == {QUEUE: (0, 0, 5000, 0)}
+        assert counted(backend) == {QUEUE: (0, 0, 5000, 0)}
 
     @pytest.mark.parametrize("write", ["renew", "settle"])
     def test_an_expired_lease_goes_to_its_holder_or_a_rival(
@@ -86,30 +88,25 @@ class Races:
             batch = [f"r{number}{id}" for id in numbered(5)]
             backend.push([job(id) for id in batch])
             held = take(backend, seconds=0)
-            renew, settle = partial(backend.renew, held, HOUR), partial(backend.settle, held)
-            calls: list[Callable[[], Any]] = [
-                renew if write == "renew" else settle,
-                partial(_drain, backend, 5),
-            ]
-            lost, taken = together(calls)
-            taken += take(backend)  # a reserve may pass over a row that the holder has locked
+            renew, finish = partial(backend.renew, held, HOUR), partial(try_settle, backend, held)
+            answer, taken = race(renew if write == "renew" else finish, partial(_drain, backend, 5))
+            taken += take(backend)  # A reserve may pass over a row that the holder has locked.
+            # A settlement with one stale token deletes none of its jobs.
+            lost = answer if isinstance(answer, set) else set(batch if answer else ())
             assert sorted(ids(taken)) == sorted(lost)
 
     def test_a_job_is_removed_or_reserved_but_not_both(self, backend: Backend) -> None:
         for number in range(10):
             batch = [f"r{number}{id}" for id in numbered(10)]
             backend.push([job(id) for id in batch])
-            calls: list[Callable[[], Any]] = [
-                partial(backend.remove, QUEUE, "ready", batch),
-                partial(_drain, backend, 3),
-            ]
-            removed, taken = together(calls)
+            remove = partial(backend.remove, QUEUE, "ready", batch)
+            removed, taken = race(remove, partial(_drain, backend, 3))
             assert sorted([*removed, *ids(taken)]) == batch
 
     def test_one_of_many_settles_and_revivals_takes_effect(self, backend: Backend) -> None:
-        fail = partial(backend.settle, [], [Outcome(hold(backend, "a"), "fail")])
-        assert sorted(map(len, together([fail] * 8))) == [0] + [1] * 7
-        revive = partial(backend.revive, QUEUE, ["a"])
+        fail = partial(try_settle, backend, [], [Outcome(hold(backend, "a"), "fail")])
+        assert sorted(len(each.stale) for each in together([fail] * 8)) == [0] + [1] * 7
+        revive = partial(backend.revive, QUEUE, {"a": None})
         assert sorted(map(len, together([revive] * 8))) == [0] * 7 + [1]
 
     def test_racing_writes_of_a_record_leave_one_value(self, backend: Backend) -> None:
@@ -134,7 +131,8 @@ class Races:
                     continue
                 done = [each for each in held if each.attempts]
                 retries = [Outcome(e, "release", Attempts(1), 0) for e in held if not e.attempts]
-                assert backend.renew(held, HOUR) == backend.settle(done, retries) == set()
+                assert backend.renew(held, HOUR) == set()
+                settle(backend, done, retries)
                 finished.extend(ids(done))
 
         def guarded(call: Callable[[], None]) -> None:
@@ -166,5 +164,5 @@ class Races:
         finally:
             child.kill()
             child.join()
-        assert backend.settle([held]) == set()
+        settle(backend, [held])
         assert backend.counts() == {}

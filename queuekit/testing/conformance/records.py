@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from queuekit.contracts import Backend, Write
+from queuekit.contracts import COMMAND, Backend, Write
 from queuekit.testing.conformance.steps import HOUR, SKEW, eventually, hears
 
 
@@ -52,17 +52,17 @@ class Records:
         records = backend.read_records("worker")
         assert 0 <= records["again"].age < records["once"].age <= time.monotonic() - start + SKEW
 
-    def test_a_survey_carries_the_signals(self, backend: Backend) -> None:
-        backend.write_record("signal", "restart", b"\xff1", None)
-        backend.write_record("signal", "brief", b"2", 0.01)
+    def test_a_survey_carries_the_commands(self, backend: Backend) -> None:
+        backend.write_record(COMMAND, "restart", b"\xff1", None)
+        backend.write_record(COMMAND, "brief", b"2", 0.01)
         backend.write_record("worker", "a", b"3", None)
-        eventually(lambda: "brief" not in _values(backend, "signal"))
-        assert backend.survey().signals == {"restart": b"\xff1"}
+        eventually(lambda: "brief" not in _values(backend, COMMAND))
+        assert backend.survey().commands == {"restart": b"\xff1"}
         assert backend.counts() == {}
 
-    def test_a_signal_wakes_watchers(self, backend: Backend) -> None:
+    def test_a_command_wakes_watchers(self, backend: Backend) -> None:
         with closing(backend.watch()) as watcher:
-            backend.write_record("signal", "restart", b"1", None)
+            backend.write_record(COMMAND, "restart", b"1", None)
             assert hears(watcher, "no such queue")
 
     def test_some_records_can_be_read_alone(self, backend: Backend) -> None:

@@ -16,17 +16,22 @@ from queuekit.contracts import (
     BATCH_JOBS,
     Attempts,
     Backend,
+    Conflicts,
     Envelope,
+    Outcome,
     Reservation,
     Reserved,
+    Settlement,
     State,
     StoredJob,
+    Wait,
     Watcher,
 )
 from queuekit.contracts.batching import chunks
 from queuekit.contracts.grouping import Limits, group_text
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 QUEUE = "default"
 STATES: tuple[State, ...] = get_args(State)
@@ -37,7 +42,7 @@ SKEW = 1.0
 """How far the store's clock may be from this machine's."""
 PATIENCE = 60.0
 """How long a slow machine may take over what should happen at once."""
-HISTORY = Attempts(count=2, crashes=1, error="ValueError: no", notes='{"failures":1}')
+ATTEMPTS = Attempts(count=2, crashes=1, error="ValueError: no", notes='{"failures":1}')
 AWKWARD = "naïve 日本語 🦀 'a' \"b\" `c` 100% %s %(x)s :y ? \\ \\n \\u0041 _ {z} [] /\t;-- "
 
 
@@ -93,6 +98,22 @@ def take_all(backend: Backend) -> list[Reserved]:
     return exhaust(backend).jobs
 
 
+def try_settle(
+    backend: Backend, done: Sequence[Reserved] = (), outcomes: Sequence[Outcome] = (), **fields: Any
+) -> Conflicts:
+    """Send a settlement. Its queue is that of its leases, unless `fields` names one."""
+    leases = [*done, *(outcome.job for outcome in outcomes)]
+    fields.setdefault("queue", leases[0].queue if leases else QUEUE)
+    return backend.settle(Settlement(done=done, outcomes=outcomes, **fields))
+
+
+def settle(
+    backend: Backend, done: Sequence[Reserved] = (), outcomes: Sequence[Outcome] = (), **fields: Any
+) -> None:
+    """The same, for a settlement that must have no conflict."""
+    assert try_settle(backend, done, outcomes, **fields) == Conflicts()
+
+
 def hold(backend: Backend, id: str, seconds: float = HOUR, **fields: Any) -> Reserved:
     """Push a job and lease it, in a queue that has nothing else ready."""
     pushed = job(id, **fields)
@@ -112,9 +133,12 @@ def listed(backend: Backend, state: State, queue: str = QUEUE) -> list[str]:
     return ids(backend.browse(queue, state, 0, BATCH_JOBS))
 
 
-def tally(backend: Backend) -> dict[str, tuple[int, ...]]:
-    """Each queue's numbers of ready, delayed, running and failed jobs."""
-    return {q: (c.ready, c.delayed, c.running, c.failed) for q, c in backend.counts().items()}
+def counted(backend: Backend) -> dict[str, tuple[int, ...]]:
+    """Each queue's numbers of ready, delayed, running and failed jobs, then waiting ones if any."""
+    return {
+        queue: (c.ready, c.delayed, c.running, c.failed, *([c.waiting] if c.waiting else []))
+        for queue, c in backend.counts().items()
+    }
 
 
 def one_of_each(backend: Backend) -> dict[str, Reserved]:
@@ -125,7 +149,8 @@ def one_of_each(backend: Backend) -> dict[str, Reserved]:
             job("ready"),
             job("due", at=PAST),
             job("delayed", at=FUTURE),
-            job("failed", at=PAST, failed=True, attempts=HISTORY),
+            job("failed", at=PAST, failed=True, attempts=ATTEMPTS),
+            job("waiting", wait=Wait()),
         ]
     )
     return leases
@@ -138,6 +163,7 @@ EACH: dict[str, State] = {
     "due": "ready",
     "delayed": "delayed",
     "failed": "failed",
+    "waiting": "waiting",
 }
 """The states of the jobs of `one_of_each`."""
 
@@ -177,6 +203,13 @@ def together(calls: Sequence[Callable[[], T]]) -> list[T]:
 
     with ThreadPoolExecutor(len(calls)) as pool:
         return list(pool.map(run, calls))
+
+
+def race(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """`together` for two calls whose answers differ in type."""
+    calls: list[Callable[[], Any]] = [first, second]
+    one, other = together(calls)
+    return one, other
 
 
 def hears(watcher: Watcher, queue: str) -> bool:

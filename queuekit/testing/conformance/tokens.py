@@ -5,17 +5,19 @@ from collections.abc import Callable
 import pytest
 from msgspec.structs import replace
 
-from queuekit.contracts import Attempts, Backend, Outcome, Reserved
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved, Wait
 from queuekit.testing.conformance.steps import (
     HOUR,
     QUEUE,
+    counted,
     hold,
     ids,
     job,
     listed,
+    settle,
     snapshot,
     take,
-    tally,
+    try_settle,
 )
 
 _STALE = Attempts(9, 9, "stale", "stale")
@@ -23,11 +25,16 @@ _STALE = Attempts(9, 9, "stale", "stale")
 WRITES: dict[str, Callable[[Backend, Reserved], set[str]]] = {
     "renew": lambda backend, held: backend.renew([held], 2 * HOUR),
     "expire": lambda backend, held: backend.renew([held], 0),
-    "keep": lambda backend, held: backend.settle([], [Outcome(held, "keep", _STALE)]),
-    "release": lambda backend, held: backend.settle([], [Outcome(held, "release")]),
-    "retry": lambda backend, held: backend.settle([], [Outcome(held, "release", _STALE, HOUR)]),
-    "fail": lambda backend, held: backend.settle([], [Outcome(held, "fail", _STALE)]),
-    "finish": lambda backend, held: backend.settle([held]),
+    "keep": lambda backend, held: try_settle(backend, [], [Outcome(held, "keep", _STALE)]).stale,
+    "release": lambda backend, held: try_settle(backend, [], [Outcome(held, "release")]).stale,
+    "retry": lambda backend, held: (
+        try_settle(backend, [], [Outcome(held, "release", _STALE, HOUR)]).stale
+    ),
+    "fail": lambda backend, held: try_settle(backend, [], [Outcome(held, "fail", _STALE)]).stale,
+    "wait": lambda backend, held: (
+        try_settle(backend, [], [Outcome(held, "wait", wait=Wait())]).stale
+    ),
+    "finish": lambda backend, held: try_settle(backend, [held]).stale,
 }
 
 ENDINGS: dict[str, Callable[[Backend, Reserved], object]] = {
@@ -37,18 +44,23 @@ ENDINGS: dict[str, Callable[[Backend, Reserved], object]] = {
     "removed": lambda backend, held: backend.remove(QUEUE, "ready", [held.id]),
     "finished": WRITES["finish"],
     "released": WRITES["release"],
-    "delayed": lambda backend, held: backend.settle([], [Outcome(held, "release", delay=HOUR)]),
-    "failed": lambda backend, held: backend.settle([], [Outcome(held, "fail")]),
-    "revived": lambda backend, held: (WRITES["fail"](backend, held), backend.revive(QUEUE, ["a"])),
-    "pushed-again": lambda backend, held: (backend.settle([held]), hold(backend, held.id)),
+    "delayed": lambda backend, held: settle(backend, [], [Outcome(held, "release", delay=HOUR)]),
+    "failed": lambda backend, held: settle(backend, [], [Outcome(held, "fail")]),
+    "waiting": WRITES["wait"],
+    "removed-by-a-settlement": lambda backend, held: settle(backend, removed=[held.id]),
+    "revived": lambda backend, held: (
+        WRITES["fail"](backend, held),
+        backend.revive(QUEUE, {"a": None}),
+    ),
+    "pushed-again": lambda backend, held: (WRITES["finish"](backend, held), hold(backend, held.id)),
 }
 
 
 def _assert_powerless(backend: Backend, held: Reserved) -> None:
-    before = snapshot(backend, [held.id]), tally(backend)
+    before = snapshot(backend, [held.id]), counted(backend)
     for name, write in WRITES.items():
         assert write(backend, held) == {held.id}, name
-        assert (snapshot(backend, [held.id]), tally(backend)) == before, name
+        assert (snapshot(backend, [held.id]), counted(backend)) == before, name
 
 
 class Tokens:
@@ -66,21 +78,18 @@ class Tokens:
         for wrong in "TOKEN1", "token", "token11", neighbour.token:
             _assert_powerless(backend, replace(held, token=wrong))
         _assert_powerless(backend, replace(held, id="unknown"))
-        assert backend.settle([held, neighbour]) == set()
+        settle(backend, [held, neighbour])
 
-    def test_a_stale_job_does_not_spoil_its_batch(self, backend: Backend) -> None:
+    def test_a_stale_job_does_not_spoil_a_renewal(self, backend: Backend) -> None:
         backend.push([job(id) for id in "abcd"])
-        a, b, c, d = held = take(backend)
-        backend.settle([], [Outcome(a, "release"), Outcome(c, "release")])
+        a, _, c, _ = held = take(backend)
+        settle(backend, [], [Outcome(a, "release"), Outcome(c, "release")])
         assert ids(take(backend)) == ["a", "c"]
         assert backend.renew(held, 0) == {"a", "c"}
         assert sorted(listed(backend, "ready")) == ["b", "d"]
-        assert backend.settle([a, b], [Outcome(c, "fail"), Outcome(d, "fail")]) == {"a", "c"}
-        assert tally(backend) == {QUEUE: (0, 0, 2, 1)}
 
-    def test_one_call_may_carry_a_job_under_both_tokens(self, backend: Backend) -> None:
+    def test_one_renewal_may_carry_a_job_under_both_tokens(self, backend: Backend) -> None:
         old = hold(backend, "a", 0)
         (new,) = take(backend)
-        assert backend.renew([new, old], HOUR) == {"a"}
-        assert backend.settle([old], [Outcome(new, "fail"), Outcome(old, "release")]) == {"a"}
-        assert listed(backend, "failed") == ["a"]
+        assert backend.renew([new, old], 0) == {"a"}
+        assert listed(backend, "ready") == ["a"]

@@ -17,6 +17,7 @@ from queuekit.testing.conformance.steps import (
     hold,
     job,
     reported,
+    settle,
     take,
 )
 
@@ -55,7 +56,7 @@ class Watching:
     def test_a_release_is_reported(self, backend: Backend, delay: float | None) -> None:
         held = hold(backend, "a")
         with reported(backend):
-            backend.settle([], [Outcome(held, "release", delay=delay)])
+            settle(backend, [], [Outcome(held, "release", delay=delay)])
 
     def test_a_reclaim_is_reported(self, backend: Backend) -> None:
         held = hold(backend, "a")
@@ -65,7 +66,7 @@ class Watching:
     def test_a_revival_is_reported(self, backend: Backend) -> None:
         backend.push([job("a", at=PAST, failed=True)])
         with reported(backend):
-            backend.revive(QUEUE, ["a"])
+            backend.revive(QUEUE, {"a": None})
 
     def test_resuming_is_reported(self, backend: Backend) -> None:
         backend.push([job("a")])

@@ -4,25 +4,27 @@ import pytest
 
 from queuekit.contracts import Attempts, Backend, Outcome, State
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     EACH,
-    HISTORY,
     PAST,
     QUEUE,
     STATES,
+    counted,
     eventually,
     hold,
     ids,
     job,
     listed,
     one_of_each,
+    settle,
     snapshot,
     stamping,
     take,
-    tally,
+    try_settle,
 )
 
 
-class Clearing:
+class Removing:
     @pytest.mark.parametrize("state", STATES)
     def test_remove_takes_one_state_and_never_running(self, backend: Backend, state: State) -> None:
         one_of_each(backend)
@@ -45,7 +47,7 @@ class Clearing:
         assert backend.remove(QUEUE, "ready", ["a"]) == {"a"}
 
     def test_a_removed_job_leaves_no_trace(self, backend: Backend) -> None:
-        backend.settle([one_of_each(backend)["running"]])
+        settle(backend, [one_of_each(backend)["running"]])
         for state in STATES:
             backend.remove(QUEUE, state, list(EACH))
         assert backend.counts() == {}
@@ -57,23 +59,23 @@ class Clearing:
         held = take(backend, seconds=0)
         assert backend.remove(QUEUE, "ready", ["a"]) == {"a"}
         assert [(each.id, each.attempts) for each in take(backend)] == [("b", Attempts(1, 1))]
-        assert backend.settle(held) == {"a", "b"}
+        assert try_settle(backend, held).stale == {"a", "b"}
 
     def test_revive_takes_only_the_named_failed_jobs_of_its_queue(self, backend: Backend) -> None:
         one_of_each(backend)
         backend.push([job("a", "other", at=PAST, failed=True)])
         backend.push([job("unnamed", at=PAST, failed=True)])
         others = snapshot(backend, EACH.keys() - {"failed"})
-        assert backend.revive(QUEUE, [*EACH, "failed", "a", "unknown"]) == {"failed"}
-        assert backend.revive(QUEUE, ["failed"]) == set()
+        assert backend.revive(QUEUE, dict.fromkeys([*EACH, "failed", "a", "unknown"])) == {"failed"}
+        assert backend.revive(QUEUE, {"failed": None}) == set()
         assert snapshot(backend, ids(others)) == others
-        assert tally(backend) == {QUEUE: (4, 1, 1, 1), "other": (0, 0, 0, 1)}
+        assert counted(backend) == {QUEUE: (4, 1, 1, 1, 1), "other": (0, 0, 0, 1)}
 
     def test_a_revived_job_is_ready_as_of_now_without_attempts(self, backend: Backend) -> None:
         held = hold(backend, "a", at=PAST, priority=1, headers="h")
-        backend.settle([], [Outcome(held, "fail", HISTORY)])
+        settle(backend, [], [Outcome(held, "fail", ATTEMPTS)])
         backend.push([job("equal", priority=1), job("lower")])
         with stamping(backend, "a"):
-            backend.revive(QUEUE, ["a"])
+            backend.revive(QUEUE, {"a": None})
         assert ids(taken := take(backend)) == ["equal", "a", "lower"]
         assert (taken[1].payload, taken[1].headers, taken[1].attempts) == (b"a", "h", None)

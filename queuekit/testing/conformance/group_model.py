@@ -6,6 +6,7 @@ then compared with the model's.
 
 import math
 import time
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -13,21 +14,20 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 from msgspec.structs import replace
 
-from queuekit.contracts import BATCH_JOBS, Backend, Outcome, Reserved
+from queuekit.contracts import BATCH_JOBS, Backend, Conflicts, Outcome, Reserved, Settlement
 from queuekit.contracts.grouping import Limits, group_text
 from queuekit.memory import MemoryBackend
-from queuekit.memory.job import Job
-from queuekit.testing.conformance.machine import (
-    HISTORIES,
+from queuekit.testing.conformance.model import (
     LETTERS,
     PLACEMENTS,
     SIDES,
+    SOME_ATTEMPTS,
     SPANS,
     Machine,
     explore,
     hours,
 )
-from queuekit.testing.conformance.steps import HOUR, exhaust, job, limited
+from queuekit.testing.conformance.steps import HOUR, exhaust, job, limited, try_settle
 
 _WINDOW = 3 * HOUR
 _GROUPS = [
@@ -58,21 +58,30 @@ _pushes = st.dictionaries(
 class _Model(MemoryBackend):
     """Has one token where the backend has several, which continue it after a "z"."""
 
-    def _held(self, lease: Reserved) -> Job | None:
-        return super()._held(replace(lease, token=lease.token.partition("z")[0]))
+    def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
+        return super().renew([_shortened(each) for each in jobs], seconds)
+
+    def settle(self, settlement: Settlement) -> Conflicts:
+        done = [_shortened(each) for each in settlement.done]
+        outcomes = [replace(each, job=_shortened(each.job)) for each in settlement.outcomes]
+        return super().settle(replace(settlement, done=done, outcomes=outcomes))
+
+
+def _shortened(lease: Reserved) -> Reserved:
+    return replace(lease, token=lease.token.partition("z")[0])
 
 
 def _by_group(jobs: list[Reserved]) -> list[Reserved]:
     return sorted((replace(each, token="") for each in jobs), key=lambda each: each.group)
 
 
-class _FlowMachine(Machine):
+class _GroupMachine(Machine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__(backend, run)
         self.model = _Model(count(time.time(), 0.001).__next__)
 
     def compare_waits(self, actual: float | None, expected: float | None) -> None:
-        """A survey may be early while a backend has news that only a reserve takes in."""
+        """A survey may be early while a backend has changes that only a reserve takes in."""
         assert (math.inf if actual is None else round(actual / HOUR)) <= (
             math.inf if expected is None else round(expected / HOUR)
         )
@@ -82,7 +91,7 @@ class _FlowMachine(Machine):
 
     @initialize(pushes=_pushes, seconds=SPANS, groups=st.permutations(_GROUPS))
     def start_with_work(self, pushes: Any, seconds: float, groups: list[str]) -> None:
-        self.groups = groups[:3]  # few, so that the few jobs of a run reach their limits
+        self.groups = groups[:3]  # With so few, the jobs of a run reach their limits.
         self.push(pushes)
         self.reserve(0, 2, 0, seconds)
 
@@ -110,12 +119,14 @@ class _FlowMachine(Machine):
             self.agree(lambda store: store.renew(actual.jobs, seconds))
 
     @precondition(lambda self: self.leases)
-    @rule(data=st.data(), attempts=HISTORIES, delay=st.sampled_from([None, 0, 2 * HOUR, "fail"]))
+    @rule(
+        data=st.data(), attempts=SOME_ATTEMPTS, delay=st.sampled_from([None, 0, 2 * HOUR, "fail"])
+    )
     def go_wrong(self, data: st.DataObject, attempts: Any, delay: Any) -> None:
         held = data.draw(st.sampled_from(self.leases[-1]))
         outcome = Outcome(held, "release", attempts, delay, failure=True)
         outcome = replace(outcome, action="fail", delay=None) if delay == "fail" else outcome
-        self.agree(lambda store: store.settle([], [outcome]))
+        self.agree(lambda store: try_settle(store, [], [outcome]))
         self.reserve(0, 9, 0, HOUR)
 
     @precondition(lambda self: self.leases)
@@ -123,9 +134,11 @@ class _FlowMachine(Machine):
     def succeed(self, data: st.DataObject, fields: dict[str, Any], delay: float) -> None:
         held = data.draw(st.sampled_from(self.pick_lease(data)))
         successor = job(held.id, held.queue, delay=delay, **self.with_group(fields))
-        self.agree(lambda store: store.settle([], [Outcome(held, "replace", successor=successor)]))
+        self.agree(
+            lambda store: try_settle(store, [], [Outcome(held, "replace", successor=successor)])
+        )
 
 
-class FlowAgainstTheModel:
+class GroupsAgainstTheModel:
     def test_random_keys_and_groups_match_the_model(self, backend: Backend) -> None:
-        explore(_FlowMachine, backend, 14)
+        explore(_GroupMachine, backend, 14)

@@ -1,11 +1,11 @@
 """Migrating and diagnosing."""
 
-from queuekit.contracts import Backend
+from queuekit.contracts import COMMAND, Backend
 from queuekit.errors import without_password
-from queuekit.testing.conformance.steps import QUEUE, one_of_each, snapshot
+from queuekit.testing.conformance.steps import QUEUE, one_of_each, settle, snapshot
 
 
-class Upkeep:
+class Migrating:
     def test_the_address_shows_no_password(self, backend: Backend) -> None:
         assert backend.address
         assert without_password(backend.address) == backend.address
@@ -14,11 +14,11 @@ class Upkeep:
         backend.migrate()
         leases = one_of_each(backend)
         backend.pause(QUEUE, None)
-        backend.write_record("signal", "restart", b"1", None)
+        backend.write_record(COMMAND, "restart", b"1", None)
         before = snapshot(backend), backend.survey()
         backend.migrate()
         assert (snapshot(backend), backend.survey()) == before
-        assert backend.settle(list(leases.values())) == set()
+        settle(backend, list(leases.values()))
 
     def test_the_migration_script_is_that_of_an_empty_store(self, backend: Backend) -> None:
         script = backend.migration_script()

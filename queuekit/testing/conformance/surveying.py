@@ -9,15 +9,16 @@ from queuekit.testing.conformance.steps import (
     QUEUE,
     SKEW,
     about,
+    counted,
     eventually,
     hold,
     ids,
     job,
     one_of_each,
+    settle,
     snapshot,
     stored,
     take,
-    tally,
     token,
 )
 
@@ -26,13 +27,13 @@ def _reserve(backend: Backend) -> Reservation:
     return backend.reserve(QUEUE, 1, token(), HOUR)
 
 
-class Waiting:
+class Surveying:
     def test_an_empty_store_has_nothing_to_wait_for(self, backend: Backend) -> None:
         assert _reserve(backend) == Reservation([], None)
         assert backend.survey() == Survey({}, set(), {})
 
     def test_finished_and_failed_jobs_are_not_waited_for(self, backend: Backend) -> None:
-        backend.settle([hold(backend, "a")], [Outcome(hold(backend, "b"), "fail")])
+        settle(backend, [hold(backend, "a")], [Outcome(hold(backend, "b"), "fail")])
         assert backend.survey().waits == {}
         assert _reserve(backend) == Reservation([], None)
 
@@ -82,10 +83,10 @@ class Waiting:
         a, b = hold(backend, "a"), hold(backend, "b")
         backend.pause(QUEUE, None)
         backend.push([job("c")])
-        assert backend.settle([a]) == set()
+        settle(backend, [a])
         assert backend.reclaim(QUEUE, b.token, crashed=False) == 1
         hold(backend, "d", queue="other")
-        assert tally(backend) == {QUEUE: (2, 0, 0, 0), "other": (0, 0, 1, 0)}
+        assert counted(backend) == {QUEUE: (2, 0, 0, 0), "other": (0, 0, 1, 0)}
         backend.pause(QUEUE, 0)
         assert backend.survey().paused == set()
         assert ids(take(backend)) == ["b", "c"]

@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import pytest
 
-from queuekit.contracts import Attempts, Backend, Outcome, Reserved, Write
+from queuekit.contracts import Attempts, Backend, Conflicts, Outcome, Reserved, Write
 from queuekit.testing.conformance.keys import MODES
 from queuekit.testing.conformance.steps import (
     HOUR,
@@ -21,9 +20,12 @@ from queuekit.testing.conformance.steps import (
     limited,
     listed,
     numbered,
+    race,
+    settle,
     take,
     take_all,
     together,
+    try_settle,
 )
 
 
@@ -45,11 +47,11 @@ def _work(backend: Backend, threads: int, run: Callable[[Reserved], bool], goal:
     together([loop] * threads)
 
 
-class FlowRaces:
+class GroupRaces:
     @pytest.mark.parametrize("mode", MODES)
     def test_racing_pushes_store_a_key_once(self, backend: Backend, mode: str) -> None:
         names = numbered(10)
-        for turn in "ab":  # the second finds the keys as the first has let go of them
+        for turn in "ab":  # The second round finds the keys that the first has freed.
             batches = [
                 [job(f"{turn}{n}{name}", key=mode + name) for name in names] for n in range(8)
             ]
@@ -61,30 +63,25 @@ class FlowRaces:
             assert len(losers) == 7 * len(names)
             assert dict(chain(*map(dict.items, answers))) == {id: holders[id[2:]] for id in losers}
             held = take(backend)
-            backend.settle(held if mode == "f" else [])
+            settle(backend, held if mode == "f" else [])
 
     def test_a_debounced_push_that_races_a_reserve_still_runs(self, backend: Backend) -> None:
         for id in numbered(10):
             group = "g" * (int(id[-1]) % 2)
             backend.push([job(id, key="dk", group=group)])
             push = partial(backend.push, [job("x" + id, key="dk", group=group, payload=b"last")])
-            calls: list[Callable[[], Any]] = [push, partial(take, backend)]
-            duplicates, held = together(calls)
+            duplicates, held = race(push, partial(take, backend))
             payloads = [each.payload for each in held + take_all(backend)]
             assert payloads == ([b"last"] if duplicates else [id.encode(), b"last"])
 
     def test_a_push_that_races_an_ending_is_stored_or_a_duplicate(self, backend: Backend) -> None:
         for id in numbered(10):
             backend.push([job(id, key="f" + id)])
-            settle = partial(backend.settle, take(backend))
-            calls: list[Callable[[], Any]] = [
-                partial(backend.push, [job("x" + id, key="f" + id)]),
-                settle,
-            ]
-            duplicates, _ = together(calls)
+            finish = partial(settle, backend, take(backend))
+            duplicates, _ = race(partial(backend.push, [job("x" + id, key="f" + id)]), finish)
             third = backend.push([job("y" + id, key="f" + id)])
             assert third == ({} if duplicates else {"y" + id: "x" + id})
-            backend.settle(take(backend))
+            settle(backend, take(backend))
 
     def test_sixteen_threads_get_no_more_than_the_limits_allow(self, backend: Backend) -> None:
         groups = [limited("one", concurrency=1), limited("rate", rate=3, rate_seconds=HOUR)]
@@ -109,9 +106,10 @@ class FlowRaces:
             assert backend.renew([held], HOUR) == set()
             slots[held.group].release()
             retry = Outcome(held, "release", Attempts(1), 0.002 * (int(held.id[-3]) % 2))
-            assert (
-                backend.settle([held]) if held.attempts else backend.settle([], [retry])
-            ) == set()
+            if held.attempts:
+                settle(backend, [held])
+            else:
+                settle(backend, [], [retry])
             return bool(held.attempts)
 
         _work(backend, 16, run, 2 * len(batch))
@@ -123,9 +121,8 @@ class FlowRaces:
         backend.push([job(f"a{n}", group=group) for n, group in enumerate(groups)])
         for held in take_all(backend):
             backend.push([job("b" + held.id, group=held.group)])
-            fail = partial(backend.settle, [], [Outcome(held, "fail", failure=True)])
-            calls: list[Callable[[], Any]] = [fail, partial(take, backend)]
-            assert together(calls) == [set(), []]
+            fail = partial(try_settle, backend, [], [Outcome(held, "fail", failure=True)])
+            assert race(fail, partial(take, backend)) == (Conflicts(), [])
         assert take_all(backend) == []
 
     def test_conditional_writes_lose_no_update(self, backend: Backend) -> None:

@@ -20,16 +20,17 @@ from msgspec.structs import replace
 from queuekit.contracts import Attempts, Backend, Envelope, Outcome, Reserved, State, StoredJob
 from queuekit.memory import MemoryBackend
 from queuekit.testing.conformance.steps import (
+    ATTEMPTS,
     AWKWARD,
     FUTURE,
-    HISTORY,
     HOUR,
     PAST,
     STATES,
+    counted,
     job,
     listed,
     snapshot,
-    tally,
+    try_settle,
 )
 
 LETTERS = "abcdefgh"
@@ -37,7 +38,7 @@ LETTERS = "abcdefgh"
 SIDES = st.sampled_from([0, 0, 0, 0, 1])
 _letters = st.lists(st.sampled_from(LETTERS), min_size=3, unique=True).map(sorted)
 SPANS = st.sampled_from([0.0, HOUR])
-HISTORIES = st.sampled_from([None, HISTORY, Attempts(1, 0, AWKWARD, "")])
+SOME_ATTEMPTS = st.sampled_from([None, ATTEMPTS, Attempts(1, 0, AWKWARD, "")])
 PLACEMENTS: list[dict[str, Any]] = [
     {},
     {"at": PAST},
@@ -51,7 +52,7 @@ _pushes = st.lists(
         st.sampled_from(LETTERS),
         SIDES,
         st.sampled_from([0, 0, 1, -1]),
-        HISTORIES,
+        SOME_ATTEMPTS,
         st.sampled_from(PLACEMENTS),
     ),
     min_size=4,
@@ -128,7 +129,7 @@ class Machine(RuleBasedStateMachine):
     @rule(
         data=st.data(),
         action=st.sampled_from(["release", "fail", "keep"]),
-        attempts=HISTORIES,
+        attempts=SOME_ATTEMPTS,
         delay=st.none() | SPANS,
     )
     def settle(
@@ -138,21 +139,21 @@ class Machine(RuleBasedStateMachine):
         first, *others = data.draw(st.permutations(self.pick_lease(data)))
         outcome = Outcome(first, action, attempts, delay if action == "release" else None)
         done = others[: data.draw(st.integers(0, len(others)))]
-        self.agree(lambda store: store.settle(done, [outcome]))
+        self.agree(lambda store: try_settle(store, done, [outcome]))
 
-    @rule(side=SIDES, attempts=HISTORIES, delay=st.none() | st.just(0.0))
+    @rule(side=SIDES, attempts=SOME_ATTEMPTS, delay=st.none() | st.just(0.0))
     def retry(self, side: int, attempts: Attempts | None, delay: float | None) -> None:
         """Chance alone seldom releases a job that then has rivals for its place."""
         self.reserve(side, 1, 0, HOUR)
         if self.leases:
             outcome = Outcome(self.leases[-1][0], "release", attempts, delay)
-            self.agree(lambda store: store.settle([], [outcome]))
+            self.agree(lambda store: try_settle(store, [], [outcome]))
 
     @precondition(lambda self: self.leases)
     @rule(data=st.data())
     def finish(self, data: st.DataObject) -> None:
         held = self.pick_lease(data)
-        self.agree(lambda store: store.settle(held))
+        self.agree(lambda store: try_settle(store, held))
 
     @rule(side=SIDES, owner=st.integers(0, 1), crashed=st.booleans())
     def reclaim(self, side: int, owner: int, crashed: bool) -> None:
@@ -169,7 +170,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(side=SIDES, chosen=_letters)
     def revive(self, side: int, chosen: list[str]) -> None:
-        self.agree(lambda store: store.revive(self.queues[side], self.ids(chosen)))
+        self.agree(lambda store: store.revive(self.queues[side], dict.fromkeys(self.ids(chosen))))
 
     @rule(key=st.sampled_from("kK"), value=st.binary(max_size=4), seconds=st.none() | SPANS)
     def record(self, key: str, value: bytes, seconds: float | None) -> None:
@@ -179,7 +180,7 @@ class Machine(RuleBasedStateMachine):
     @rule(side=SIDES)
     def inspect(self, side: int) -> None:
         queue = self.queues[side]
-        self.agree(lambda store: tally(store).get(queue))
+        self.agree(lambda store: counted(store).get(queue))
         self.compare_waits(
             *(store.survey().waits.get(queue) for store in (self.backend, self.model))
         )
