@@ -74,7 +74,7 @@ class SqlBackend(Backend):
 
     @cached_property
     def _leasing(self) -> Leasing:
-        return Leasing(self._dialect, self._pushing.nudges, skip_locked=self._skip_locked)
+        return Leasing(self._dialect, self._pushing.group_events, skip_locked=self._skip_locked)
 
     @cached_property
     def _inspecting(self) -> Inspecting:

@@ -60,13 +60,13 @@ class Bulk:
             insert = self._dialect.insert(self._table, self._overwrite)
         columns = [self._table.c[name] for name in names]
         if arrays is None:
-            return self._dialect.compile(insert.values({c: new(c.name, c.type) for c in columns}))
+            return self._dialect.compile(insert.values({c: new(c.key, c.type) for c in columns}))
         values: list[Any] = []
         for column in columns:
             type_: Any = Text() if column.type.python_type is str else column.type
-            value: Any = new(column.name, type_)
-            if column.name in arrays:  # as JSON, which is written far faster than a driver's array
-                value = func.json_array_elements_text(cast(cast(new(column.name), Text), JSON))
+            value: Any = new(column.key, type_)
+            if column.key in arrays:  # as JSON, which is written far faster than a driver's array
+                value = func.json_array_elements_text(cast(cast(new(column.key), Text), JSON))
                 if column.type.python_type is bytes:
                     value = func.decode(value, literal_column("'base64'"))
             values.append(cast(value, type_))

@@ -59,29 +59,29 @@ def in_state(dialect: Dialect, state: int) -> ColumnElement[bool]:
     return (job.queue == bindparam("queue_")) & (job.state == inline(state))
 
 
-def in_line(dialect: Dialect, state: int) -> ColumnElement[bool]:
+def in_range(dialect: Dialect, state: int) -> ColumnElement[bool]:
     """As a range of the secondary index, which leaves out the ready jobs of groups."""
     job = dialect.tables.jobs.c
-    in_queue = dialect.line_queue(job) == bindparam("queue_")
-    return (job.lane == inline(0)) & in_queue & (job.state == inline(state))
+    in_queue = dialect.indexed_queue(job) == bindparam("queue_")
+    return (job.ready_group == inline(0)) & in_queue & (job.state == inline(state))
 
 
-def first_in_line(
+def first_in_order(
     dialect: Dialect, state: int, *conditions: ColumnElement[bool], skip_locked: bool
 ) -> Select[Any]:
     """Lock the first `limit` jobs of a queue in a state. The caller adds the columns."""
     job = dialect.tables.jobs.c
-    order = [job.nice, job.at, job.id] if state == READY else [job.at, job.id]
+    order = [job.rank, job.at, job.id] if state == READY else [job.at, job.id]
     query = (
         select()
         .select_from(dialect.tables.jobs)
-        .where(in_line(dialect, state))
-        .where(*conditions, *([] if state == READY else [job.nice == inline(0)]))
+        .where(in_range(dialect, state))
+        .where(*conditions, *([] if state == READY else [job.rank == inline(0)]))
         .order_by(*order)
         .limit(dialect.limit)
         .with_for_update(skip_locked=skip_locked)
     )
-    return dialect.on_line(query)
+    return dialect.by_order(query)
 
 
 ADDRESS = literal_column("ctid", type_=None)  # type: ignore[var-annotated]
@@ -93,8 +93,8 @@ def at_addresses(query: Select[Any]) -> ColumnElement[bool]:
     return any_(func.array(query.scalar_subquery())) == ADDRESS
 
 
-class FromLine:
-    """Change the jobs that `first_in_line` picks, and return the `traits` of each."""
+class InOrder:
+    """Change the jobs that `first_in_order` picks, and return the `key_and_group` of each."""
 
     def __init__(self, dialect: Dialect, picked: Select[Any], values: Any, state: int) -> None:
         jobs = dialect.tables.jobs
@@ -103,10 +103,10 @@ class FromLine:
         if self._fused:
             picked = picked.add_columns(ADDRESS).correlate(None)
             self._pick = dialect.compile(
-                update.where(at_addresses(picked)).returning(jobs.c.traits)
+                update.where(at_addresses(picked)).returning(jobs.c.key_and_group)
             )
         else:
-            self._pick = dialect.compile(picked.add_columns(jobs.c.id, jobs.c.traits))
+            self._pick = dialect.compile(picked.add_columns(jobs.c.id, jobs.c.key_and_group))
             self._change = ById(dialect, update, in_state(dialect, state))
 
     def __call__(self, session: Session, params: Params) -> list[str | None]:

@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import bindparam, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, Attempts, Reserved
-from queuekit_sql import traits
-from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_line, in_state
+from queuekit_sql import key_and_group
+from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_order, in_state
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline, new
@@ -24,24 +24,24 @@ def lease(dialect: Dialect) -> Any:
     jobs = dialect.tables.jobs
     return jobs.update().values(
         state=inline(RUNNING),
-        lane=inline(0),
-        nice=inline(0),
+        ready_group=inline(0),
+        rank=inline(0),
         at=dialect.now + bindparam("lease"),
         token=new("token"),
-        holds=jobs.c.holds.op("&")(inline(traits.UNTIL_FINISHED)),
+        holds=jobs.c.holds.op("&")(inline(key_and_group.UNTIL_FINISHED)),
     )
 
 
 def details(job: Any) -> list[Any]:
     past = job.attempts, job.crashes, job.error, job.notes
-    return [job.id, job.name, job.payload, job.headers, job.traits, *past]
+    return [job.id, job.name, job.payload, job.headers, job.key_and_group, *past]
 
 
 def reserved(params: Params, row: Sequence[Any]) -> Reserved:
     """From a row of `details`, or of its first five."""
     job = Reserved(row[0], params["queue_"], params["token_"], row[1], row[2], row[3] or "")
     if row[4]:
-        job.key, job.group = traits.split(row[4])
+        job.key, job.group = key_and_group.split(row[4])
     if len(row) > 5 and row[5] is not None:
         job.attempts = attempts(*row[5:])
     return job
@@ -52,7 +52,7 @@ class InOneStatement:
 
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
-        first = first_in_line(dialect, READY, skip_locked=skip_locked)
+        first = first_in_order(dialect, READY, skip_locked=skip_locked)
         locked = first.add_columns(ADDRESS.label("address"), job.size).subquery("locked").c
         before = func.sum(locked.size).over(rows=(None, 0)) - locked.size
         sized = select(locked.address, before.label("before")).subquery("sized").c
@@ -79,7 +79,7 @@ class InSteps:
         job = dialect.tables.jobs.c
         simple = (job.size == inline(0)) & (job.attempts == null())
         columns, self._unpack = dialect.packed(simple, job)
-        first = first_in_line(dialect, READY, skip_locked=skip_locked)
+        first = first_in_order(dialect, READY, skip_locked=skip_locked)
         self._dialect = dialect
         self._pick = dialect.compile(first.add_columns(*columns))
         picked = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))

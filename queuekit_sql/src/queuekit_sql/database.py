@@ -22,7 +22,7 @@ from queuekit.errors import (
 from queuekit_sql import forking
 from queuekit_sql.dialects import Dialect, Fault
 from queuekit_sql.options import BadOption
-from queuekit_sql.pool import Loan, Pool
+from queuekit_sql.pool import Checkout, Pool
 
 T = TypeVar("T")
 
@@ -54,9 +54,9 @@ class Database:
         self._pool = Pool(engine, dialect, owned=owned)
         self.driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         # SQLite has one writer. A lock hands over at once, where its busy handler would sleep.
-        self.turn: AbstractContextManager[Any] = nullcontext()
+        self.lock: AbstractContextManager[Any] = nullcontext()
         if dialect.name == "sqlite":
-            self.turn = threading.RLock()
+            self.lock = threading.RLock()
         if owned:
             forking.engines.add(engine)
             if dialect.name == "sqlite":
@@ -66,25 +66,25 @@ class Database:
         """Call `work(session, *args)` and commit. It may be called again after a rollback."""
         deadline, pause = time.monotonic() + self._timeout / 2, 0.002
         while True:
-            with self.turn:
-                loan = self.connect()
-                session = loan.session
+            with self.lock:
+                checkout = self.connect()
+                session = checkout.session
                 try:
                     result = work(session, *args)
                     session.commit()
                 except self.driver_error as error:
                     fault, committing = self.dialect.fault(error), session.committing
-                    self._recover(loan, fault)
+                    self._recover(checkout, fault)
                     if fault is not Fault.CONFLICT or time.monotonic() > deadline:
                         raise self.explain(error, fault, committing) from error
                 except (WriteRefused, UnicodeEncodeError) as error:  # before anything was sent
-                    self._recover(loan, Fault.REFUSED)
+                    self._recover(checkout, Fault.REFUSED)
                     raise self.explain(error, Fault.REFUSED) from error
                 except BaseException:
-                    self._pool.discard(loan)
+                    self._pool.discard(checkout)
                     raise
                 else:
-                    self._pool.give_back(loan)
+                    self._pool.give_back(checkout)
                     return result
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.1)
@@ -102,7 +102,7 @@ class Database:
         finally:
             engine.dispose()
 
-    def connect(self) -> Loan:
+    def connect(self) -> Checkout:
         try:
             return self._pool.take()
         except (self.driver_error, SQLAlchemyError, OSError) as error:
@@ -126,12 +126,12 @@ class Database:
     def _wrong_option(self, cause: object) -> ConfigError:
         return ConfigError(f"The URL of {self.address} has a wrong option: {cause}.")
 
-    def _recover(self, loan: Loan, fault: Fault) -> None:
+    def _recover(self, checkout: Checkout, fault: Fault) -> None:
         if fault not in (Fault.LOST, Fault.READ_ONLY):
             with suppress(self.driver_error):
-                loan.session.rollback()
-                return self._pool.give_back(loan)
-        return self._pool.discard(loan)
+                checkout.session.rollback()
+                return self._pool.give_back(checkout)
+        return self._pool.discard(checkout)
 
     def explain(self, error: Exception, fault: Fault, committing: bool = False) -> QueueError:
         cause = _first_line(error)

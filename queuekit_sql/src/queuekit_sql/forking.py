@@ -15,9 +15,9 @@ from queuekit.contracts.system import register_at_fork
 
 
 class Holder(Protocol):
-    """Uses SQLite connections only inside `turn`, and opens new ones after `close`."""
+    """Uses SQLite connections only while it holds `lock`, and opens new ones after `close`."""
 
-    turn: AbstractContextManager[Any]
+    lock: AbstractContextManager[Any]
 
     def close(self) -> None: ...
 
@@ -33,19 +33,19 @@ _inherited: list[object] = []
 def _before() -> None:
     _forking.held = []
     for holder in sorted(sqlite_holders, key=id):  # one order, for threads that fork at once
-        holder.turn.__enter__()
+        holder.lock.__enter__()
         _forking.held.append(holder)
         holder.close()
 
 
 def _in_parent() -> None:
     while _forking.held:
-        _forking.held.pop().turn.__exit__(None, None, None)
+        _forking.held.pop().lock.__exit__(None, None, None)
 
 
 def _in_child() -> None:
     while _forking.held:
-        _forking.held.pop().turn = threading.RLock()
+        _forking.held.pop().lock = threading.RLock()
     for engine in engines:
         _inherited.append(engine.pool)
         engine.dispose(close=False)

@@ -9,34 +9,34 @@ from sqlalchemy import bindparam, select
 
 from queuekit.contracts import BATCH_JOBS, grouping
 from queuekit.contracts.grouping import Limits, Usage
-from queuekit_sql import nudges
+from queuekit_sql import group_events
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.nudges import NOTHING, PUSHED, UNKNOWN, News
+from queuekit_sql.group_events import NOTHING, PUSHED, UNKNOWN, GroupEvent
+from queuekit_sql.key_and_group import hash_of
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, Statement, inline, new
-from queuekit_sql.tables import FOR_EVER, IN_TURN, LOCK, NUDGE, RESTING, micros
-from queuekit_sql.traits import lane_of
+from queuekit_sql.tables import EVENTS, FOR_EVER, IN_TURN, LOCK, RESTING, micros
 
-_COLUMNS = ("id", "queue", "nice", "lane", "at", "state", "head", "spec", "usage")
-_NUDGES_A_READ, _NUDGE_READS, _MOST_NEWS = 500, 40, 100_000
+_COLUMNS = ("id", "queue", "rank", "group_hash", "at", "state", "first_rank", "spec", "usage")
+_ROWS_A_READ, _MOST_READS, _MOST_EVENTS = 500, 40, 100_000
 _UNUSED = Usage()
 _decode_usage = msgspec.json.Decoder(Usage).decode
 
 
 class Group(msgspec.Struct, gc=False):
-    lane: int
+    hash: int
     spec: str = ""
     limits: Limits | None = None
-    nice: int = NOTHING
-    """Of its first job, or more urgent than that."""
-    ticket: int | None = None
-    """Its place among the groups, while it takes turns."""
+    rank: int = NOTHING
+    """The rank of its first job, or a more urgent one."""
+    turn: int | None = None
+    """Its place among the groups that take turns. None while it has no job that may start."""
     usage: Usage = msgspec.field(default_factory=Usage)
     until: float = math.inf
     """While it rests: when to look at it again."""
     row: Sequence[Any] = ()
-    """As it is stored, from `lane` on."""
+    """As it is stored, from `group_hash` on."""
 
 
 class Groups:
@@ -57,44 +57,45 @@ class Groups:
         self._to_back = dialect.compile(dialect.by_id(to_back, table))
 
         def first(columns: list[Any], state: int, *conditions: Any) -> Statement:
-            in_queue = dialect.line_queue(row) == bindparam("queue_")
+            in_queue = dialect.indexed_queue(row) == bindparam("queue_")
             query = select(*columns).where(in_queue, *conditions)
-            query = query.where(row.state == inline(state)).order_by(row.nice, row.at, row.id)
-            return dialect.compile(dialect.on_line(query.limit(dialect.limit), table))
+            query = query.where(row.state == inline(state)).order_by(row.rank, row.at, row.id)
+            return dialect.compile(dialect.by_order(query.limit(dialect.limit), table))
 
         self._in_turn = first(columns, IN_TURN)
-        self._due = first(columns, RESTING, row.nice == inline(0), row.at <= dialect.now)
-        self._nudges = first([row.id, row.usage], NUDGE)
-        self._failures = first([row.usage], NUDGE, row.lane > inline(0))
+        self._due = first(columns, RESTING, row.rank == inline(0), row.at <= dialect.now)
+        self._events = first([row.id, row.usage], EVENTS)
+        self._failures = first([row.usage], EVENTS, row.group_hash > inline(0))
 
     def lock(self, session: Session, queue: str) -> tuple[Group, int]:
-        """The jobs without a group, as a group, and the last ticket that was given out."""
+        """Lock the queue's groups. Returns the jobs without a group, as if they were one group,
+        and the last turn that was given out."""
         session.begin()
         self._dialect.keep_to_indexes(session)
         while not (rows := session.rows(self._lock, self._ids(queue, ["-"]))):
             self._create.rows(session, _COLUMNS, [_lock_row(queue, 0, 0)])
-        return Group(0, nice=UNKNOWN, ticket=rows[0][1]), rows[0][0]
+        return Group(0, rank=UNKNOWN, turn=rows[0][1]), rows[0][0]
 
     def in_turn(self, session: Session, queue: str, limit: int) -> list[Group]:
         return list(map(_group, session.rows(self._in_turn, {"queue_": queue, "limit": limit})))
 
-    def with_news(self, session: Session, queue: str, now: float) -> dict[int, Group]:
-        """The groups that were nudged or have rested enough, with the news taken in."""
+    def with_events(self, session: Session, queue: str, now: float) -> dict[int, Group]:
+        """The groups that have new events or have rested long enough, with the events applied."""
         rows = [*session.rows(self._due, {"queue_": queue, "limit": BATCH_JOBS})]
-        all_news = self._take_news(session, queue)
-        # A free slot, and no more, is news only to a group that rests.
-        news = [each for each in all_news if each[1] != NOTHING or each[2]]
-        changed = {lane_of(spec) for spec, _, _ in news}
-        freed = {lane_of(spec) for spec, _, _ in all_news} - changed
-        for statement, lanes in (self._by_id, changed), (self._resting, freed):
-            if lanes:
-                rows += session.rows(statement, self._ids(queue, map(_id, lanes)))
+        all_events = self._take_events(session, queue)
+        # An event that only frees a slot matters only to a group that is resting.
+        events = [each for each in all_events if each[1] != NOTHING or each[2]]
+        changed = {hash_of(spec) for spec, _, _ in events}
+        freed = {hash_of(spec) for spec, _, _ in all_events} - changed
+        for statement, hashes in (self._by_id, changed), (self._resting, freed):
+            if hashes:
+                rows += session.rows(statement, self._ids(queue, map(_id, hashes)))
         groups = {row[0]: _group(row) for row in rows}
-        for spec, nice, failures in news:
-            lane = lane_of(spec)
-            if (group := groups.get(lane)) is None:
-                group = groups[lane] = Group(lane, spec, grouping.limits_of(spec))
-            group.nice = min(group.nice, nice)
+        for spec, rank, failures in events:
+            group_hash = hash_of(spec)
+            if (group := groups.get(group_hash)) is None:
+                group = groups[group_hash] = Group(group_hash, spec, grouping.limits_of(spec))
+            group.rank = min(group.rank, rank)
             if failures == PUSHED and spec != group.spec:
                 group.spec, group.limits = spec, grouping.limits_of(spec)
                 group.usage.holder = group.usage.holder if grouping.is_ordered(spec) else ""
@@ -103,10 +104,10 @@ class Groups:
         return groups
 
     def failing(self, session: Session, queue: str) -> set[int]:
-        """The lanes with failures that have been reported since `with_news`."""
-        rows = session.rows(self._failures, {"queue_": queue, "limit": _NUDGES_A_READ})
-        news = (each for (text,) in rows for each in nudges.decode(text))
-        return {lane_of(spec) for spec, _, failures in news if failures > 0}
+        """The hashes of the groups for which failures have been reported since `with_events`."""
+        rows = session.rows(self._failures, {"queue_": queue, "limit": _ROWS_A_READ})
+        events = (each for (text,) in rows for each in group_events.decode(text))
+        return {hash_of(spec) for spec, _, failures in events if failures > 0}
 
     def save(
         self,
@@ -114,51 +115,52 @@ class Groups:
         queue: str,
         groups: Iterable[Group],
         plain: Group,
-        ticket: int,
+        turn: int,
         *,
-        crowded: bool,
+        many_groups: bool,
     ) -> None:
-        """A group with no ticket, no jobs and nothing to remember is forgotten.
+        """A group with no turn, no jobs and nothing to remember is forgotten.
 
-        In a crowd, those that only go to the back share the last ticket, which is a cheaper write.
+        With `many_groups`, all whose only change is to go to the back get the same last turn,
+        because one value for many rows is a cheaper write.
         """
-        rows = [_lock_row(queue, ticket, plain.ticket or 0)]
+        rows = [_lock_row(queue, turn, plain.turn or 0)]
         forgotten, to_back = [], []
         for group in groups:
-            if group.ticket is not None:
-                state, nice, at = IN_TURN, group.nice, group.ticket
-            elif group.nice != NOTHING or group.until < math.inf or group.usage.holder:
-                state, nice = RESTING, 0
+            if group.turn is not None:
+                state, rank, at = IN_TURN, group.rank, group.turn
+            elif group.rank != NOTHING or group.until < math.inf or group.usage.holder:
+                state, rank = RESTING, 0
                 at = FOR_EVER if group.until == math.inf else micros(group.until) + 1
             else:
-                forgotten += [_id(group.lane)] if group.row else []
+                forgotten += [_id(group.hash)] if group.row else []
                 continue
             usage = None if group.usage == _UNUSED else msgspec.json.encode(group.usage).decode()
-            row = group.lane, at, state, group.nice, group.spec, usage
-            if crowded and state == IN_TURN and row[2:] == group.row[2:] and at != group.row[1]:
-                to_back.append(_id(group.lane))
+            row = group.hash, at, state, group.rank, group.spec, usage
+            if many_groups and state == IN_TURN and row[2:] == group.row[2:] and at != group.row[1]:
+                to_back.append(_id(group.hash))
             elif row != group.row:
-                rows.append((_id(group.lane), queue, nice, *row))
+                rows.append((_id(group.hash), queue, rank, *row))
         self._write.rows(session, _COLUMNS, rows)
         if to_back:
-            session.count(self._to_back, {**self._ids(queue, to_back), "at_": ticket})
+            session.count(self._to_back, {**self._ids(queue, to_back), "at_": turn})
         if forgotten:
             session.count(self._delete, self._ids(queue, forgotten))
 
-    def _take_news(self, session: Session, queue: str) -> list[News]:
-        news: list[News] = []
-        for _ in range(_NUDGE_READS):
-            rows = session.rows(self._nudges, {"queue_": queue, "limit": _NUDGES_A_READ})
+    def _take_events(self, session: Session, queue: str) -> list[GroupEvent]:
+        events: list[GroupEvent] = []
+        for _ in range(_MOST_READS):
+            rows = session.rows(self._events, {"queue_": queue, "limit": _ROWS_A_READ})
             taken = []
             for id, text in rows:
-                if len(news) < _MOST_NEWS:
-                    news += nudges.decode(text)
+                if len(events) < _MOST_EVENTS:
+                    events += group_events.decode(text)
                     taken.append(id)
             if taken:
                 session.count(self._delete, self._ids(queue, taken))
-            if len(taken) < _NUDGES_A_READ:
+            if len(taken) < _ROWS_A_READ:
                 break
-        return news
+        return events
 
     def _ids(self, queue: str, ids: Iterable[str]) -> Params:
         return {"queue_": queue, "ids": self._dialect.words(ids)}
@@ -167,11 +169,11 @@ class Groups:
 _id = "{:x}".format
 
 
-def _lock_row(queue: str, last_ticket: int, plain_ticket: int) -> tuple[Any, ...]:
-    return "-", queue, 0, last_ticket, plain_ticket, LOCK, 0, "", None
+def _lock_row(queue: str, last_turn: int, plain_turn: int) -> tuple[Any, ...]:
+    return "-", queue, 0, last_turn, plain_turn, LOCK, 0, "", None
 
 
 def _group(row: Sequence[Any]) -> Group:
-    lane, at, state, head, spec, usage = row
-    ticket, usage = at if state == IN_TURN else None, _decode_usage(usage) if usage else Usage()
-    return Group(lane, spec, grouping.limits_of(spec), head, ticket, usage, math.inf, row)
+    group_hash, at, state, rank, spec, usage = row
+    turn, usage = at if state == IN_TURN else None, _decode_usage(usage) if usage else Usage()
+    return Group(group_hash, spec, grouping.limits_of(spec), rank, turn, usage, math.inf, row)

@@ -14,9 +14,9 @@ from queuekit.contracts import Envelope, uniqueness
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.key_and_group import UNTIL_STARTED, hold_of, split
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
-from queuekit_sql.traits import UNTIL_STARTED, hold_of, split
 
 _COLUMNS = ("name", "queue", "id")
 _Keyed = tuple[str, str, str]
@@ -38,7 +38,7 @@ class Holders:
         self._read_latest = dialect.compile(read.where(named).with_for_update())
         self._lock_own = dialect.compile(read.where(own).order_by(holder.name).with_for_update())
         self._drop = dialect.compile(dialect.by_id(table.delete(), table).where(own))
-        stored = select(job.id, job.holds, job.traits)
+        stored = select(job.id, job.holds, job.key_and_group)
         stored = dialect.by_id(stored.where(dialect.keyed(jobs, job.id, "ids")))
         self._jobs = dialect.compile(stored)
         self._lock_jobs = dialect.compile(stored.where(job.holds > inline(0)).with_for_update())
@@ -103,7 +103,9 @@ class Holders:
         rows = [*session.rows(self._jobs, params | {"ids": words(ids if joined else ids | others)})]
         if joined and others:  # never the new ids: MySQL would lock the gaps where they belong
             rows += session.rows(self._lock_jobs, params | {"ids": words(others)})
-        holding = ((split(traits)[0][1:], id, hold) for id, hold, traits in rows if hold)
+        holding = (
+            (split(key_and_group)[0][1:], id, hold) for id, hold, key_and_group in rows if hold
+        )
         live = {name: (id, hold) for name, id, hold in holding if named.get(name) == id}
         return named, live, {row[0] for row in rows}
 

@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import bindparam, case, func, null, or_, select
 
 from queuekit.contracts import BATCH_BYTES, Counts, State, StoredJob, uniqueness
-from queuekit_sql import traits
+from queuekit_sql import key_and_group
 from queuekit_sql.changes import ById, in_state
 from queuekit_sql.claiming import attempts
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.leasing import into_line
+from queuekit_sql.leasing import made_ready
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.session import Session
 from queuekit_sql.statement import inline
@@ -35,7 +35,7 @@ class Inspecting:
         due, in_queue = job.at <= now, job.queue == bindparam("queue_")
 
         def stored_as(state: int, condition: Any) -> Any:
-            return (job.state == inline(state)) & (job.nice == inline(0)) & condition
+            return (job.state == inline(state)) & (job.rank == inline(0)) & condition
 
         # Each state, as runs of the index.
         runs: dict[State, list[Any]] = {
@@ -46,22 +46,24 @@ class Inspecting:
         }
 
         def reading(run: Any, *, grouped: bool = False) -> tuple[Any, Any]:
-            queue = dialect.line_queue(job)
-            lanes = job.lane > inline(0) if grouped else job.lane == inline(0)
-            where = (lanes, queue == bindparam("queue_"), run)
+            queue = dialect.indexed_queue(job)
+            hashes = job.ready_group > inline(0) if grouped else job.ready_group == inline(0)
+            where = (hashes, queue == bindparam("queue_"), run)
             order: list[Any] = [job.at, job.id]
-            order = [job.nice, *order] if run is runs["ready"][1] else order
-            order = [job.lane, queue, job.state, *order] if grouped else order
+            order = [job.rank, *order] if run is runs["ready"][1] else order
+            order = [job.ready_group, queue, job.state, *order] if grouped else order
             # Of the index's columns only, so that an offset skips rows without fetching them.
             page = select(job.id).where(*where).order_by(*order)
             page = page.limit(bindparam("limit")).offset(bindparam("offset"))
             count = select(func.count()).select_from(table).where(*where)
-            return compile(dialect.on_line(page)), compile(dialect.on_line(count))
+            return compile(dialect.by_order(page)), compile(dialect.by_order(count))
 
         self._pages = {state: [reading(run) for run in own] for state, own in runs.items()}
         self._pages["ready"].append(reading(runs["ready"][1], grouped=True))
-        marked = dialect.among(job.id, "ids") & in_queue & (job.traits != null())
-        self._traits = compile(dialect.by_id(select(job.id, job.traits).where(marked)))
+        marked = dialect.among(job.id, "ids") & in_queue & (job.key_and_group != null())
+        self._key_and_group = compile(
+            dialect.by_id(select(job.id, job.key_and_group).where(marked))
+        )
         bulky = dialect.among(job.id, "ids") & in_queue & (job.size > inline(0))
         self._sizes = compile(dialect.by_id(select(job.id, job.size).where(bulky)))
         self._remove = {
@@ -70,21 +72,30 @@ class Inspecting:
         }
         fresh = dict.fromkeys((job.attempts, job.crashes, job.error, job.notes), null())
         revival = table.update().values(
-            {**dict(into_line(job)), **fresh, "at": now, "ready_at": now}
+            {**dict(made_ready(job)), **fresh, "at": now, "ready_at": now}
         )
         self._revive = ById(dialect, revival, in_state(dialect, FAILED))
         found = select(
             *(job.id, job.queue, job.name, job.payload, job.headers, job.priority, job.state),
-            *(job.at, now, job.traits, job.holds, job.attempts, job.crashes, job.error, job.notes),
+            *(
+                job.at,
+                now,
+                job.key_and_group,
+                job.holds,
+                job.attempts,
+                job.crashes,
+                job.error,
+                job.notes,
+            ),
         )
         self._find = compile(dialect.by_id(found.where(dialect.among(job.id, "ids"))))
         # This reads the whole index. The clock costs more than a row does, so it is read only for
         # the rows whose state depends on it.
         timed = case((job.state == inline(READY), null()), (due, inline(1)))
-        queue = dialect.line_queue(job)
+        queue = dialect.indexed_queue(job)
         figures = func.count(), func.count(timed), now - func.min(job.at)
         counts: Any = select(queue, job.state, *figures)
-        self._counts = compile(dialect.on_line(counts.group_by(job.lane, queue, job.state)))
+        self._counts = compile(dialect.by_order(counts.group_by(job.ready_group, queue, job.state)))
 
     def counts(self, session: Session) -> dict[str, Counts]:
         queues: dict[str, Counts] = defaultdict(Counts)
@@ -134,7 +145,7 @@ class Inspecting:
         if state == "running":
             return set()
         marks = self._marks(session, queue, ids)
-        keys = [(queue, id, traits.split(each)[0]) for id, each in marks.items()]
+        keys = [(queue, id, key_and_group.split(each)[0]) for id, each in marks.items()]
         self._pushing.holders.lock(session, keys)
         removed = self._change(session, self._remove[state], queue, ids, marks)
         self._pushing.holders.drop(session, (key for key in keys if key[1] in removed))
@@ -144,9 +155,9 @@ class Inspecting:
         return self._change(session, self._revive, queue, ids, self._marks(session, queue, ids))
 
     def _marks(self, session: Session, queue: str, ids: Sequence[str]) -> dict[str, str]:
-        """The traits of those that have any, for which a change takes a transaction."""
+        """The key_and_group of those that have any, for which a change takes a transaction."""
         params = {"queue_": queue, "ids": self._dialect.words(ids)}
-        marks = session.mapping(self._traits, params) if ids else {}
+        marks = session.mapping(self._key_and_group, params) if ids else {}
         if marks:
             session.begin()
         return marks
@@ -155,10 +166,10 @@ class Inspecting:
         self, session: Session, change: ById, queue: str, ids: Sequence[str], marks: dict[str, str]
     ) -> set[str]:
         changed = set(change(session, set(ids), {"queue_": queue}) if ids else ())
-        self._pushing.nudges.returned(session, queue, map(marks.get, changed))
+        self._pushing.group_events.returned(session, queue, map(marks.get, changed))
         return changed
 
 
 def _key_and_group(marks: str | None, holds: int) -> tuple[str, str]:
-    key, group = traits.split(marks)
+    key, group = key_and_group.split(marks)
     return uniqueness.FREED + key[1:] if key and not holds else key, group

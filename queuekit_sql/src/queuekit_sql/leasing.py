@@ -6,19 +6,19 @@ from typing import Any
 from sqlalchemy import bindparam, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
-from queuekit_sql.changes import FromLine, first_in_line
+from queuekit_sql.changes import InOrder, first_in_order
 from queuekit_sql.claiming import InOneStatement, InSteps
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.nudges import Nudges
+from queuekit_sql.group_events import GroupEvents
 from queuekit_sql.records import is_paused
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import (
     DELAYED,
+    EVENTS,
     FOR_EVER,
     IN_TURN,
     LOCK,
-    NUDGE,
     READY,
     RESTING,
     RUNNING,
@@ -27,27 +27,27 @@ from queuekit_sql.tables import (
 from queuekit_sql.turns import Turns
 
 
-def into_line(job: Any) -> list[tuple[Any, Any]]:
+def made_ready(job: Any) -> list[tuple[Any, Any]]:
     """The values that make a job ready, apart from its place."""
-    nice, lane = (job.nice, -job.priority), (job.lane, job.home)
-    return [(job.state, inline(READY)), nice, lane, (job.token, null())]
+    rank, group = (job.rank, -job.priority), (job.ready_group, job.group_hash)
+    return [(job.state, inline(READY)), rank, group, (job.token, null())]
 
 
-def back_in_line(job: Any) -> list[tuple[Any, Any]]:
-    return [*into_line(job), (job.at, job.ready_at)]
+def to_old_place(job: Any) -> list[tuple[Any, Any]]:
+    return [*made_ready(job), (job.at, job.ready_at)]
 
 
 class Leasing:
-    def __init__(self, dialect: Dialect, nudges: Nudges, *, skip_locked: bool) -> None:
+    def __init__(self, dialect: Dialect, group_events: GroupEvents, *, skip_locked: bool) -> None:
         job, queue = dialect.tables.jobs.c, bindparam("queue_")  # type: ignore[var-annotated]
         crash = [(n, func.coalesce(n, inline(0)) + inline(1)) for n in (job.attempts, job.crashes)]
         due = job.at <= dialect.now
         owned = func.substr(job.token, inline(1), bindparam("length")) == bindparam("prefix")
-        self._dialect, self._nudges = dialect, nudges
+        self._dialect, self._events = dialect, group_events
 
-        def returning(state: int, condition: Any, *more: Any, wait: bool = False) -> FromLine:
-            picked = first_in_line(dialect, state, condition, skip_locked=skip_locked and not wait)
-            return FromLine(dialect, picked, [*back_in_line(job), *more], state)
+        def returning(state: int, condition: Any, *more: Any, wait: bool = False) -> InOrder:
+            picked = first_in_order(dialect, state, condition, skip_locked=skip_locked and not wait)
+            return InOrder(dialect, picked, [*to_old_place(job), *more], state)
 
         self._promote = returning(DELAYED, due)
         self._expire = returning(RUNNING, due, *crash)
@@ -57,16 +57,18 @@ class Leasing:
         }
         groups = dialect.tables.groups
         state = groups.c.state
-        grouped = select(state).where(dialect.line_queue(groups.c) == queue, state < inline(LOCK))
+        grouped = select(state).where(
+            dialect.indexed_queue(groups.c) == queue, state < inline(LOCK)
+        )
         grouped = grouped.order_by(state)
-        grouped = dialect.on_line(grouped.limit(inline(1)), groups)
+        grouped = dialect.by_order(grouped.limit(inline(1)), groups)
         firsts = [dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY)]
         self._look = dialect.compile(
             select(dialect.now, is_paused(dialect, queue), *firsts, grouped.scalar_subquery()),
             prepared=True,
         )
         self._look_at_groups = dialect.compile(
-            select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, NUDGE)))
+            select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, EVENTS)))
         )
         claiming = InOneStatement if dialect.name == "postgresql" else InSteps
         self._claim = claiming(dialect, skip_locked=skip_locked)
@@ -107,11 +109,11 @@ class Leasing:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}
         return self._sweep(session, self._reclaim[crashed], params)
 
-    def _sweep(self, session: Session, sweep: FromLine, params: Params) -> int:
+    def _sweep(self, session: Session, sweep: InOrder, params: Params) -> int:
         session.begin()
-        all_traits = sweep(session, params)
-        self._nudges.returned(session, params["queue_"], all_traits)
-        return len(all_traits)
+        keys_and_groups = sweep(session, params)
+        self._events.returned(session, params["queue_"], keys_and_groups)
+        return len(keys_and_groups)
 
     def _group_due(self, session: Session, params: Params) -> int:
         (times,) = session.rows(self._look_at_groups, params)

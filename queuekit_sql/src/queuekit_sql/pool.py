@@ -11,7 +11,7 @@ from queuekit_sql.dialects import Dialect
 from queuekit_sql.session import Session
 
 
-class Loan:
+class Checkout:
     def __init__(self, pooled: Any, dialect: Dialect) -> None:
         self.pooled = pooled
         self.session = Session(pooled.dbapi_connection, dialect.begin)
@@ -31,43 +31,43 @@ class Pool:
         self._owned = owned
         self._trusted_since = 0.0
         self._keeps_spare = owned and dialect.name != "sqlite"
-        self._spare: list[Loan] = []
+        self._spare: list[Checkout] = []
         """A checkout and a new cursor cost as much as a small statement, so one stays out."""
 
-    def take(self) -> Loan:
+    def take(self) -> Checkout:
         while True:
-            loan, now = self._take_spare() or self._check_out(), time.monotonic()
-            used, loan.info["queuekit_used"] = loan.info.get("queuekit_used"), now
+            checkout, now = self._take_spare() or self._check_out(), time.monotonic()
+            used, checkout.info["queuekit_used"] = checkout.info.get("queuekit_used"), now
             since = max(self._trusted_since, now - self._dialect.longest_idle)
-            if used is None or (used >= since and not loan.hung_up()):
-                return loan
-            loan.pooled.invalidate()
+            if used is None or (used >= since and not checkout.hung_up()):
+                return checkout
+            checkout.pooled.invalidate()
 
-    def give_back(self, loan: Loan) -> None:
+    def give_back(self, checkout: Checkout) -> None:
         if self._keeps_spare and not self._spare:
-            loan.session.committing = False
-            self._spare.append(loan)
+            checkout.session.committing = False
+            self._spare.append(checkout)
         else:
-            loan.pooled.close()
+            checkout.pooled.close()
 
-    def discard(self, loan: Loan) -> None:
-        loan.pooled.invalidate()
+    def discard(self, checkout: Checkout) -> None:
+        checkout.pooled.invalidate()
         self._trusted_since = time.monotonic()  # the idle connections lead to the same server
 
     def close(self) -> None:
-        while loan := self._take_spare():
-            loan.pooled.close()
+        while checkout := self._take_spare():
+            checkout.pooled.close()
         if self._owned:
             self._engine.dispose()
 
-    def _take_spare(self) -> Loan | None:
+    def _take_spare(self) -> Checkout | None:
         try:
-            loan = self._spare.pop()
+            checkout = self._spare.pop()
         except IndexError:
             return None
-        return loan if loan.pid == os.getpid() else None
+        return checkout if checkout.pid == os.getpid() else None
 
-    def _check_out(self) -> Loan:
+    def _check_out(self) -> Checkout:
         pooled: Any = self._engine.raw_connection()
         if not self._owned:  # the caller's engine gets it back in its own mode
             dialect: Any = self._engine.dialect
@@ -76,4 +76,4 @@ class Pool:
             on_return.append(dialect.reset_isolation_level)
             if undo := self._dialect.borrow(pooled.dbapi_connection, pooled.info):
                 on_return.append(undo)
-        return Loan(pooled, self._dialect)
+        return Checkout(pooled, self._dialect)

@@ -8,24 +8,24 @@ from typing import Any
 from sqlalchemy import BigInteger, select
 
 from queuekit.contracts import Envelope
-from queuekit_sql import traits
+from queuekit_sql import key_and_group
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.group_events import GroupEvents
 from queuekit_sql.holders import Holders
-from queuekit_sql.nudges import Nudges
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Statement, new
 from queuekit_sql.tables import BULKY, DELAYED, FAILED, READY, micros
 
 _REQUIRED = ("id", "payload", "queue", "name", "at", "ready_at")
 _OPTIONAL = {
-    **dict.fromkeys(("state", "nice", "priority", "size", "lane", "home", "holds"), 0),
-    **dict.fromkeys(("traits", "headers", "attempts", "crashes", "error", "notes")),
+    **dict.fromkeys(("state", "rank", "priority", "size", "ready_group", "group_hash", "holds"), 0),
+    **dict.fromkeys(("key_and_group", "headers", "attempts", "crashes", "error", "notes")),
 }
 _COLUMNS = (*_REQUIRED, *_OPTIONAL)
 _PARAMETERS = [f"{name}_" for name in _COLUMNS]
 _DEFAULTS = [_OPTIONAL.get(name, ...) for name in _COLUMNS]
-_NO_TRAITS = (0, 0, 0, None)
+_NO_KEY_OR_GROUP = (0, 0, 0, None)
 _NO_ATTEMPTS = (None,) * 4
 _shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in ("id", "payload")))
 
@@ -33,13 +33,13 @@ _shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in
 def _row(job: Envelope, now: int) -> tuple[Any, ...]:
     at = now + micros(job.delay) if job.at is None else micros(job.at)
     state = FAILED if job.failed else READY if at <= now else DELAYED
-    nice = -job.priority if state == READY else 0
+    rank = -job.priority if state == READY else 0
     size = len(job.payload) + len(job.headers)
     past = job.attempts
     return (
         *(job.id, job.payload, job.queue, job.name, at, at),
-        *(state, nice, job.priority, size if size > BULKY else 0),
-        *(_traits(job, state) if job.key or job.group else _NO_TRAITS),
+        *(state, rank, job.priority, size if size > BULKY else 0),
+        *(_key_and_group(job, state) if job.key or job.group else _NO_KEY_OR_GROUP),
         job.headers or None,
         *((past.count, past.crashes, past.error, past.notes) if past else _NO_ATTEMPTS),
     )
@@ -55,9 +55,14 @@ def _columns(jobs: Sequence[Envelope], now: int) -> dict[str, Sequence[Any]]:
     return dict(zip(_COLUMNS, zip(*[_row(job, now) for job in jobs], strict=True), strict=True))
 
 
-def _traits(job: Envelope, state: int) -> tuple[Any, ...]:
-    home = traits.lane_of(job.group)
-    return home if state == READY else 0, home, traits.hold_of(job), traits.join(job.key, job.group)
+def _key_and_group(job: Envelope, state: int) -> tuple[Any, ...]:
+    group_hash = key_and_group.hash_of(job.group)
+    return (
+        group_hash if state == READY else 0,
+        group_hash,
+        key_and_group.hold_of(job),
+        key_and_group.join(job.key, job.group),
+    )
 
 
 class Pushing:
@@ -65,7 +70,7 @@ class Pushing:
 
     def __init__(self, dialect: Dialect) -> None:
         self.holders = Holders(dialect)
-        self.nudges = Nudges(dialect)
+        self.group_events = GroupEvents(dialect)
         self._dialect = dialect
         self._clock = dialect.compile(select(dialect.now))
         self._bulk = Bulk(dialect, dialect.tables.jobs)
@@ -77,7 +82,7 @@ class Pushing:
         duplicates: dict[str, str] = {}
         if any(job.key or job.group for job in jobs):
             jobs, duplicates = self.holders.admit(session, jobs)
-            self.nudges.pushed(session, jobs)
+            self.group_events.pushed(session, jobs)
         if len(jobs) == 1 and jobs[0].at is None:
             self._push_one(session, jobs[0])
         elif jobs:
@@ -95,7 +100,7 @@ class Pushing:
     def _build_one(self, parameters: Sequence[str]) -> Statement:
         table = self._dialect.tables.jobs
         columns = [table.c[parameter.removesuffix("_")] for parameter in parameters]
-        values: dict[str, Any] = {column.name: new(column.name, column.type) for column in columns}
+        values: dict[str, Any] = {column.key: new(column.key, column.type) for column in columns}
         for name in ("at", "ready_at"):
             values[name] = self._dialect.now + new(name, BigInteger)
         return self._dialect.compile(self._dialect.insert(table).values(values), prepared=True)

@@ -12,7 +12,7 @@ from queuekit.contracts import Outcome, Reserved, grouping
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.changes import ById
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.leasing import back_in_line, into_line
+from queuekit_sql.leasing import made_ready, to_old_place
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
@@ -93,7 +93,7 @@ class Settling:
         outcomes = [each for each in outcomes if (each.job.id, each.job.token) not in stale]
         over = [*done, *(outcome.job for outcome in outcomes if outcome.action != "release")]
         self._pushing.holders.drop(session, ((job.queue, job.id, job.key) for job in over))
-        self._pushing.nudges.settled(session, done, outcomes)
+        self._pushing.group_events.settled(session, done, outcomes)
         successors = filter(None, (outcome.successor for outcome in outcomes))
         self._pushing.push(
             session, [j if j.delay else replace(j, at=places[j.id, j.queue]) for j in successors]
@@ -143,8 +143,8 @@ class Settling:
         values: list[tuple[Any, Any]] = {
             "renew": [(job.at, later)],
             "keep": [(job.token, job.token)],
-            "release": back_in_line(job),
-            "requeue": [*into_line(job), *again],
+            "release": to_old_place(job),
+            "requeue": [*made_ready(job), *again],
             "delay": [*delayed, *again],
             "delay in place": [*delayed, (job.at, later)],
             "fail": [*failed, (job.at, dialect.now)],

@@ -50,7 +50,7 @@ def _as_text(value: object) -> object:
     return value.decode("ascii", "surrogateescape") if isinstance(value, bytes) else value
 
 
-class Guest(Session):
+class JoinedSession(Session):
     """Never begins or ends a transaction, and writes parameters as the driver wants them."""
 
     def __init__(self, connection: Lent, dialect: Dialect) -> None:
@@ -88,9 +88,9 @@ class Sharing:
     def shares(self, connection: Lent) -> bool:
         if connection.family != self._dialect.name:
             return False
-        with closing(Guest(connection, self._dialect)) as guest:
+        with closing(JoinedSession(connection, self._dialect)) as session:
             if connection.family == "sqlite":
-                return self._is_file(guest.raw("PRAGMA database_list")[0][2])
+                return self._is_file(session.raw("PRAGMA database_list")[0][2])
             # Its own first: a restart in between then breaks the lent connection, and so no
             # wrong answer is remembered.
             try:
@@ -98,10 +98,10 @@ class Sharing:
             except LoginRefused as error:
                 # In an outage, jobs can wait in an outbox or a failover. Here they would wait in
                 # vain, so a transaction that seems to be on this database must fail.
-                if self._database.engine.url.database in (None, self._identity(guest)[0]):
+                if self._database.engine.url.database in (None, self._identity(session)[0]):
                     raise ConfigError(str(error)) from error
                 raise
-            return own == self._identity(guest)
+            return own == self._identity(session)
 
     def is_at(self, address: Address) -> bool:
         if address.family != self._dialect.name:
@@ -123,9 +123,9 @@ class Sharing:
     def push(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
         if not self._schema.checked and self._dialect.name != "sqlite":
             connection.wait(self._require_schema)
-        with closing(Guest(connection, self._dialect)) as guest:
+        with closing(JoinedSession(connection, self._dialect)) as session:
             try:
-                self._push(guest, iter(batches))
+                self._push(session, iter(batches))
             except Exception as error:
                 unsendable = isinstance(error, WriteRefused | UnicodeEncodeError)
                 fault = Fault.REFUSED if unsendable else self._dialect.fault(error)
@@ -133,12 +133,12 @@ class Sharing:
                     raise self._database.explain(error, fault) from error
                 raise
 
-    def _push(self, guest: Guest, batches: Any) -> None:
+    def _push(self, session: JoinedSession, batches: Any) -> None:
         if not self._schema.checked:
             first = next(batches, ())
-            self._schema.require_within(guest, lambda: self._pushing.push(guest, first))
+            self._schema.require_within(session, lambda: self._pushing.push(session, first))
         for batch in batches:
-            self._pushing.push(guest, batch)
+            self._pushing.push(session, batch)
 
     def _require_schema(self) -> None:
         with self._database.apart() as database:

@@ -21,14 +21,14 @@ from sqlalchemy.types import TypeEngine
 
 FORMAT = 1
 READY, DELAYED, RUNNING, FAILED = range(4)
-IN_TURN, RESTING, NUDGE, LOCK = range(4)
+IN_TURN, RESTING, EVENTS, LOCK = range(4)
 """The states of a row of `groups`. A survey reads them as it does a job's."""
 FOR_EVER = 10**18
 
 BULKY = 4096
 """Up to this many bytes, a job's `size` is 0."""
 
-LINE_COLLATION = "POSIX"
+ORDER_COLLATION = "POSIX"
 """PostgreSQL takes no hints, and would as soon read all of an index that it believes empty. This
 sorts as "C" does, but a condition on the queue then fits either the primary key or the line."""
 
@@ -47,7 +47,7 @@ class _Flavour:
         self.line: dict[str, Any] = {}
         if family == "postgresql":
             self.word = self.key = partial(String, collation="C")
-            self.line = {"postgresql_ops": {"queue": f'COLLATE "{LINE_COLLATION}"'}}
+            self.line = {"postgresql_ops": {"queue": f'COLLATE "{ORDER_COLLATION}"'}}
         elif family == "mysql":
             from sqlalchemy.dialects import mysql
 
@@ -69,26 +69,28 @@ class Tables:
             Column("queue", own.word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False, server_default=zero),
             # One index serves every state, because these three change their meaning with it.
-            # While the job is ready, `lane` is its `home` and `nice` is minus its priority; else
-            # both are 0. `at` is when it is due, its lease ends, or it failed.
-            Column("lane", BigInteger, nullable=False, server_default=zero),
-            Column("nice", SmallInteger, nullable=False, server_default=zero),
+            # While the job is ready, `lane` is its group's hash and `nice` is minus its priority;
+            # else both are 0. `at` is when it is due, its lease ends, or it failed.
+            Column("lane", BigInteger, key="ready_group", nullable=False, server_default=zero),
+            Column("nice", SmallInteger, key="rank", nullable=False, server_default=zero),
             Column("at", BigInteger, nullable=False),
             Column("ready_at", BigInteger, nullable=False),
             Column("priority", SmallInteger, nullable=False, server_default=zero),
             Column("size", Integer, nullable=False, server_default=zero),
-            Column("home", BigInteger, nullable=False, server_default=zero),
+            Column("home", BigInteger, key="group_hash", nullable=False, server_default=zero),
             Column("holds", SmallInteger, nullable=False, server_default=zero),
             Column("token", own.word(40)),
             Column("attempts", Integer),
             Column("crashes", Integer),
             Column("name", String(255), nullable=False),
-            Column("traits", String(400)),
+            Column("traits", String(400), key="key_and_group"),
             Column("headers", own.text),
             Column("error", Text),
             Column("notes", own.text),
             Column("payload", own.bytes, nullable=False),
-            Index(f"{stem}jobs_line", "lane", "queue", "state", "nice", "at", "id", **own.line),
+            Index(
+                f"{stem}jobs_line", "ready_group", "queue", "state", "rank", "at", "id", **own.line
+            ),
             **own.table,
         )
         self.holders = Table(
@@ -105,14 +107,16 @@ class Tables:
             Column("id", own.word(40), primary_key=True),
             Column("queue", own.word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False),
-            Column("nice", SmallInteger, nullable=False),
-            # A ticket while the group takes turns, and else when to look at it again.
+            Column("nice", SmallInteger, key="rank", nullable=False),
+            # A turn while the group takes turns, and else when to look at it again.
             Column("at", BigInteger, nullable=False),
-            Column("lane", BigInteger, nullable=False),
-            Column("head", SmallInteger),  # its `nice` while it rests, when the index needs a 0
+            Column("lane", BigInteger, key="group_hash", nullable=False),
+            Column(
+                "head", SmallInteger, key="first_rank"
+            ),  # its `rank` while it rests, when the index needs a 0
             Column("spec", String(360), nullable=False),
             Column("usage", own.text),
-            Index(f"{stem}groups_line", "queue", "state", "nice", "at", "id", **own.line),
+            Index(f"{stem}groups_line", "queue", "state", "rank", "at", "id", **own.line),
             **own.table,
         )
         self.records = Table(

@@ -9,11 +9,11 @@ from typing import Any
 from sqlalchemy import func, select
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation, Reserved, grouping
-from queuekit_sql.changes import in_line
+from queuekit_sql.changes import in_range
 from queuekit_sql.claiming import Chosen
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.group_events import NOTHING, UNKNOWN
 from queuekit_sql.groups import Group, Groups
-from queuekit_sql.nudges import NOTHING, UNKNOWN
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 from queuekit_sql.tables import DELAYED, RUNNING
@@ -22,7 +22,7 @@ _FULL = 1 << 62
 
 
 class Turns:
-    """The statements. A `_Reserve` runs them."""
+    """Holds the statements, which a `_Reserve` runs."""
 
     def __init__(self, dialect: Dialect) -> None:
         jobs = dialect.tables.jobs
@@ -32,11 +32,11 @@ class Turns:
         self.clock = dialect.compile(select(dialect.now))
         self.firsts = dialect.firsts()
         self.lease = Chosen(dialect)
-        running: Any = select(job.home, func.count()).where(in_line(dialect, RUNNING))
-        self.running = dialect.compile(dialect.on_line(running.group_by(job.home)))
+        running: Any = select(job.group_hash, func.count()).where(in_range(dialect, RUNNING))
+        self.running = dialect.compile(dialect.by_order(running.group_by(job.group_hash)))
         state = job.state + inline(0)  # as in `Chosen`
         retrying = (state == inline(DELAYED)) & (job.at != job.ready_at)
-        holding = select(job.id, job.home).where(
+        holding = select(job.id, job.group_hash).where(
             dialect.keyed(jobs, job.id, "ids"), retrying | (state == inline(RUNNING))
         )
         self.holding = dialect.compile(dialect.by_id(holding))
@@ -48,16 +48,17 @@ class Turns:
 
 
 class _Reserve:
-    """News is read before slots are counted, and slots before lines. Whatever changes in between
-    is therefore seen by the later read, or comes with a nudge for the next reserve."""
+    """One reserve. It reads the events, then counts the slots in use, then reads the ready jobs.
+    So a concurrent change is either seen by a later read, or leaves an event for the next reserve.
+    """
 
     def __init__(self, sql: Turns, session: Session, params: Params) -> None:
         self._sql, self._session, self._params = sql, session, params
         self._queue, self._limit = params["queue_"], params["limit"]
-        self._plain, self._ticket = sql.groups.lock(session, self._queue)
+        self._plain, self._turn = sql.groups.lock(session, self._queue)
         self._now = session.rows(sql.clock)[0][0] / 1e6
         self._waiting: list[tuple[int, int, int, float, Group]] = []
-        self._changed = sql.groups.with_news(session, self._queue, self._now)
+        self._changed = sql.groups.with_events(session, self._queue, self._now)
         self._jobs: list[Reserved] = []
         self._room = BATCH_BYTES
         self._turns = 0
@@ -68,21 +69,21 @@ class _Reserve:
         )
         page = sql.groups.in_turn(session, self._queue, size)
         # Groups beyond the page are not known here, and must not be passed over.
-        self._horizon = (page[-1].nice, page[-1].ticket) if len(page) == size else (NOTHING,)
-        self._crowded = len(page) == size >= grouping.GROUPS_A_ROUND
-        self._groups = [*(g for g in page if g.lane not in self._changed), *self._changed.values()]
+        self._horizon = (page[-1].rank, page[-1].turn) if len(page) == size else (NOTHING,)
+        self._many_groups = len(page) == size >= grouping.GROUPS_A_ROUND
+        self._groups = [*(g for g in page if g.hash not in self._changed), *self._changed.values()]
 
     def run(self) -> Reservation:
         for group in (self._plain, *self._groups):
-            self._line_up(group)
+            self._enqueue(group)
         for _ in range(grouping.MOST_ROUNDS):
             if len(self._jobs) == self._limit or self._room <= 0 or not self._round():
                 break
         filled = len(self._jobs) == self._limit
         self._sql.needed[self._queue] = self._turns if filled else BATCH_JOBS
         self._changed.pop(0, None)
-        state = self._changed.values(), self._plain, self._ticket
-        self._sql.groups.save(self._session, self._queue, *state, crowded=self._crowded)
+        state = self._changed.values(), self._plain, self._turn
+        self._sql.groups.save(self._session, self._queue, *state, many_groups=self._many_groups)
         # The next reserve finds out cheaply whether there are more.
         return Reservation(self._jobs, 0, self._waited)
 
@@ -90,11 +91,11 @@ class _Reserve:
         if not (shares := self._share_out()):
             return False
         most = max(count for _, count in shares)
-        lanes = [group.lane for group, _ in shares]
-        lines = defaultdict(list)
-        for row in self._sql.firsts(self._session, self._queue, lanes, most + 1):
-            lines[row[0]].append(row)
-        ids = [id for g, count in shares for id in self._take(g, sorted(lines[g.lane]), count)]
+        hashes = [group.hash for group, _ in shares]
+        ready = defaultdict(list)
+        for row in self._sql.firsts(self._session, self._queue, hashes, most + 1):
+            ready[row[0]].append(row)
+        ids = [id for g, count in shares for id in self._take(g, sorted(ready[g.hash]), count)]
         self._jobs += self._sql.lease(self._session, ids, self._params)
         return True
 
@@ -123,63 +124,63 @@ class _Reserve:
             left -= shares[-1][1]
         return shares
 
-    def _take(self, group: Group, line: list[Any], most: int) -> list[str]:
+    def _take(self, group: Group, jobs: list[Any], most: int) -> list[str]:
         ids = []
-        for _, nice, _, id, size in line[:most]:
-            if nice > group.nice or self._room <= 0:
+        for _, rank, _, id, size in jobs[:most]:
+            if rank > group.rank or self._room <= 0:
                 break
             ids.append(id)
             self._room -= size
-        group.nice = line[len(ids)][1] if len(line) > len(ids) else NOTHING
-        self._changed[group.lane] = group
+        group.rank = jobs[len(ids)][1] if len(jobs) > len(ids) else NOTHING
+        self._changed[group.hash] = group
         if ids:
             self._turns += 1
-            self._waited = max(self._waited, self._now - line[0][2] / 1e6)
-            group.ticket = self._next_ticket()
+            self._waited = max(self._waited, self._now - jobs[0][2] / 1e6)
+            group.turn = self._next_turn()
             if limits := group.limits:
                 group.usage.started(limits, ids, self._now)
                 if limits.concurrency or limits.errors:
-                    self._busy[group.lane] += len(ids)
-            # By its next turn, a group in a crowd has most likely a free slot again.
-            if self._crowded and group.lane and self._horizon[0] <= group.nice < NOTHING:
+                    self._busy[group.hash] += len(ids)
+            # By its next turn, one group among many most likely has a free slot again.
+            if self._many_groups and group.hash and self._horizon[0] <= group.rank < NOTHING:
                 return ids
-        self._line_up(group)
+        self._enqueue(group)
         return ids
 
-    def _line_up(self, group: Group) -> None:
-        """Among those that wait for a turn, or else at rest."""
+    def _enqueue(self, group: Group) -> None:
+        """Put the group among those that wait for a turn, or let it rest if it may start no job."""
         allowed = math.inf
         if limits := group.limits:
-            busy = self._busy[group.lane] if limits.concurrency or limits.errors else 0
+            busy = self._busy[group.hash] if limits.concurrency or limits.errors else 0
             allowed, group.until = group.usage.allowance(limits, busy, self._now)
-        if allowed and group.nice != NOTHING:
-            if group.ticket is None:
-                group.ticket = self._next_ticket()
-            heapq.heappush(self._waiting, (group.nice, group.ticket, group.lane, allowed, group))
+        if allowed and group.rank != NOTHING:
+            if group.turn is None:
+                group.turn = self._next_turn()
+            heapq.heappush(self._waiting, (group.rank, group.turn, group.hash, allowed, group))
         elif group is not self._plain:
-            group.ticket = None
-            self._changed[group.lane] = group
-            if group.nice == NOTHING:
+            group.turn = None
+            self._changed[group.hash] = group
+            if group.rank == NOTHING:
                 group.until = group.usage.forgotten_at() or math.inf
 
     @cached_property
     def _busy(self) -> dict[int, int]:
-        """The slots in use, by lane. An ordered job keeps its slot while it waits for a retry."""
+        """The slots in use, by group. An ordered job keeps its slot while it waits for a retry."""
         sql, session = self._sql, self._session
         busy = defaultdict(int, session.mapping(sql.running, self._params))
         if ordered := [group for group in self._groups if group.usage.holder]:
             ids = sql.dialect.words(group.usage.holder for group in ordered)
-            homes = session.mapping(sql.holding, {"queue_": self._queue, "ids": ids})
+            hashes = session.mapping(sql.holding, {"queue_": self._queue, "ids": ids})
             for group in ordered:
-                if homes.get(group.usage.holder) == group.lane:
-                    busy[group.lane] += 1
+                if hashes.get(group.usage.holder) == group.hash:
+                    busy[group.hash] += 1
                 else:
                     group.usage.holder = ""
         if any(group.limits and group.limits.errors for group in self._groups):
-            # A failure since the news was read has freed its slot, but is not counted yet.
+            # A failure since the events were read has freed its slot, but is not counted yet.
             busy |= dict.fromkeys(sql.groups.failing(session, self._queue), _FULL)
         return busy
 
-    def _next_ticket(self) -> int:
-        self._ticket += 1
-        return self._ticket
+    def _next_turn(self) -> int:
+        self._turn += 1
+        return self._turn

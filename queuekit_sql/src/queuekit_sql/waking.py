@@ -61,20 +61,20 @@ class ChangeCounter(_OnOwnConnection):
     def __init__(self, database: Database) -> None:
         self._database = database
         self._connection = None
-        self.turn: AbstractContextManager[Any] = threading.RLock()
+        self.lock: AbstractContextManager[Any] = threading.RLock()
         forking.sqlite_holders.add(self)
         self._version = self._guarded(self._read)
         self._changed_at = time.monotonic()
 
     def _read(self) -> Any:
-        with self.turn:
+        with self.lock:
             if self._connection is None:
                 self._open()
             # Each connection has a count of its own, so a new one counts as a change.
             return self._connection, self._connection.execute("PRAGMA data_version").fetchall()
 
     def close(self) -> None:
-        with self.turn:
+        with self.lock:
             if self._connection is not None:
                 super().close()
                 self._connection = None

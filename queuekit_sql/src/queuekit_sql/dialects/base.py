@@ -71,10 +71,10 @@ class Dialect(ABC):
         """Before a statement that reads a whole table."""
 
     def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
-        """Columns, and what makes rows of (id, name, payload, headers, traits) from them. The
-        payload is None for a job that is not `simple`."""
+        """Columns, and what makes rows of (id, name, payload, headers, key_and_group) from them.
+        The payload is None for a job that is not `simple`."""
         small = [case((simple, column)) for column in (job.payload, job.headers)]
-        return [job.id, job.name, *small, job.traits], lambda rows: rows
+        return [job.id, job.name, *small, job.key_and_group], lambda rows: rows
 
     @abstractmethod
     def engine(self, url: URL, timeout: float) -> Engine:
@@ -135,11 +135,11 @@ class Dialect(ABC):
     def texts(self, texts: Iterable[str]) -> object:
         return self.words(texts)
 
-    def line_queue(self, row: Any) -> ColumnElement[str]:
+    def indexed_queue(self, row: Any) -> ColumnElement[str]:
         """The queue column, for a query that is to use the secondary index."""
         return row.queue  # type: ignore[no-any-return]
 
-    def on_line(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
+    def by_order(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
         """Make a query on the jobs, or the groups, use their one secondary index."""
         return query
 
@@ -157,20 +157,20 @@ class Dialect(ABC):
         row = table.c
         query = (
             select(row.at)
-            .where(*self._in_no_lane(table), self.line_queue(row) == queue)
+            .where(*self._without_group(table), self.indexed_queue(row) == queue)
             .where(row.state == inline(state))
-            .order_by(row.nice, row.at)
+            .order_by(row.rank, row.at)
             .limit(inline(1))
         )
-        return self.on_line(query, table).scalar_subquery()
+        return self.by_order(query, table).scalar_subquery()
 
     def heads(self, table: Table) -> list[Select[Any]]:
         """Queries for rows of (queue, the `at` of a first job or group, or NULL), which skip
         through the index rather than read it."""
 
         def after(name: Any) -> Any:
-            queue = self.line_queue(table.c)
-            query = select(table.c.queue).where(*self._in_no_lane(table), queue > name)
+            queue = self.indexed_queue(table.c)
+            query = select(table.c.queue).where(*self._without_group(table), queue > name)
             return query.order_by(queue).limit(inline(1)).scalar_subquery()
 
         queues = select(after(literal_column("''")).label("name"))
@@ -184,27 +184,27 @@ class Dialect(ABC):
             select(walk.c.name, running.label("at")),
         ]
 
-    def _in_no_lane(self, table: Table) -> list[ColumnElement[bool]]:
-        return [table.c.lane == inline(0)] if table is self.tables.jobs else []
+    def _without_group(self, table: Table) -> list[ColumnElement[bool]]:
+        return [table.c.ready_group == inline(0)] if table is self.tables.jobs else []
 
     @abstractmethod
     def firsts(self) -> Firsts:
-        """Reads `first_of_lane` for many lanes at once."""
+        """Reads `first_of_group` for many hashes at once."""
 
-    def first_of_lane(self, job: Any, lane: Any) -> Select[Any]:
-        """Rows of (lane, nice, at, id, size) for the first `limit` jobs that wait in a lane."""
+    def first_of_group(self, job: Any, group_hash: Any) -> Select[Any]:
+        """Rows of (group hash, rank, at, id, size) for a group's first `limit` ready jobs."""
         return (
-            select(job.lane, job.nice, job.at, job.id, job.size)
-            .where(job.lane == lane, self.line_queue(job) == bindparam("queue_"))
+            select(job.ready_group, job.rank, job.at, job.id, job.size)
+            .where(job.ready_group == group_hash, self.indexed_queue(job) == bindparam("queue_"))
             .where(job.state == inline(READY))
-            .order_by(job.nice, job.at, job.id)
+            .order_by(job.rank, job.at, job.id)
             .limit(self.limit)
         )
 
-    def _by_lanes(self, query: Select[Any]) -> Firsts:
+    def _by_groups(self, query: Select[Any]) -> Firsts:
         statement = self.compile(query)
-        return lambda session, queue, lanes, limit: session.rows(
-            statement, {"queue_": queue, "limit": limit, "lanes": self.words(map(str, lanes))}
+        return lambda session, queue, hashes, limit: session.rows(
+            statement, {"queue_": queue, "limit": limit, "hashes": self.words(map(str, hashes))}
         )
 
     def schema(self) -> list[str]:

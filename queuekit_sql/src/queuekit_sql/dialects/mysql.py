@@ -152,17 +152,17 @@ class MySQL(Dialect):
             job.id,
             job.name,
             func.coalesce(job.headers, empty),
-            func.coalesce(job.traits, empty),
+            func.coalesce(job.key_and_group, empty),
         )
         column = case((simple, func.concat_ws(newline, *texts, job.payload)), else_=job.id)
         return [column], lambda rows: [_unpack(*row[0].split(b"\n", 4)) for row in rows]
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         key = next(iter(table.primary_key))
-        values = {name: literal_column(f"VALUES(`{name}`)") for name in overwrite}  # type: ignore[var-annotated]
+        values = {name: literal_column(f"VALUES(`{table.c[name].name}`)") for name in overwrite}  # type: ignore[var-annotated]
         return insert(table).on_duplicate_key_update(values or {key.name: key})
 
-    def on_line(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
+    def by_order(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
         table = self.tables.jobs if table is None else table
         return query.with_hint(table, f"FORCE INDEX (`{table.name}_line`)")
 
@@ -177,23 +177,23 @@ class MySQL(Dialect):
         return statement
 
     def heads(self, table: Table) -> list[Select[Any]]:
-        row, lane = table.c, self._in_no_lane(table)
+        row, ungrouped = table.c, self._without_group(table)
         firsts = (
             select(row.queue, row.state, func.min(row.at).label("at"))
-            .where(*lane)
-            .group_by(*[row.lane] * len(lane), row.queue, row.state, row.nice)
+            .where(*ungrouped)
+            .group_by(*([row.ready_group] if ungrouped else []), row.queue, row.state, row.rank)
         )
-        first = self.on_line(firsts, table).subquery().c
+        first = self.by_order(firsts, table).subquery().c
         return [select(first.queue.label("name"), first.at).where(first.state != inline(FAILED))]
 
     def firsts(self) -> Firsts:
         """Before MySQL 8, a subquery cannot depend on another table's row."""
-        one = self.on_line(self.first_of_lane(self.tables.jobs.c, bindparam("lane_")))
+        one = self.by_order(self.first_of_group(self.tables.jobs.c, bindparam("group_hash_")))
         sql = f"({self.compile(one).sql})"
 
-        def read(session: Session, queue: str, lanes: Iterable[int], limit: int) -> Rows:
+        def read(session: Session, queue: str, hashes: Iterable[int], limit: int) -> Rows:
             known = {"queue_": session.connection.escape(queue), "limit": limit}
-            parts = [sql % (known | {"lane_": lane}) for lane in lanes]
+            parts = [sql % (known | {"group_hash_": group_hash}) for group_hash in hashes]
             unions = (" UNION ALL ".join(parts[n : n + 100]) for n in range(0, len(parts), 100))
             return [row for union in unions for row in session.raw(union)]
 
@@ -209,9 +209,13 @@ class MySQL(Dialect):
 
 
 def _unpack(
-    id: bytes, name: bytes = b"", headers: bytes = b"", traits: bytes = b"", payload: Any = None
+    id: bytes,
+    name: bytes = b"",
+    headers: bytes = b"",
+    key_and_group: bytes = b"",
+    payload: Any = None,
 ) -> tuple[Any, ...]:
-    return id.decode(), name.decode(), payload, headers.decode(), traits.decode()
+    return id.decode(), name.decode(), payload, headers.decode(), key_and_group.decode()
 
 
 def _sql_mode(connection: Any) -> str:

@@ -24,7 +24,7 @@ from sqlalchemy.dialects.postgresql import base, insert
 from queuekit.contracts import Finding
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts, on_conflict
 from queuekit_sql.session import Session
-from queuekit_sql.tables import LINE_COLLATION
+from queuekit_sql.tables import ORDER_COLLATION
 
 _FAULTS = {
     **dict.fromkeys(("40001", "40P01", "55P03", "57014"), Fault.CONFLICT),
@@ -137,8 +137,8 @@ class Postgres(Dialect):
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
 
-    def line_queue(self, row: Any) -> ColumnElement[str]:
-        return row.queue.collate(LINE_COLLATION)  # type: ignore[no-any-return]
+    def indexed_queue(self, row: Any) -> ColumnElement[str]:
+        return row.queue.collate(ORDER_COLLATION)  # type: ignore[no-any-return]
 
     def keep_to_indexes(self, session: Session) -> None:
         session.raw("SET LOCAL enable_seqscan = off")
@@ -151,10 +151,10 @@ class Postgres(Dialect):
         return "\n".join(texts)
 
     def firsts(self) -> Firsts:
-        words = func.string_to_array(bindparam("lanes"), literal_column("' '"))
-        lanes = select(func.unnest(words).cast(BigInteger).label("lane")).subquery("lanes")
-        first = self.first_of_lane(self.tables.jobs.c, lanes.c.lane).lateral("firsts")
-        return self._by_lanes(select(first).select_from(lanes.join(first, true())))
+        words = func.string_to_array(bindparam("hashes"), literal_column("' '"))
+        hashes = select(func.unnest(words).cast(BigInteger).label("group_hash")).subquery("hashes")
+        first = self.first_of_group(self.tables.jobs.c, hashes.c.group_hash).lateral("firsts")
+        return self._by_groups(select(first).select_from(hashes.join(first, true())))
 
     def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
         # A worker's renewal and its settle lock the same rows, in whatever order the plans have.

@@ -61,12 +61,12 @@ class SQLite(Dialect):
 
     def firsts(self) -> Firsts:
         jobs, inner = self.tables.jobs.alias("found"), self.tables.jobs.alias("line")
-        lanes = func.json_each(bindparam("lanes")).table_valued("value")
-        first = self.first_of_lane(inner.c, lanes.c.value.cast(BigInteger)).correlate(lanes)
+        hashes = func.json_each(bindparam("hashes")).table_valued("value")
+        first = self.first_of_group(inner.c, hashes.c.value.cast(BigInteger)).correlate(hashes)
         addresses: Any = first.with_only_columns(literal_column("line.rowid")).select_from(inner)
-        found = lanes.join(jobs, literal_column("found.rowid").in_(addresses))
-        columns = self.first_of_lane(jobs.c, 0).selected_columns
-        return self._by_lanes(select(*columns).select_from(found))
+        found = hashes.join(jobs, literal_column("found.rowid").in_(addresses))
+        columns = self.first_of_group(jobs.c, 0).selected_columns
+        return self._by_groups(select(*columns).select_from(found))
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         return on_conflict(insert(table), overwrite)

@@ -13,8 +13,8 @@ def join(key: str, group: str) -> str:
     return f"{key}|{group}"
 
 
-def split(traits: str | None) -> tuple[str, str]:
-    key, _, group = (traits or "").partition("|")
+def split(key_and_group: str | None) -> tuple[str, str]:
+    key, _, group = (key_and_group or "").partition("|")
     return key, group
 
 
@@ -25,7 +25,7 @@ def hold_of(job: Envelope) -> int:
 
 
 @lru_cache(maxsize=16384)
-def lane_of(group: str) -> int:
+def hash_of(group: str) -> int:
     """A positive 63-bit number for a group, whatever its limits, and 0 for none."""
     digest = blake2b(grouping.group_name(group).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1 | 1 if group else 0
