@@ -2,7 +2,7 @@
 
 import random
 import re
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -14,12 +14,14 @@ from queuekit.contracts.spec import LIMITS, Headers, JobSpec, read_headers
 
 LONGEST_BACKOFF = 900.0
 UNKNOWN_PATIENCE = 3600.0
+KEPT_ATTEMPTS = 20
+LOST = "Its worker was lost, or did not renew its lease in time"
 _LONGEST_TRACEBACK = 8000
 _TO_CLEAN_UP = 30.0
 
 
 class Rules(Struct, frozen=True):
-    """The limits on one job. A worker's own are its flags, over the environment."""
+    """The limits on one job. A worker's defaults come from its flags and its settings."""
 
     max_attempts: int | None = 3
     timeout: float | None = 600.0
@@ -30,7 +32,7 @@ class Rules(Struct, frozen=True):
     soft_timeout: float | None = None
 
     def of(self, spec: JobSpec | None, headers: str = "") -> "Rules":
-        """These rules, under a job's options, under those of its dispatch."""
+        """The rules for one job. Its options override these, and its dispatch's override both."""
         changes: dict[str, Any] = {}
         if spec:
             changes = {"backoff": spec.backoff, "retry_for": spec.retry_for}
@@ -43,6 +45,21 @@ class Rules(Struct, frozen=True):
         return replace(self, **changes)
 
 
+AttemptOutcome = Literal["returned", "failed", "released", "crashed", "lost", "unknown"]
+
+
+class Attempt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """One run of a job that is over. Nobody knows the times or the worker of one that was lost."""
+
+    number: int
+    """From 1. It goes on counting when a failed job is retried."""
+    outcome: AttemptOutcome
+    error: str = ""
+    started: float | None = None
+    seconds: float | None = None
+    worker: str = ""
+
+
 class Notes(Struct, omit_defaults=True, frozen=True):
     """The core's part of a job's attempts."""
 
@@ -53,8 +70,13 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     deferrals: int = 0
     deferred_since: int = 0
     last_chance: int = 0
-    """The number of crashes at which it began to run alone. One more is its own doing."""
+    """The number of crashes at which it began to run alone. It is to blame for any further one."""
     progress: tuple[float, float | None] | None = None
+    attempts: tuple[Attempt, ...] = ()
+    """The latest ones, oldest first. Read them with `past_attempts`."""
+    counted: tuple[int, int] = (0, 0)
+    """The job's counts of runs and crashes when that list was written. The store raises both when
+    it takes a lease back, and cannot add to the list."""
 
 
 _decode_notes = msgspec.json.Decoder(Notes).decode
@@ -65,6 +87,47 @@ def read_notes(attempts: Attempts | None) -> Notes:
         return _decode_notes(attempts.notes) if attempts and attempts.notes else Notes()
     except msgspec.DecodeError:
         return Notes()
+
+
+def past_attempts(attempts: Attempts | None) -> tuple[Attempt, ...]:
+    """A job's latest runs that are over, oldest first, with those that only the store counted."""
+    return _listed(attempts, read_notes(attempts)) if attempts else ()
+
+
+def _listed(attempts: Attempts, notes: Notes) -> tuple[Attempt, ...]:
+    unlisted = attempts.count - notes.counted[0]
+    if unlisted <= 0:
+        return notes.attempts
+    lost = min(attempts.crashes - notes.counted[1], unlisted)
+    before = notes.attempts[-1].number if notes.attempts else 0
+    # Runs that are neither listed nor lost come from format 1, which kept only the last error.
+    last_unknown = unlisted - lost
+    added = [
+        Attempt(before + n, "lost", LOST)
+        if n > last_unknown
+        else Attempt(before + n, "unknown", attempts.error if n == last_unknown else "")
+        for n in range(max(unlisted - KEPT_ATTEMPTS, 0) + 1, unlisted + 1)
+    ]
+    return (*notes.attempts, *added)[-KEPT_ATTEMPTS:]
+
+
+def timed(outcome: Outcome, started: float, seconds: float, worker: str) -> Outcome:
+    """Add when and where the run took place to the attempt that this outcome ends, if any."""
+    attempts, before = outcome.attempts, outcome.job.attempts
+    if not attempts or attempts.count <= (before.count if before else 0):
+        return outcome
+    if not (notes := read_notes(attempts)).attempts:
+        return outcome
+    *earlier, last = notes.attempts
+    last = replace(last, started=round(started, 6), seconds=round(seconds, 6), worker=worker)
+    notes = replace(notes, attempts=(*earlier, last))
+    return replace(outcome, attempts=replace(attempts, notes=_encoded(notes)))
+
+
+def afresh(attempts: Attempts | None) -> Attempts | None:
+    """What a failed job is revived with: its counts start again, and its list of attempts stays."""
+    listed = past_attempts(attempts)
+    return Attempts(notes=_encoded(Notes(attempts=listed))) if listed else None
 
 
 def backoff(rules: Rules, failures: int) -> float:
@@ -83,7 +146,7 @@ def after_failure(
     failures, since = notes.failures + 1, notes.failing_since or round(now)
     attempts = _amended(
         job,
-        attempts=1,
+        "failed",
         error=error,
         failures=failures,
         failing_since=since,
@@ -100,7 +163,7 @@ def after_failure(
 
 def after_release(job: Reserved, delay: float) -> Outcome:
     """The handler raised `Release`: a run is over, but nothing failed."""
-    return Outcome(job, "release", _amended(job, attempts=1), delay)
+    return Outcome(job, "release", _amended(job, "released"), delay)
 
 
 def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
@@ -127,7 +190,7 @@ def after_unknown(job: Reserved, now: float, error: str) -> Outcome:
 
 def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outcome:
     """Its runner died under it. Only a job that ran alone can be blamed."""
-    attempts = _amended(job, attempts=1, crashes=1, error=f"Crashed: {cause}", traceback="")
+    attempts = _amended(job, "crashed", error=f"Crashed: {cause}", traceback="")
     guilty = alone and attempts.crashes >= rules.max_crashes
     return Outcome(job, "fail" if guilty else "release", attempts)
 
@@ -156,16 +219,25 @@ def _on_last_chance(job: Reserved, rules: Rules) -> bool:
 
 
 def _amended(
-    job: Reserved, attempts: int = 0, crashes: int = 0, error: str = "", **changes: Any
+    job: Reserved, ended: AttemptOutcome | None = None, error: str = "", **changes: Any
 ) -> Attempts:
+    """The job's attempts with these changes to the notes, and with one more run if one `ended`."""
     past = job.attempts or Attempts()
-    passing = {"last_chance": 0, "progress": None} | (
-        {"deferrals": 0, "deferred_since": 0} if attempts else {}
-    )
-    notes = replace(read_notes(past), **passing | changes)
-    error = " ".join(_storable(error[:2000]).split())[:500] or past.error
-    encoded = msgspec.json.encode(notes).decode()
-    return Attempts(past.count + attempts, past.crashes + crashes, error, encoded)
+    notes = read_notes(past)
+    error = " ".join(_storable(error[:2000]).split())[:500]
+    listed, count, crashes = _listed(past, notes), past.count, past.crashes
+    reset: dict[str, Any] = {"last_chance": 0, "progress": None}
+    if ended:
+        number = listed[-1].number + 1 if listed else 1
+        listed = (*listed, Attempt(number, ended, error))[-KEPT_ATTEMPTS:]
+        count, crashes = count + 1, crashes + (ended == "crashed")
+        reset |= {"deferrals": 0, "deferred_since": 0}
+    notes = replace(notes, attempts=listed, counted=(count, crashes), **reset | changes)
+    return Attempts(count, crashes, error or past.error, _encoded(notes))
+
+
+def _encoded(notes: Notes) -> str:
+    return msgspec.json.encode(notes).decode()
 
 
 def _storable(text: str) -> str:

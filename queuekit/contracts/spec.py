@@ -3,7 +3,7 @@
 import os
 import time
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -40,6 +40,8 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """The steps that follow its success, packed."""
     secrets: tuple[str, ...] = ()
     """The names that are marked as secret, for a process that lacks the job's code."""
+    history: bool | Literal["full"] = True
+    """The job's own option, likewise."""
     trace: dict[str, str] = {}
     """The context of the span that dispatched it."""
     extra: str = ""
@@ -103,6 +105,7 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     retry_for: float | None = None
     on_failure: FailureJob | None = None
     keep_result: float = 0
+    history: bool | Literal["full"] = True
     cron: str = ""
     timezone: str = "UTC"
 

@@ -43,11 +43,12 @@ class Job(Generic[P, R]):
         flow = {key: options.pop(key) for key in FLOW_OPTIONS if key in options}
         key_and_group = KeyAndGroup(name, place, parameters, flow) if any(flow.values()) else None
         keep, secrets = options.get("keep_result", 0), marked_names(function)
+        history = options.get("history", True)
         target = Target(
             name,
             **placing,
             delay=key_and_group.debounce if key_and_group else 0,
-            headers=Headers(keep=keep, secrets=secrets).encode(),
+            headers=Headers(keep=keep, secrets=secrets, history=history).encode(),
         )
         has_secrets = secrets or any(map(is_secret_name, parameters.by_name))
         uses = Uses(by_name=bool(has_secrets or (key_and_group and key_and_group.has_templates)))

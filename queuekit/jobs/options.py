@@ -41,6 +41,7 @@ class JobOptions(_SharedOptions, total=False):
     cron: str
     timezone: str | tzinfo
     keep_result: Duration
+    history: bool | Literal["full"]
     middleware: Sequence[Callable[..., Any]]
 
 
@@ -200,6 +201,14 @@ def _until(value: object) -> str:
     return word
 
 
+def _history(value: object) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if str(value).strip().lower() != "full":
+        raise ValueError("must be True, False, or 'full' to keep every argument")
+    return "full"
+
+
 def _rate(value: object) -> tuple[int, float]:
     """A number, and the seconds in which it applies."""
     pattern = r"(\d+(?:[_,]\d{3})*)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
@@ -254,6 +263,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "cron": cron.expression,
     "timezone": cron.zone_name,
     "keep_result": _span,
+    "history": _history,
     "delay": seconds,
     "at": _moment,
     "transaction": lambda value: value,

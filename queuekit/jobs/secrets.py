@@ -8,12 +8,12 @@ import re
 import traceback
 import typing
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from types import FunctionType
 from typing import Any, Protocol
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 import msgspec
 
@@ -40,6 +40,10 @@ _ABOUT_A_SECRET = re.compile(
     r"|(?:input|output|prompt|completion|total)_tokens$"
 )
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/]{1,500})(?=@)")
+_PARAMETER = re.compile(r"""([?&#](?:amp;)?[\w.%\[\]-]{1,100}=)([^\s&#"'<>)]+)""")
+_FIRST_PARAMETER = re.compile(r"""(\?[\w.%\[\]-]{1,100}=)([^\s&#"'<>)]+)""")
+_SECRET_IN_QUERY = re.compile(r"(?i)key|code|pass|sig|(?:.*[_-])?(?:signature|subscription-key)")
+"""Names that are harmless for an argument, and are credentials in a URL."""
 _SHORT = 6
 """A shorter value is hidden only as a whole word, or it would blot out unrelated text."""
 
@@ -54,24 +58,62 @@ class _Stored(Protocol):
     headers: str
 
 
-class Secrets:
-    """Those of one job."""
+class Hider:
+    """Replaces the secrets in plain JSON data, and remembers what they were."""
 
-    def __init__(self, job: _Stored) -> None:
-        marked = read_headers(job.headers).secrets
-        if handler := handlers.get(job.name):  # it may have been dispatched without its code
-            marked += read_headers(handler.spec.target.headers).secrets
+    def __init__(self, marked: Iterable[str] = ()) -> None:
         self._marked = set(map(_bare, marked))
-        self._values: list[str] = []
+        self.values: list[str] = []
+
+    def is_secret(self, key: str) -> bool:
+        return is_secret_name(key) or bool(self._marked and _bare(key) in self._marked)
+
+    def hide(self, value: Any, depth: int = 0) -> Any:
+        if depth > 2 * DEEPEST:
+            return self._hide_whole(value)
+        if isinstance(value, dict):
+            return {
+                _hide_in_urls(key, self.values): (
+                    self._hide_whole(each) if self.is_secret(key) else self.hide(each, depth + 1)
+                )
+                for key, each in value.items()
+            }
+        if isinstance(value, list):
+            if len(value) == 2 and isinstance(value[0], str) and _is_header(value[0]):
+                return [value[0], self._hide_whole(value[1])]
+            return [self.hide(each, depth + 1) for each in value]
+        return _hide_in_urls(value, self.values) if isinstance(value, str) else value
+
+    def _hide_whole(self, value: Any) -> Any:
+        left = [value]
+        while left:
+            each = left.pop()
+            if isinstance(each, dict | list):
+                left += each.values() if isinstance(each, dict) else each
+            elif not isinstance(each, bool | None):
+                self.values.append(str(each))
+        return None if value is None else HIDDEN
+
+
+class Secrets:
+    """The secrets of one job. `marked` names more of them than its headers and its code do."""
+
+    def __init__(self, job: _Stored, marked: tuple[str, ...] = ()) -> None:
+        marked += read_headers(job.headers).secrets
+        if handler := handlers.get(job.name):  # It may have been dispatched without its code.
+            marked += read_headers(handler.spec.target.headers).secrets
+        self._hider = Hider(marked)
+        self._values = self._hider.values
         self.arguments: dict[str, Any] | None = None
         """With the secrets hidden. None if they cannot be read."""
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
-            self.arguments = self._hide(plain_arguments(job.payload), 0)
+            self.arguments = self._hider.hide(plain_arguments(job.payload))
 
     def __bool__(self) -> bool:
         return bool(self._values)
 
     def scrub(self, text: str) -> str:
+        """Hide the job's secrets in a text, and also those of any URL in it."""
         if not text:
             return text
         for spelling in self._spellings:
@@ -79,7 +121,7 @@ class Secrets:
                 text = text.replace(spelling, HIDDEN)
             elif spelling in text:
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", HIDDEN, text)
-        return text
+        return _hide_in_urls(text, [])
 
     def scrub_cut(self, text: str) -> str:
         """For a text that may have been cut short in the middle of a secret."""
@@ -95,45 +137,42 @@ class Secrets:
         """Where a value ends cannot be told, so all that follows a secret's name is hidden."""
         text = payload.decode(errors="backslashreplace")
         for key in re.finditer(r"""(?<![\w-])([\w-]{1,100})["']?\s{0,9}[:=]""", text):
-            if self._is_secret(key[1]):
+            if self._hider.is_secret(key[1]):
                 text = text[: key.end()] + HIDDEN
                 break
-        return _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
+        return _hide_in_urls(text, [])
 
     @cached_property
     def _spellings(self) -> list[str]:
         found = {each for value in self._values for each in _spellings(value) if each.strip()}
         return sorted(found, key=len, reverse=True)
 
-    def _is_secret(self, key: str) -> bool:
-        return is_secret_name(key) or bool(self._marked and _bare(key) in self._marked)
 
-    def _hide(self, value: Any, depth: int) -> Any:
-        if depth > 2 * DEEPEST:
-            return self._hidden(value)
-        if isinstance(value, dict):
-            return {
-                key: self._hidden(each) if self._is_secret(key) else self._hide(each, depth + 1)
-                for key, each in value.items()
-            }
-        if isinstance(value, list):
-            if len(value) == 2 and isinstance(value[0], str) and _is_header(value[0]):
-                return [value[0], self._hidden(value[1])]
-            return [self._hide(each, depth + 1) for each in value]
-        if isinstance(value, str) and "://" in value:
-            self._values += [match[2] for match in _URL_PASSWORD.finditer(value)]
-            return _URL_PASSWORD.sub(rf"\1{HIDDEN}", value)
-        return value
+def may_hold_url_secret(text: str) -> bool:
+    return "://" in text or ("?" in text and "=" in text)
 
-    def _hidden(self, value: Any) -> Any:
-        left = [value]
-        while left:
-            each = left.pop()
-            if isinstance(each, dict | list):
-                left += each.values() if isinstance(each, dict) else each
-            elif not isinstance(each, bool | None):
-                self._values.append(str(each))
-        return None if value is None else HIDDEN
+
+def _hide_in_urls(text: str, found: list[str]) -> str:
+    """Hide passwords and the secret parameters of queries, and add them to `found`.
+
+    A query counts without a scheme too, because HTTP clients quote only the path in their errors.
+    """
+    if not may_hold_url_secret(text):
+        return text
+
+    def hide(match: re.Match[str]) -> str:
+        found.extend({match[2], unquote(match[2])} - {HIDDEN})
+        return match[1] + HIDDEN
+
+    def hide_if_secret(match: re.Match[str]) -> str:
+        name = unquote(match[1][1:-1]).removeprefix("amp;")
+        if is_secret_name(name) or _SECRET_IN_QUERY.fullmatch(name):
+            return hide(match)
+        return match[0]
+
+    text = _URL_PASSWORD.sub(hide, text)
+    # The second pass finds the first parameter of a URL that is the value of another parameter.
+    return _FIRST_PARAMETER.sub(hide_if_secret, _PARAMETER.sub(hide_if_secret, text))
 
 
 @lru_cache(maxsize=4096)

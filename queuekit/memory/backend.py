@@ -59,7 +59,7 @@ class MemoryBackend(Backend):
     address = "memory"
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
-        self._clock = clock
+        self.clock = clock
         self._queues: dict[str, Queue] = {}
         self._results = Results()
         self._history = History()
@@ -72,19 +72,19 @@ class MemoryBackend(Backend):
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         with _lock:
-            return self._push(jobs, self._clock())
+            return self._push(jobs, self.clock())
 
     def reaches(self, queue: str, other: str) -> bool:
         return True
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             return self._queue(queue, now).reserve(limit, token, seconds, now)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         with _lock:
-            now, stale = self._clock(), set()
+            now, stale = self.clock(), set()
             for lease in jobs:
                 if job := self._queue(lease.queue, now).held(lease.id, lease.token):
                     job.lease_end = now + seconds
@@ -94,7 +94,7 @@ class MemoryBackend(Backend):
 
     def settle(self, settlement: Settlement) -> Conflicts:
         with _lock:
-            now, main = self._clock(), main_queue(settlement.queue)
+            now, main = self.clock(), main_queue(settlement.queue)
             if conflicts := self._conflicts(settlement, now):
                 return conflicts
             settling.apply(self._queue(settlement.queue, now), settlement, now)
@@ -108,17 +108,17 @@ class MemoryBackend(Backend):
 
     def signal(self, signals: Sequence[Signal]) -> Signalled:
         with _lock:
-            return self._signal(signals, self._clock())
+            return self._signal(signals, self.clock())
 
     def read_signals(self, queue: str, ids: Sequence[str], cursor: str = "") -> Page[Signal]:
         with _lock:
-            jobs = self._named(queue, ids, self._clock())
+            jobs = self._named(queue, ids, self.clock())
             signals = (signal for job in jobs for signal in job.signals)
             return page(signals, cursor, key=lambda s: [s.id, s.name], size=lambda s: len(s.value))
 
     def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
         with _lock:
-            jobs = self._queue(queue, self._clock()).active.values()
+            jobs = self._queue(queue, self.clock()).active.values()
             held = [job for job in jobs if job.token is not None and job.token.startswith(prefix)]
             for job in held:
                 job.take_back(crashed=crashed)
@@ -127,14 +127,14 @@ class MemoryBackend(Backend):
 
     def pause(self, queue: str, seconds: float | None) -> None:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             self._queue(queue, now).paused_until = math.inf if seconds is None else now + seconds
             if seconds == 0:
                 self._watchers.notify(queue)
 
     def survey(self) -> Survey:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             commands = self._records.read(COMMAND, None, now)
             survey = Survey({}, set(), {key: record.value for key, record in commands.items()})
             for name in self._queues:
@@ -153,40 +153,40 @@ class MemoryBackend(Backend):
 
     def write_records(self, writes: Sequence[Write]) -> bool:
         with _lock:
-            written = self._records.write(writes, self._clock())
+            written = self._records.write(writes, self.clock())
             if written and any(write.kind == COMMAND for write in writes):
                 self._watchers.notify(None)
             return written
 
     def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
         with _lock:
-            return self._records.read(kind, keys, self._clock())
+            return self._records.read(kind, keys, self.clock())
 
     def scan_records(self, kind: str, cursor: str = "") -> Page[tuple[str, Record]]:
         with _lock:
-            return self._records.scan(kind, cursor, self._clock())
+            return self._records.scan(kind, cursor, self.clock())
 
     def counts(self) -> dict[str, Counts]:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             queues = {name: self._queue(name, now).jobs.values() for name in self._queues}
             return {name: inspection.count(jobs, now) for name, jobs in queues.items() if jobs}
 
     def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
         with _lock:
-            jobs = self._queue(queue, now := self._clock()).jobs.values()
+            jobs = self._queue(queue, now := self.clock()).jobs.values()
             return inspection.browse(jobs, state, offset, limit, now)
 
     def scan(
         self, queue: str, state: State, only: Filter, limit: int, cursor: str = ""
     ) -> Page[StoredJob]:
         with _lock:
-            jobs = self._queue(queue, now := self._clock()).jobs.values()
+            jobs = self._queue(queue, now := self.clock()).jobs.values()
             return inspection.scan(jobs, state, only, limit, cursor, now)
 
     def find(self, ids: Sequence[str], *, small: bool = False) -> list[StoredJob]:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             jobs = (job for queue in self._queues for job in self._named(queue, ids, now))
             return [job.stored(now, small=small) for job in jobs]
 
@@ -194,7 +194,7 @@ class MemoryBackend(Backend):
         self, queue: str, ids: Sequence[str], states: Collection[State], *, terminate: bool = False
     ) -> list[StoredJob]:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             jobs = [job for job in self._named(queue, ids, now) if job.state(now) in states]
             for job in jobs:
                 self._queues[queue].cancel(job, terminate=terminate)
@@ -204,7 +204,7 @@ class MemoryBackend(Backend):
 
     def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             jobs = [j for j in self._named(queue, ids, now) if j.state(now) == state != "running"]
             for job in jobs:
                 self._queues[queue].delete(job)
@@ -212,7 +212,7 @@ class MemoryBackend(Backend):
 
     def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
         with _lock:
-            now = self._clock()
+            now = self.clock()
             jobs = [job for job in self._named(queue, attempts, now) if job.failed]
             for job in jobs:
                 self._queues[queue].revive(job, attempts[job.id], now)
@@ -220,15 +220,15 @@ class MemoryBackend(Backend):
 
     def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
         with _lock:
-            return self._results.read(ids, queue, self._clock())
+            return self._results.read(ids, queue, self.clock())
 
     def scan_results(self, cursor: str = "") -> Page[KeptResult]:
         with _lock:
-            return self._results.scan(cursor, self._clock())
+            return self._results.scan(cursor, self.clock())
 
     def expire_results(self) -> bool:
         with _lock:
-            self._results.expire(self._clock())
+            self._results.expire(self.clock())
             return False
 
     def list_history(

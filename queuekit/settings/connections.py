@@ -16,6 +16,7 @@ from queuekit.contracts.exporting import Unexportable
 from queuekit.contracts.system import register_at_fork
 from queuekit.errors import ConfigError, QueueError, without_password
 from queuekit.settings import backends, default_file, django_database, project, sources
+from queuekit.settings.history import read_history_settings
 
 log = logging.getLogger("queuekit")
 
@@ -33,6 +34,7 @@ class Connection:
         self.base_delay = settings.number("QUEUE_RETRY_BASE_DELAY_SECONDS", 5, 0)
         self.max_crashes = settings.integer("QUEUE_MAX_CRASHES", 3, 1)
         self.max_payload = settings.integer("QUEUE_MAX_PAYLOAD_BYTES", 1 << 20, 2, 1 << 28)
+        self.history = read_history_settings(settings, kind)
         self.in_default_file = self._is_django_s = False
         if self.name == "database" and not (settings.own("DATABASE_URL") or settings.clients):
             url = django_database.url()
@@ -110,6 +112,7 @@ class Configuration:
                 found = self._resolve(name or self.values.get("QUEUE_CONNECTION_NAME", "default"))
                 if found.kind == "failover":
                     found.primary, *found.fallbacks = self._members(found.settings)
+                    found.history = read_history_settings(found.settings, found.primary.kind)
                 self._connections[name] = self._connections.setdefault(found.name, found)
         return self._connections[name]
 
