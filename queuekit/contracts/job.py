@@ -39,8 +39,9 @@ class Wait(Struct, frozen=True, array_like=True, gc=False):
     """The deadline, counted from the start of the wait. None is never."""
     fails: bool = False
     """Whether the job is `failed` from its deadline on, which takes no worker, and otherwise
-    `ready`. A signal still ends the wait of a job that has failed in this way. Only a job without a
-    unique key can have a deadline that makes it ready."""
+    `ready`. A signal still ends the wait of a job that has failed in this way, but one that its
+    deadline has made ready waits no longer, and a signal does not move it. A job that is pushed
+    with a unique key cannot have a deadline that makes it ready."""
     delay: float = 0
     """Seconds from the signal that ends the wait until the job is ready."""
     not_before: float | None = None
@@ -101,5 +102,6 @@ class StoredJob(Struct, gc=False):
     group: str = ""
     wait: Wait | None = None
     """Set while it is `waiting`, or is `failed` because of its deadline. Its `seconds` count from
-    `at`, so the two can be pushed to another store as they are."""
+    `at`, so the two can be pushed to another store as they are. Once the job has failed, `at` is
+    the deadline and `seconds` is 0."""
     cancelled: bool = False

@@ -58,8 +58,9 @@ class Outcome(Struct, array_like=True, gc=False):
     failure: bool = False
     """It counts against its group's limit on errors, unless the lease is kept."""
     successor: Envelope | None = None
-    """Has the job's id and queue, and keeps its signals. Unless it is delayed, it also gets the
-    job's old place. Like any push, it may turn out a duplicate, which is not reported."""
+    """Has the job's id and queue, and keeps its signals. Unless it has a `delay` or a `wait`, it
+    also gets the job's old place. Like any push, it may turn out a duplicate, which is not
+    reported."""
     wait: Wait | None = None
     """For a wait. The job gives up its slot and its place. It keeps a key that it still holds, and
     takes none when this wait ends. If its signals weigh enough already, the wait ends at once."""
@@ -85,7 +86,8 @@ class Settlement(Struct):
     """As for `push`, to queues that `queue` reaches. Duplicates are not reported."""
     signals: Sequence[Signal] = ()
     """As for `signal`, to queues that `queue` reaches. Each one's job must be stored before this
-    write or by its `jobs`. One for a job that this same write deletes is dropped."""
+    write or by its `jobs`. One for a job that this same write deletes, or finds to be a duplicate,
+    is dropped."""
     results: Sequence[Result] = ()
     """With different ids. They are kept under the main queue of `queue`."""
     history: Block | None = None
