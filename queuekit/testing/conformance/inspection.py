@@ -3,8 +3,9 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
-from queuekit.contracts import Backend, Counts, State, StoredJob, Wait
+from queuekit.contracts import SMALL_PAYLOAD, Backend, Counts, State, StoredJob, Wait
 from queuekit.testing.conformance.steps import (
     ATTEMPTS,
     EACH,
@@ -114,3 +115,11 @@ class Inspection:
         backend.push([job("a", "one"), job("b", "two"), job("c", "two")])
         found = snapshot(backend, ["b", "unknown", "a", "b"])
         assert [(each.queue, each.id) for each in found] == [("one", "a"), ("two", "b")]
+
+    def test_find_can_leave_out_large_payloads(self, backend: Backend) -> None:
+        small, large = b"x" * SMALL_PAYLOAD, b"x" * (SMALL_PAYLOAD + 1)
+        backend.push([job("a", payload=small), job("b", payload=large, headers="h", key="fk")])
+        a, b = snapshot(backend, "ab")
+        assert (a.payload, b.payload) == (small, large)
+        found = sorted(backend.find(["a", "b"], small=True), key=lambda each: each.id)
+        assert found == [a, replace(b, payload=b"")]

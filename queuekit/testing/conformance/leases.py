@@ -1,8 +1,10 @@
 """Reserving, renewing, settling and reclaiming, with a token that is good."""
 
+import time
+
 import pytest
 
-from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Outcome
+from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Outcome, Wait
 from queuekit.testing.conformance.steps import (
     ATTEMPTS,
     HOUR,
@@ -16,6 +18,7 @@ from queuekit.testing.conformance.steps import (
     listed,
     numbered,
     push_all,
+    send,
     settle,
     snapshot,
     stamping,
@@ -168,3 +171,17 @@ class Leases:
             backend.reserve(QUEUE, count // 6, token("dead"), HOUR)
         assert backend.reclaim(QUEUE, "dead", crashed=False) == count
         assert counted(backend) == {QUEUE: (count, 0, 0, 0)}
+
+    @pytest.mark.parametrize("group", ["", "g"])
+    def test_a_reserve_says_how_long_each_job_was_ready(self, backend: Backend, group: str) -> None:
+        now = time.time()
+        backend.push([job("a", at=now - HOUR, priority=1, group=group), job("b", priority=2)])
+        backend.push([job("c", at=now - 2 * HOUR), job("d", at=PAST, priority=-1, wait=Wait())])
+        send(backend, "d")
+        hours: dict[str, int] = {}
+        for _ in range(4):
+            found = backend.reserve(QUEUE, 10, token(), HOUR)
+            assert all(seconds >= 0 for seconds in found.waited)
+            rounded = (round(seconds / HOUR) for seconds in found.waited)
+            hours.update(zip(ids(found.jobs), rounded, strict=True))
+        assert hours == {"a": 1, "b": 0, "c": 2, "d": 0}

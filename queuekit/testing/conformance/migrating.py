@@ -2,7 +2,7 @@
 
 from queuekit.contracts import COMMAND, Backend
 from queuekit.errors import without_password
-from queuekit.testing.conformance.steps import QUEUE, one_of_each, settle, snapshot
+from queuekit.testing.conformance.steps import QUEUE, ids, job, one_of_each, settle, snapshot, take
 
 
 class Migrating:
@@ -31,3 +31,16 @@ class Migrating:
         for finding in backend.diagnose():
             assert finding.level in ("ok", "warning"), finding
             assert finding.topic and finding.text
+
+    def test_a_store_that_is_up_to_date_is_only_converted(self, backend: Backend) -> None:
+        class Converting:
+            def check(self, store: object, format: int) -> None:
+                raise AssertionError("Only a store in an older format is checked.")
+
+            def convert(self, store: Backend) -> None:
+                settle(store, removed=["old"], jobs=[job("new")])
+
+        backend.migrate()
+        backend.push([job("old")])
+        backend.migrate(Converting())
+        assert ids(take(backend)) == ["new"]

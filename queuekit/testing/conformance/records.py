@@ -2,9 +2,20 @@
 
 import time
 from contextlib import closing
+from functools import partial
 
-from queuekit.contracts import COMMAND, Backend, Write
-from queuekit.testing.conformance.steps import HOUR, SKEW, eventually, hears
+from queuekit.contracts import BATCH_JOBS, COMMAND, Backend, Write
+from queuekit.contracts.batching import chunks
+from queuekit.testing.conformance.steps import (
+    HOUR,
+    SKEW,
+    about,
+    eventually,
+    hears,
+    numbered,
+    pages,
+    scanned,
+)
 
 
 def _values(backend: Backend, kind: str = "worker") -> dict[str, bytes]:
@@ -100,3 +111,16 @@ class Records:
         assert backend.write_records([Write("worker", "a", b"2", None, b"1")]) is False
         assert backend.write_records([Write("worker", "a", b"3", None, None)]) is True
         assert _values(backend) == {"a": b"3"}
+
+    def test_a_large_kind_is_scanned_in_pages(self, backend: Backend) -> None:
+        assert scanned(partial(backend.scan_records, "worker")) == []
+        keys = [*numbered(3 * BATCH_JOBS), "a b", "{b} '\"\\*"]
+        for some in chunks(keys):
+            backend.write_records([Write("worker", key, key.encode(), HOUR) for key in some])
+        backend.write_records([Write("Worker", "a", b"", None), Write("worker", "b", b"", 0.01)])
+        eventually(lambda: not backend.read_records("worker", ["b"]))
+        found = pages(partial(backend.scan_records, "worker"))
+        assert max(map(len, found)) <= 2 * BATCH_JOBS
+        records = {key: record for page in found for key, record in page}
+        assert {key: each.value for key, each in records.items()} == {k: k.encode() for k in keys}
+        assert all(about(each.age, 0) for each in records.values())

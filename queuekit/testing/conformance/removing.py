@@ -5,6 +5,7 @@ import pytest
 from queuekit.contracts import Attempts, Backend, Outcome, State
 from queuekit.testing.conformance.steps import (
     ATTEMPTS,
+    AWKWARD,
     EACH,
     PAST,
     QUEUE,
@@ -79,3 +80,9 @@ class Removing:
             backend.revive(QUEUE, {"a": None})
         assert ids(taken := take(backend)) == ["equal", "a", "lower"]
         assert (taken[1].payload, taken[1].headers, taken[1].attempts) == (b"a", "h", None)
+
+    def test_each_revived_job_gets_the_attempts_that_are_given(self, backend: Backend) -> None:
+        backend.push([job(id, at=PAST, failed=True, attempts=ATTEMPTS) for id in "abc"])
+        given = {"a": Attempts(notes=AWKWARD), "b": None, "c": Attempts(7, 1, "error")}
+        assert backend.revive(QUEUE, given) == set(given)
+        assert {each.id: each.attempts for each in take(backend)} == given

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
@@ -16,12 +17,16 @@ from queuekit.contracts import (
     BATCH_JOBS,
     Attempts,
     Backend,
+    Block,
     Conflicts,
     Envelope,
     Outcome,
+    Page,
     Reservation,
     Reserved,
     Settlement,
+    Signal,
+    Signalled,
     State,
     StoredJob,
     Wait,
@@ -226,3 +231,53 @@ def reported(backend: Backend, queue: str = QUEUE) -> Iterator[None]:
     with closing(backend.watch()) as watcher:
         yield
         assert hears(watcher, queue)
+
+
+def send(backend: Backend, id: str, name: str = "", queue: str = QUEUE, **fields: Any) -> None:
+    """Signal a job that must be stored, and must not turn out a duplicate."""
+    assert backend.signal([Signal(queue, id, name, **fields)]) == Signalled(set(), {})
+
+
+def pages(scan: Callable[[str], Page[T]]) -> list[list[T]]:
+    """Follow a scan to its end."""
+    found, cursor = [], ""
+    while True:
+        page = scan(cursor)
+        found.append(page.items)
+        if page.cursor is None:
+            return found
+        assert page.cursor and page.cursor.isascii() and page.cursor.isprintable()
+        assert len(found) < 5000, "The scan does not end."
+        cursor = page.cursor
+
+
+def scanned(scan: Callable[[str], Page[T]]) -> list[T]:
+    return [item for page in pages(scan) for item in page]
+
+
+def signals_of(backend: Backend, *wanted: str, queue: str = QUEUE) -> list[Signal]:
+    """The stored signals of some jobs, by id and name."""
+    found = scanned(partial(backend.read_signals, queue, wanted))
+    return sorted(set(found), key=lambda each: (each.id, each.name))
+
+
+def states(backend: Backend, wanted: Iterable[str]) -> dict[str, State]:
+    return {each.id: each.state for each in backend.find(list(wanted))}
+
+
+def results_of(backend: Backend, *wanted: str, queue: str | None = None) -> dict[str, bytes]:
+    return {each.id: each.value for each in backend.read_results(wanted, queue)}
+
+
+def block_key(number: int) -> str:
+    return f"{number:032x}"
+
+
+def block(number: int, first_id: str = "a", last_id: str = "z", size: int = 4) -> Block:
+    """A block of history with so many bytes of data. A greater number makes a newer one."""
+    data = (b"%d," % number * size)[:size]
+    return Block(block_key(number), first_id, last_id, b"summary %d" % number, data)
+
+
+def block_numbers(backend: Backend, limit: int = BATCH_JOBS, **only: Any) -> list[int]:
+    return [int(entry.key, 16) for entry in backend.list_history(limit, **only)]
