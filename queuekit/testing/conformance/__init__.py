@@ -28,6 +28,7 @@ from queuekit.testing.conformance.removing import Removing
 from queuekit.testing.conformance.replacing import Replacing
 from queuekit.testing.conformance.results import KeptResults
 from queuekit.testing.conformance.scanning import Scanning
+from queuekit.testing.conformance.settlement_model import SettlementsAgainstTheModel
 from queuekit.testing.conformance.settlement_races import SettlementRaces
 from queuekit.testing.conformance.settlements import Settlements
 from queuekit.testing.conformance.side_queues import SideQueues
@@ -70,6 +71,7 @@ class BackendConformance(
     GroupRaces,
     AgainstTheModel,
     GroupsAgainstTheModel,
+    SettlementsAgainstTheModel,
 ):
     """Every test takes the fixture `backend`: a backend on a store that is new and empty.
 

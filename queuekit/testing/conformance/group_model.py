@@ -14,7 +14,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 from msgspec.structs import replace
 
-from queuekit.contracts import BATCH_JOBS, Backend, Conflicts, Outcome, Reserved, Settlement
+from queuekit.contracts import (
+    BATCH_JOBS,
+    Backend,
+    Conflicts,
+    Outcome,
+    Reserved,
+    Settlement,
+    Signal,
+    Wait,
+)
 from queuekit.contracts.grouping import Limits, group_text
 from queuekit.memory import MemoryBackend
 from queuekit.testing.conformance.model import (
@@ -27,7 +36,7 @@ from queuekit.testing.conformance.model import (
     explore,
     hours,
 )
-from queuekit.testing.conformance.steps import HOUR, exhaust, job, limited, try_settle
+from queuekit.testing.conformance.steps import HOUR, exhaust, ids, job, limited, try_settle
 
 _WINDOW = 3 * HOUR
 _GROUPS = [
@@ -47,9 +56,10 @@ _fields = st.fixed_dictionaries(
         "payload": st.binary(max_size=2),
     }
 )
+_WAITING = [{"wait": Wait()}, {"wait": Wait(delay=2 * HOUR)}]
 _pushes = st.dictionaries(
     st.tuples(st.sampled_from(LETTERS), SIDES),
-    st.tuples(_fields, st.sampled_from([{}, {}, {}, *PLACEMENTS])),
+    st.tuples(_fields, st.sampled_from([{}, {}, {}, *PLACEMENTS, *_WAITING])),
     min_size=4,
     max_size=8,
 )
@@ -98,7 +108,7 @@ class _GroupMachine(Machine):
     @rule(pushes=_pushes)
     def push(self, pushes: Any) -> None:
         jobs = [
-            job(self.queues[side] + letter, self.queues[side], **self.with_group(fields), **place)
+            job(self.id(side, letter), self.queues[side], **self.with_group(fields), **place)
             for (letter, side), (fields, place) in sorted(pushes.items())
         ]
         self.agree(lambda store: store.push(jobs))
@@ -138,7 +148,30 @@ class _GroupMachine(Machine):
             lambda store: try_settle(store, [], [Outcome(held, "replace", successor=successor)])
         )
 
+    @rule(side=SIDES, letter=st.sampled_from(LETTERS), count=st.integers(1, 8))
+    def wake(self, side: int, letter: str, count: int) -> None:
+        """Each signal has a call of its own, so that the jobs wake at different times."""
+        for each in (LETTERS * 2).partition(letter)[2][:count]:
+            signals = [Signal(self.queues[side], self.id(side, each))]
+            assert self.backend.signal(signals) == self.model.signal(signals)
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), seconds=st.sampled_from([None, 0.0, 2 * HOUR]))
+    def wait(self, data: st.DataObject, seconds: float | None) -> None:
+        held = data.draw(st.sampled_from(self.pick_lease(data)))
+        outcome = Outcome(held, "wait", wait=Wait(seconds=seconds))
+        self.agree(lambda store: try_settle(store, [], [outcome]))
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), fields=_fields, letter=st.sampled_from(LETTERS))
+    def cancel_and_push_again(self, data: st.DataObject, fields: Any, letter: str) -> None:
+        lease = self.pick_lease(data)
+        index = data.draw(st.integers(0, len(lease) - 1))
+        held = lease[index] = replace(lease[index], cancelled=True)
+        self.agree(lambda store: ids(store.cancel(held.queue, [held.id], ["ready", "running"])))
+        self.push({(letter, self.queues.index(held.queue)): (fields | {"key": held.key}, {})})
+
 
 class GroupsAgainstTheModel:
     def test_random_keys_and_groups_match_the_model(self, backend: Backend) -> None:
-        explore(_GroupMachine, backend, 14)
+        explore(_GroupMachine, backend, 18)

@@ -87,8 +87,12 @@ class Machine(RuleBasedStateMachine):
     def compare_waits(self, actual: float | None, expected: float | None) -> None:
         assert hours(actual) == hours(expected)
 
+    def id(self, side: int, letter: str) -> str:
+        """The id of a job in the first or the second queue."""
+        return self.name + "qQ"[side] + letter
+
     def ids(self, letters: Iterable[str]) -> list[str]:
-        return [queue + letter for letter in letters for queue in self.queues]
+        return [self.id(side, letter) for letter in letters for side in (0, 1)]
 
     def pick_lease(self, data: st.DataObject) -> list[Reserved]:
         return data.draw(st.sampled_from(self.leases[::-1][:4]))
@@ -101,9 +105,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pushes=_pushes)
     def push(self, pushes: list[Any]) -> None:
         jobs: list[Envelope] = [
-            job(
-                self.queues[side] + letter, self.queues[side], priority=rank, attempts=past, **place
-            )
+            job(self.id(side, letter), self.queues[side], priority=rank, attempts=past, **place)
             for letter, side, rank, past, place in sorted(pushes, key=lambda p: p[0])
         ]
         self.agree(lambda store: store.push(jobs))
@@ -186,7 +188,7 @@ class Machine(RuleBasedStateMachine):
         )
         self.agree(lambda store: queue in store.survey().paused)
         self.agree(lambda store: [listed(store, state, queue) for state in ("delayed", "failed")])
-        self.agree(lambda store: [sorted(listed(store, s, queue)) for s in ("ready", "running")])
+        self.agree(lambda store: [sorted(listed(store, s, queue)) for s in STATES])
 
     @invariant()
     def the_same_jobs_are_stored(self) -> None:

@@ -33,7 +33,8 @@ class SideQueues:
     def test_queues_that_reach_one_reach_each_other(self, backend: Backend) -> None:
         reached = {queue: {q for q in _ALL if backend.reaches(queue, q)} for queue in _ALL}
         for queue in _ALL:
-            assert all(reached[other] == reached[queue] for other in reached[queue]), queue
+            for other in reached[queue]:
+                assert reached[other] == reached[queue]
 
     def test_a_settlement_changes_every_queue_that_it_reaches(self, backend: Backend) -> None:
         reached = [queue for queue in _ALL if backend.reaches(QUEUE, queue)]

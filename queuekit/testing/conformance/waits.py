@@ -68,7 +68,7 @@ class Waits:
             assert stored(backend, "a").state == "waiting"
         with reported(backend):
             send(backend, "a", "v")
-        assert (stored(backend, "a").wait, backend.survey().waits) == (None, {QUEUE: 0})
+            assert (stored(backend, "a").wait, backend.survey().waits) == (None, {QUEUE: 0})
         assert ids(take(backend)) == ["a"]
         backend.signal([Signal(QUEUE, "b", name, weight=3) for name in "stu"])
         assert ids(take(backend)) == ["b"]
@@ -140,10 +140,10 @@ class Waits:
         (held,) = take(backend, 1)
         send(backend, "a", "t")
         suspend(backend, held, Wait(2))
-        b, a = take(backend)
-        assert (b.id, a.id) == ("b", "a")
+        leases = take(backend)
+        assert ids(leases) == ["b", "a"]
         with reported(backend), stamping(backend, "a", HOUR / 2):
-            suspend(backend, a, Wait(2, delay=HOUR / 2))
+            suspend(backend, leases[1], Wait(2, delay=HOUR / 2))
         assert stored(backend, "a").state == "delayed"
 
     def test_a_signal_without_a_name_is_not_kept_for_a_later_wait(self, backend: Backend) -> None:
