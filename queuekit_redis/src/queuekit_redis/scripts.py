@@ -1,22 +1,50 @@
-"""The Lua scripts, each joined from the files that it uses."""
+"""The Lua scripts, each joined from its own file and the files in `lua/prelude` that it uses."""
 
+import re
 from functools import cache
 from hashlib import sha1
 from pathlib import Path
 from typing import NamedTuple
 
+UNLISTED, DONE, FULL = 0, 1, 2
+"""Replies of the scripts that store something. With `UNLISTED` or `FULL`, nothing has changed."""
+
 _FOLDER = Path(__file__).parent / "lua"
-_LINES = ("prelude/keys", "prelude/groups", "prelude/lines")
-_STORING = (*_LINES, "prelude/storing")
-_INSPECTING = (*_LINES, "prelude/inspecting")
-_FILES = {
-    # Redis builds a script's functions at every call, which would take longer than this one's work.
-    "push plain": ("push",),
-    "push": (*_STORING, "push"),
-    "push next": (*_STORING, "prelude/even_if_full", "push"),
-    "settle": (*_STORING, "settle"),
-    **{name: (*_LINES, name) for name in ("reclaim", "reserve", "revive", "survey")},
-    **{name: (*_INSPECTING, name) for name in ("browse", "counts", "find", "remove")},
+_MARKS = ("queue", "buffering", "marks")
+_LINES = (*_MARKS, "groups", "lines")
+_DELETING = (*_LINES, "signals", "locating", "deleting")
+_STORING = (*_LINES, "signals", "deleting", "storing")
+_LISTING = (*_MARKS, "locating", "describing", "ranges")
+# Redis builds a script's functions at every call, so each script takes only the files it needs.
+_PRELUDES = {
+    "browse": _LISTING,
+    "cancel": (*_LINES, "locating", "describing"),
+    "counts": _LISTING,
+    "drop_history": ("history",),
+    "expire_results": ("results",),
+    "find": (*_MARKS, "locating", "describing"),
+    "history_index": ("history",),
+    "memory": ("queue", "results", "paging"),
+    "migrate_2": (*_MARKS, "paging"),
+    "push": (*_STORING, "full"),
+    "queues": ("format",),
+    "read_history": ("history",),
+    "read_records": ("records",),
+    "read_results": ("results",),
+    "read_signals": ("queue", "buffering", "signals"),
+    "reclaim": _LINES,
+    "register": ("format",),
+    "remove": _DELETING,
+    "replace_history": ("history", "full"),
+    "reserve": _LINES,
+    "revive": _LINES,
+    "scan": _LISTING,
+    "scan_records": ("records", "paging"),
+    "scan_results": ("results", "paging"),
+    "settle": (*_DELETING, "storing", "results", "history", "full", "conflicts"),
+    "signal": _STORING,
+    "survey": ("queue",),
+    "write_records": ("records", "format"),
 }
 
 
@@ -27,6 +55,13 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    files = "prelude/base", *_FILES.get(name, ("prelude/keys", name))
+    files = *(f"prelude/{each}" for each in ("base", *_PRELUDES.get(name, ()))), name
     source = b"\n".join((_FOLDER / f"{file}.lua").read_bytes() for file in files)
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
+
+
+@cache
+def required_commands() -> list[str]:
+    """The commands that the scripts cannot do without. They send the others with `pcall`."""
+    sources = "".join(path.read_text("utf-8") for path in _FOLDER.rglob("*.lua"))
+    return sorted(set(re.findall(r"\b(?:call|later)\('([A-Z]+)'", sources)))

@@ -1,7 +1,7 @@
 """Whether a server is fit to hold jobs. What it does not report is never assumed to be safe."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import ConnectionPool, Redis
 from redis.exceptions import NoPermissionError, ResponseError
@@ -26,6 +26,25 @@ def examine(pool: ConnectionPool, *, allow_eviction: bool) -> list[Finding]:
         text = "The server denies INFO, so its eviction and persistence cannot be checked."
         return [Finding("eviction", "warning", text, fix)]
     return [_version(info), _eviction(info, allow_eviction), _persistence(info)]
+
+
+class MemoryUsage(NamedTuple):
+    used: int
+    """The bytes that count against `limit`."""
+    limit: int
+    data: int
+    """The part of `used` that keys and values take."""
+
+
+def memory_usage(pool: ConnectionPool) -> MemoryUsage | None:
+    """None if the server does not tell."""
+    try:
+        info: Any = Redis(connection_pool=pool).info("memory")
+        used = info["used_memory"] - info.get("mem_not_counted_for_evict", 0)
+        buffers = "used_memory_startup", "mem_clients_normal", "mem_replication_backlog"
+        return MemoryUsage(used, info["maxmemory"], used - sum(info.get(n, 0) for n in buffers))
+    except (ResponseError, KeyError):
+        return None
 
 
 def _version(info: dict[str, Any]) -> Finding:

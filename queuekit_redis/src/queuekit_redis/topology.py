@@ -25,10 +25,10 @@ class Single:
 
     def __init__(self, client: Redis, *, owned: bool) -> None:
         self._pool = client.connection_pool
-        self._client = client  # closes its pool when it is collected
+        self._client = client  # It would close its pool if it were collected.
         self._owned = owned
         self._ask_again_at = 0.0
-        self.lends_for_good = owned and not isinstance(self._pool, SentinelConnectionPool)
+        self.allows_spares = owned and not isinstance(self._pool, SentinelConnectionPool)
         """Whether a connection may stay checked out. Sentinel's pool closes only idle ones."""
         options = self._pool.connection_kwargs
         self.database = int(options.get("db", 0))
@@ -46,11 +46,11 @@ class Single:
     def _follow_primary(self, pool: Any) -> None:
         """A primary that has been replaced takes writes until it is told, and then drops them."""
         if pool.master_address is None:
-            return  # connecting will ask
+            return  # The first connection will ask the sentinels.
         began = time.monotonic()
         self._ask_again_at = began + _ASK_SENTINELS_EVERY
-        with suppress(RedisError, OSError):  # the primary may outlive its sentinels
-            pool.get_master_address()  # closes the connections to another
+        with suppress(RedisError, OSError):  # The primary may outlive its sentinels.
+            pool.get_master_address()  # This closes the connections to a former primary.
         # Sentinels that time out may take only a tenth of the caller's time.
         ended = time.monotonic()
         self._ask_again_at = ended + max(_ASK_SENTINELS_EVERY, 9 * (ended - began))
@@ -77,7 +77,7 @@ class Cluster:
     """redis-py keeps the map of the slots. It connects when it is built, so that is put off."""
 
     database = 0
-    lends_for_good = False
+    allows_spares = False
 
     def __init__(self, build: Callable[[], Any], seeds: list[Address], *, owned: bool) -> None:
         self._build = build

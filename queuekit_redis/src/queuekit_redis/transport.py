@@ -9,6 +9,7 @@ from typing import Any
 from redis import ConnectionPool, Redis
 from redis import exceptions as errors
 
+from queuekit.contracts.queues import main_queue
 from queuekit.errors import (
     BackendFull,
     ConfigError,
@@ -19,12 +20,13 @@ from queuekit.errors import (
 )
 from queuekit_redis import keys
 from queuekit_redis.library import pack_command
-from queuekit_redis.scripts import script
+from queuekit_redis.scripts import FULL, UNLISTED, script
 from queuekit_redis.server import USE_REDIS
 from queuekit_redis.spares import Spares
 from queuekit_redis.topology import Cluster, Topology
 
-Call = tuple[str, str, Sequence[str | bytes | int]]
+Argument = str | bytes | int
+Call = tuple[str, str, Sequence[Argument]]
 """A script's name, the queue that it runs on, and its arguments."""
 
 FAULTS = (errors.RedisError, errors.RedisClusterException, OSError)
@@ -39,49 +41,54 @@ class Transport:
         self,
         topology: Topology,
         prefix: str,
-        patience: float,
+        timeout: float,
         admit: Callable[[ConnectionPool], None],
     ) -> None:
         """`admit` checks a server before its first use, and again after each fault."""
         self.topology = topology
         self.channel = f"{prefix}:wake:{topology.database}"
         self._prefix = prefix
-        self._patience = patience
+        self._timeout = timeout
         self._admit = admit
         self._admitted: set[ConnectionPool] = set()
-        self._spares = Spares(wanted=topology.lends_for_good)
+        self._spares = Spares(wanted=topology.allows_spares)
         self._head = lru_cache(maxsize=4096)(self._build_head)
 
-    def run(self, name: str, queue: str, *args: str | bytes | int) -> Any:
+    def run(self, name: str, queue: str, *args: Argument) -> Any:
         return self.run_all([(name, queue, args)])[0]
 
     def run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
         """One round trip to each server. A call is repeated only if Redis refused to run it."""
         if len(calls) != 1:
-            return self._insist(calls, [_UNSENT] * len(calls), replicas)
+            return self._run_pending(calls, [_UNSENT] * len(calls), replicas)
         pool, command = self._pack(calls[0], False)
         replies = self._exchange(pool, [command], calls[0][1], replicas)
         if isinstance(replies[0], Exception):
-            return self._insist(calls, replies, replicas)
+            replies[0] = _full_as_reply(calls[0], replies[0])
+            return self._run_pending(calls, replies, replicas)
         return replies
+
+    def server_of(self, queue: str) -> ConnectionPool:
+        with self.reaching():
+            return self.topology.pool(keys.base(self._prefix, queue).encode())
 
     def close(self) -> None:
         self._spares.release()
         self.topology.close()
 
-    def _insist(self, calls: Sequence[Call], replies: list[Any], replicas: int) -> list[Any]:
+    def _run_pending(self, calls: Sequence[Call], replies: list[Any], replicas: int) -> list[Any]:
         """Run the calls that have no reply yet, or a refusal, until each has an answer."""
-        deadline, pause = time.monotonic() + self._patience, 0.0
+        deadline, pause = time.monotonic() + self._timeout, 0.0
         try:
             while pending := [i for i, reply in enumerate(replies) if not _answered(reply)]:
                 refusals = [replies[i] for i in pending if replies[i] is not _UNSENT]
                 if not all(isinstance(refusal, errors.NoScriptError) for refusal in refusals):
-                    self._endure(refusals, deadline - pause)
+                    self._raise_unless_passing(refusals, deadline - pause)
                     time.sleep(pause)
                     pause = min(pause * 2 or 0.01, 0.25)
                 self._attempt(calls, pending, replies, replicas)
         except ConnectionFailed as error:
-            if any(map(_answered, replies)):
+            if any(map(_has_written, replies)):
                 raise OutcomeUnknown(str(error)) from error.__cause__
             raise
         return replies
@@ -97,7 +104,7 @@ class Transport:
             queue = calls[min(commands)][1]
             answers = self._exchange(pool, list(commands.values()), queue, replicas)
             for i, answer in zip(commands, answers, strict=True):
-                replies[i] = answer
+                replies[i] = _full_as_reply(calls[i], answer)
 
     def _pack(self, call: Call, with_source: bool) -> tuple[ConnectionPool, bytes]:
         name, queue, args = call
@@ -109,9 +116,10 @@ class Transport:
             raise self.unreachable(error) from error
 
     def _build_head(self, name: str, queue: str, with_source: bool) -> tuple[bytes, Any]:
-        base, (source, sha) = keys.base(self._prefix, queue).encode(), script(name)
+        base, main = (keys.base(self._prefix, q).encode() for q in (queue, main_queue(queue)))
+        source, sha = script(name)
         call = (b"EVAL", source) if with_source else (b"EVALSHA", sha)
-        return base, (*call, b"2", base + b"meta", base + b"none", self.channel.encode())
+        return base, (*call, b"2", base + b"meta", main + b"none", self.channel.encode())
 
     def _exchange(
         self, pool: ConnectionPool, commands: list[bytes], queue: str, replicas: int
@@ -134,10 +142,10 @@ class Transport:
                     replies.append(connection.read_response(disable_decoding=True))
                 except (errors.ResponseError, errors.BusyLoadingError) as error:
                     replies.append(error)
-            if replicas and any(reply and _answered(reply) for reply in replies):
+            if replicas and any(map(_has_written, replies)):
                 self._await_replicas(connection, queue, replicas)
         except BaseException as error:
-            connection.disconnect()  # a late reply must not answer the next call
+            connection.disconnect()  # A late reply must not answer the next call.
             if not isinstance(error, FAULTS):
                 raise
             self._reset()
@@ -150,7 +158,7 @@ class Transport:
     def _refuse_if_too_long(self, pool: ConnectionPool, size: int) -> None:
         """Redis hangs up on a command that is over one of its limits, as if in an outage."""
         for name in ("proto-max-bulk-len", "client-query-buffer-limit"):
-            with suppress(*FAULTS):  # it is down after all, or it hides its settings
+            with suppress(*FAULTS):  # It is down after all, or it hides its settings.
                 if size > _SMALLEST_LIMIT:
                     limit = int(Redis(connection_pool=pool).config_get(name).get(name) or size)
                     if size > limit:
@@ -161,26 +169,24 @@ class Transport:
 
     def _await_replicas(self, connection: Any, queue: str, replicas: int) -> None:
         # WAIT waits for this connection's last write, and a resend may have had nothing to write.
-        write = "HSET", keys.base(self._prefix, queue) + "meta", "replicated", 1
-        wait = "WAIT", replicas, max(round(self._patience * 500), 1)
+        write = *self._head("set_field", queue, True)[1], "replicated", 1
+        wait = "WAIT", replicas, max(round(self._timeout * 500), 1)
         connection.send_packed_command(connection.pack_commands([write, wait]))
         connection.read_response()
         if (reached := connection.read_response()) < replicas:
-            self._reset()  # it may have no replicas because one has taken its place
+            self._reset()  # It may have no replicas because one has taken its place.
             raise OutcomeUnknown(
                 f"{self.topology.address} has the jobs, but only {reached} of {replicas} replicas "
                 "confirmed them in time, so a failover could lose them. Check the replicas."
             )
 
-    def _endure(self, refusals: list[Exception], deadline: float) -> None:
+    def _raise_unless_passing(self, refusals: list[Exception], deadline: float) -> None:
         """Raise, unless these refusals will pass and there is time to wait for that."""
         address = self.topology.address
         for error in refusals:
             text = str(error).partition(" script: ")[0]
-            if isinstance(error, errors.OutOfMemoryError) or "'maxmemory'" in text:
-                raise BackendFull(
-                    f"{address} is at its maxmemory. Let workers drain it, or raise the limit."
-                ) from error
+            if _is_full(error):
+                raise BackendFull(f"{address} is at its maxmemory. Raise the limit.") from error
             if "invalid bulk length" in text or "max request size exceeded" in text:
                 raise WriteRefused(
                     f"{address} refuses data of this size: {text.rstrip('.')}. Raise its "
@@ -238,6 +244,20 @@ class Transport:
 
 def _answered(reply: Any) -> bool:
     return not (reply is _UNSENT or isinstance(reply, Exception))
+
+
+def _has_written(reply: Any) -> bool:
+    return _answered(reply) and reply not in (UNLISTED, FULL)
+
+
+def _is_full(error: Exception) -> bool:
+    return isinstance(error, errors.OutOfMemoryError) or "'maxmemory'" in str(error)
+
+
+def _full_as_reply(call: Call, reply: Any) -> Any:
+    """A plain push saves the command that asks whether Redis is full, and lets Redis refuse it."""
+    refused = call[0] == "push_plain" and isinstance(reply, Exception) and _is_full(reply)
+    return FULL if refused else reply
 
 
 def _redirects(error: BaseException) -> bool:

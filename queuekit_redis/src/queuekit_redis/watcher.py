@@ -1,4 +1,4 @@
-"""Hears of new jobs through pub/sub."""
+"""Learns of new jobs through pub/sub."""
 
 import time
 from typing import Any
@@ -35,7 +35,7 @@ class Subscription:
     def wait(self, timeout: float) -> set[str] | None:
         queues: set[str] = set()
         with self._transport.reaching():
-            self._check_pulse()
+            self._ping_if_quiet()
             while len(queues) < 100 and self._connection.can_read(timeout):
                 reply = self._read()
                 if reply[0] == b"message":
@@ -48,7 +48,7 @@ class Subscription:
         self._heard, self._pinged = time.monotonic(), False
         return reply
 
-    def _check_pulse(self) -> None:
+    def _ping_if_quiet(self) -> None:
         """A link that died silently looks like a quiet one, until it is asked to answer."""
         if time.monotonic() - self._heard > _QUIET_SECONDS:
             if self._pinged:

@@ -1,29 +1,43 @@
 -- A page of the jobs in one state.
 --
 -- ARGV[2..5] the state, the offset, the most jobs, the most bytes
--- Returns    a list of {id, state, time, record, mark, holds its key}
+-- ARGV[6]    0, or the rank in `turns` from which the offset counts
+-- Returns    {descriptions}, or {{}, offset, rank} to call again with, after skipping many groups
 
 local state, skip, limit, room = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local page = {}
+local first_rank, page = tonumber(ARGV[6]), {}
 
-local function read(key, first, size, deadline)
-  local count = math.min(size - skip, limit - #page)
-  if count > 0 and room > 0 then
-    local scored = call('ZRANGE', key, first + skip, first + skip + count - 1, 'WITHSCORES')
-    for i = 1, #scored, 2 do
-      local job = describe(scored[i], state, deadline or scored[i + 1])
-      page[#page + 1] = job
-      room = room - #(job[4] or '')
-      if room <= 0 then break end
-    end
+local function report(entries, time)
+  for _, entry in ipairs(entries) do
+    if #page >= limit or room <= 0 then return end
+    local job, bytes = describe(entry[1], state, time or entry[2])
+    page[#page + 1], room = job, room - bytes
   end
-  skip = math.max(skip - size, 0)
 end
 
-for _, run in ipairs(runs_of(state)) do read(unpack(run)) end
-for rank = 0, state == 'ready' and call('ZCARD', turns) - 1 or -1 do
-  if #page >= limit or room <= 0 then break end
-  local key = base .. 'ready:' .. call('ZRANGE', turns, rank, rank)[1]
-  read(key, 0, call('ZCARD', key))
+local function read(range)
+  if room > 0 then report(entries_of(range, skip, limit - #page), range.time) end
+  skip = math.max(skip - range.count, 0)
 end
-return page
+
+-- Reads two ranges as if they were one sorted set.
+local function read_merged(a, b)
+  if skip >= a.count + b.count then return end
+  local from_a = bisect(math.max(skip - b.count, 0), math.min(skip, a.count), function(n)
+    return precedes(entries_of(a, n, 1)[1], entries_of(b, skip - n - 1, 1)[1])
+  end)
+  report(merge(entries_of(a, from_a, limit), entries_of(b, skip - from_a, limit)))
+end
+
+local ranges = first_rank == 0 and ranges_of(state) or {}
+if state == 'failed' and ranges[2] then
+  read_merged(ranges[1], ranges[2])
+else
+  for _, range in ipairs(ranges) do read(range) end
+end
+for rank = first_rank, state == 'ready' and call('ZCARD', turns) - 1 or -1 do
+  if #page >= limit or room <= 0 then break end
+  if #page == 0 and rank >= first_rank + BATCH then return {page, skip, rank} end
+  read(whole(base .. 'ready:' .. call('ZRANGE', turns, rank, rank)[1]))
+end
+return {page}

@@ -1,19 +1,23 @@
--- Returns  {ready, delayed, running, failed, the age of the oldest ready job or -1}.
---          Only the first thousand groups are searched for that job.
+-- Returns  for the main queue, and for its side queue if that is in use: {ready, delayed, running,
+--          failed, waiting, the age of the oldest ready job or -1}. Only the first thousand groups
+--          are searched for that job.
 
-local result, oldest = {}, math.huge
-for i, state in ipairs({'ready', 'delayed', 'running', 'failed'}) do
-  result[i] = 0
-  for _, run in ipairs(runs_of(state)) do
-    result[i] = result[i] + run[3]
-    if state == 'ready' and run[3] > 0 then
-      oldest = math.min(oldest, tonumber(run[4]) or first_score(run[1]))
+return read_both(function()
+  if not exists(jobs) then return {0, 0, 0, 0, 0, -1} end
+  local counts, oldest = {}, math.huge
+  for i, state in ipairs({'ready', 'delayed', 'running', 'failed', 'waiting'}) do
+    counts[i] = 0
+    for _, range in ipairs(ranges_of(state)) do
+      counts[i] = counts[i] + range.count
+      if state == 'ready' and range.count > 0 then
+        oldest = math.min(oldest, tonumber(range.time) or first_score(range.key))
+      end
     end
   end
-end
-result[1] = result[1] + tonumber(call('HGET', meta, 'grouped') or 0)
-for _, line in ipairs(call('ZRANGE', turns, 0, BATCH - 1)) do
-  oldest = math.min(oldest, first_score(base .. 'ready:' .. line))
-end
-result[5] = oldest == math.huge and -1 or math.max(now - oldest, 0)
-return result
+  counts[1] = counts[1] + tonumber(call('HGET', meta, 'grouped') or 0)
+  for _, line in ipairs(call('ZRANGE', turns, 0, BATCH - 1)) do
+    oldest = math.min(oldest, first_score(base .. 'ready:' .. line))
+  end
+  counts[6] = oldest == math.huge and -1 or math.max(now - oldest, 0)
+  return counts
+end)

@@ -1,11 +1,9 @@
--- ARGV[2..] ids
--- Returns   {id, state, time, record, mark, holds its key} for each that is stored
+-- ARGV[2..3] '1' for small payloads only; JSON: the ids
+-- Returns    for the main queue, and for its side queue if that is in use: {the descriptions of the
+--            jobs that are stored, the ids to ask for again}
 
-local found = {}
-for i = 2, #ARGV do
-  if call('HEXISTS', jobs, ARGV[i]) == 1 then
-    local state, time = locate(ARGV[i], mark_of(ARGV[i]))
-    if state then found[#found + 1] = describe(ARGV[i], state, time) end
-  end
-end
-return found
+local ids = cjson.decode(ARGV[3])
+return read_both(function()
+  known_marks = {}
+  return describe_ids(ids, ARGV[2] == '1', function() return true end)
+end)

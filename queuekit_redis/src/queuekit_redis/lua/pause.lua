@@ -1,11 +1,11 @@
--- Stop reserves for a time.
+-- Stops reserves for a time.
 --
 -- ARGV[2]  how long; 0 resumes
 
 run_even_if_full()
 if ARGV[2] == '0' then
-  call('HDEL', meta, 'paused_until')
+  call('HDEL', KEYS[1], 'paused_until')
   wake()
 else
-  call('HSET', meta, 'paused_until', now + ARGV[2])
+  call('HSET', KEYS[1], 'paused_until', now + ARGV[2])
 end

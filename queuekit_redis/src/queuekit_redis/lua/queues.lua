@@ -1,9 +1,9 @@
 -- Runs on the shared hash tag, and is the first script that a client sends.
 --
--- Returns  {the store's format or 0, the queues}
+-- Returns  {the store's format or 0 if it is empty, the main queues}
 
 -- The scripts build keys from numbers. From Lua 5.3 on, 4 / 2 is written "2.0", so they would
 -- silently ignore delays, priorities and unique keys.
 if (4 / 2) .. '' ~= '2' then return redis.error_reply('ERR NEWER_LUA') end
 
-return {tonumber(call('HGET', meta, 'format') or 0), call('SMEMBERS', base .. 'queues')}
+return {stored_format(), call('SMEMBERS', base .. 'queues')}

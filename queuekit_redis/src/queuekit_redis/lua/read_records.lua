@@ -5,15 +5,7 @@
 -- Returns   {key, value, age} for each record that has not expired
 
 local records, found = base .. 'records:' .. ARGV[2], {}
-
-local function report(key, stored)
-  local written, expires, value = string.match(stored or '', '^(%d+) (%d*) (.*)')
-  if stored and (tonumber(expires) or math.huge) > now then
-    found[#found + 1] = {key, value, now - written}
-  end
-end
-
 local all = #ARGV == 2 and call('HGETALL', records) or {}
-for i = 1, #all, 2 do report(all[i], all[i + 1]) end
-for i = 3, #ARGV do report(ARGV[i], call('HGET', records, ARGV[i])) end
+for i = 1, #all, 2 do report_record(found, all[i], all[i + 1]) end
+for i = 3, #ARGV do report_record(found, ARGV[i], call('HGET', records, ARGV[i])) end
 return found

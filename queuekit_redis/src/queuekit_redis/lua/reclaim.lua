@@ -1,4 +1,4 @@
--- Take back the leases whose token has a prefix.
+-- Takes back the leases whose token has a prefix.
 --
 -- ARGV[2..3] the prefix; '1' to count a crash
 -- Returns    the number of jobs; call again if that is a full batch
@@ -11,5 +11,5 @@ for _, token in ipairs(call('ZRANGE', leases, 0, -1)) do
     if returned >= BATCH then break end
   end
 end
-save_groups()
+finish()
 return returned

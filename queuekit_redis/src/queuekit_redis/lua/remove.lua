@@ -1,28 +1,15 @@
--- Delete jobs that are in a state.
+-- Deletes jobs that are in a state.
 --
--- ARGV[2]   the state
--- ARGV[3..] ids
--- Returns   the ids that were deleted
+-- ARGV[2..3] the state; JSON: different ids
+-- Returns    the ids that were deleted
 
 run_even_if_full()
-local removed = {}
-for i = 3, #ARGV do
-  local id = ARGV[i]
-  local mark = mark_of(id)
-  local state, _, key, token = locate(id, mark)
-  if state == ARGV[2] and state ~= 'running' then
-    leave_line(id, mark)
-    call('ZREM', key, id)
-    if token then close_if_empty(token) end
-    if mark.group then
-      local _, group = group_of(mark.group)
-      if group and group.retrying == id then group.retrying = nil end
-      if token then free_slot(mark.group) end
-    end
-    free_key(id, mark)
-    removed[#removed + 1] = id
-  end
+local ids, removed = cjson.decode(ARGV[3]), {}
+local places = locate(ids)
+for _, id in ipairs(ids) do
+  local state = places[id] and places[id].state
+  if state == ARGV[2] and state ~= 'running' then removed[#removed + 1] = id end
 end
-forget(removed)
-save_groups()
+remove_jobs(removed, places)
+finish()
 return removed

@@ -1,4 +1,4 @@
--- Move the deadlines of leases.
+-- Moves the deadlines of leases.
 --
 -- ARGV[2..3] the length of the lease; JSON: ids by token
 -- Returns    the ids whose token is stale
@@ -10,6 +10,6 @@ for token, ids in pairs(cjson.decode(ARGV[3])) do
   for i, place in ipairs(call('ZMSCORE', base .. 'lease:' .. token, unpack(ids))) do
     if place then held = true else stale[#stale + 1] = ids[i] end
   end
-  if held then call('ZADD', leases, now + ARGV[2], token) end
+  if held then call('ZADD', base .. 'leases', now + ARGV[2], token) end
 end
 return stale

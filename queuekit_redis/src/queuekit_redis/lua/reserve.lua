@@ -1,31 +1,44 @@
--- Take expired leases back, promote due jobs, and lease the first ready ones.
+-- Takes expired leases back, makes due jobs ready, and leases the first ready ones.
 --
 -- ARGV[2..5] the most jobs, the most bytes, the token, the length of the lease
--- Returns    {time to wait, ids, records, marks, the longest wait}; marks is empty if no job has one
+-- Returns    {time to wait, ids, records, marks, now, shared times, other times}. `marks` is empty
+--            if no job has one. The times are those at which the jobs became ready: first a list of
+--            {time, the number of jobs that share it}, and then the rest in one text.
 
-if is_paused() then return {-1, {}, {}, {}, 0} end
+if is_paused() then return {-1, {}, {}, {}, now, {}, ''} end
 run_even_if_full()
 local limit, room, token = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local GROUPS_A_ROUND, MOST_ROUNDS = 100, 20
+local LARGE_MARK = 4096
 
 local returned = 0
-for _, expired in ipairs(call('ZRANGEBYSCORE', leases, '-inf', now, 'LIMIT', 0, BATCH)) do
+for _, expired in ipairs(call('ZRANGEBYSCORE', leases, '-inf', now_digits, 'LIMIT', '0', '1000')) do
   returned = returned + take_back(expired, true)
   if returned >= BATCH then break end
 end
 
-local due = call('ZRANGEBYSCORE', delayed, '-inf', now, 'WITHSCORES', 'LIMIT', 0, BATCH)
-for i = 1, #due, 2 do make_ready(due[i], mark_of(due[i]), due[i + 1]) end
-if #due > 0 then call('ZREMRANGEBYRANK', delayed, 0, #due / 2 - 1) end
+-- Makes the due jobs of a sorted set ready, and returns their ids.
+local function promote(key)
+  local due, times = unzip(call('ZRANGEBYSCORE', key, '-inf', now, 'WITHSCORES', 'LIMIT', 0, BATCH))
+  load_marks(due)
+  for i, id in ipairs(due) do make_ready(id, mark_of(id), times[i]) end
+  if due[1] then call('ZREMRANGEBYRANK', key, 0, #due - 1) end
+  return due
+end
 
-load_groups(call('ZRANGEBYSCORE', resting, '-inf', now, 'LIMIT', 0, BATCH))
+if call('EXISTS', delayed, deadlines, resting) > 0 then
+  promote(delayed)
+  for _, id in ipairs(promote(deadlines)) do later('HDEL', waits, id) end
+  load_groups(call('ZRANGEBYSCORE', resting, '-inf', now, 'LIMIT', 0, BATCH))
+end
 for name, group in pairs(loaded) do
   if group then review(name, group) end
 end
+flush_all()
 
-local lease, marked = base .. 'lease:' .. token, call('EXISTS', marks) == 1
+local lease, marked = base .. 'lease:' .. token, exists(marks)
 local ids, found, taken = {}, {}, 0
-local entries, key_names, key_ids = {}, {}, {}
+local shared_times, other_times, key_names, key_ids = {}, {}, {}, {}
 
 -- Numbers as text, since Redis is slow to format one.
 local whole = setmetatable({}, {__index = function(known, n)
@@ -33,39 +46,67 @@ local whole = setmetatable({}, {__index = function(known, n)
   return known[n]
 end})
 
+-- Whether a reserve must decode this mark. Searching its text is much faster than that.
+local function matters(mark)
+  local find = string.find
+  return find(mark, '"size":', 1, true) or find(mark, '"key":', 1, true)
+    or find(mark, '"cancelled":', 1, true)
+end
+
 -- How many of these jobs fit. Notes their marks, and the keys that they are to let go of.
 local function admit(first)
-  for i, mark in ipairs(marked and call('HMGET', marks, unpack(first)) or {}) do
-    found[taken + i] = mark
-    if mark and (string.find(mark, '"size":', 1, true) or string.find(mark, '"key":', 1, true)) then
-      mark = cjson.decode(mark)
-      if mark.key and string.sub(mark.key, 1, 1) ~= 'f' then
-        key_names[#key_names + 1], key_ids[#key_ids + 1] = string.sub(mark.key, 2), first[i]
-      end
+  for i, stored in ipairs(marked and call('HMGET', marks, unpack(first)) or {}) do
+    found[taken + i] = stored
+    if stored and #stored > LARGE_MARK then room = room - #stored end
+    if stored and matters(stored) then
+      local mark = cjson.decode(stored)
+      local mode, name = key_of(mark)
+      if mode and mode ~= 'f' then key_names[#key_names + 1], key_ids[#key_ids + 1] = name, first[i] end
+      if mark.cancelled then list_cancelled(first[i], mark) end
       room = room - (mark.size or 0)
-      if room <= 0 then return i end
     end
+    if room <= 0 then return i end
   end
   return #first
 end
 
--- Lease up to `most` jobs of a line. Returns their number, and whether it has more.
+-- Notes the times of the lease's first `count` jobs. Redis is slow to format a score, but the jobs
+-- of one push share theirs, so it is read only once for each long run of them.
+local function note_times(count)
+  local noted, length = 0, count
+  while noted < count and (length >= 10 or #shared_times < 2) do
+    local time = call('ZRANGE', lease, whole[noted], whole[noted], 'WITHSCORES')[2]
+    length = count - noted > 1 and call('ZCOUNT', lease, time, time) or 1
+    shared_times[#shared_times + 1], noted = {time, length}, noted + length
+  end
+  if noted < count then
+    other_times = select(2, unzip(call('ZRANGE', lease, noted, -1, 'WITHSCORES')))
+  end
+end
+
+-- Leases up to `most` jobs of a line, which may be `alone` in filling the lease so far. Returns
+-- their number, and whether the line has more.
 local function take(line, most, alone)
   local key = base .. 'ready:' .. line
-  local first, scored = {}, nil
+  local first, times
   if alone then
-    first = call('ZRANGE', key, 0, most)
+    first = call('ZRANGE', key, '0', whole[most])
   else
-    scored = call('ZRANGE', key, '0', whole[most], 'WITHSCORES')
-    for i = 1, #scored / 2 do first[i] = scored[2 * i - 1] end
+    first, times = unzip(call('ZRANGE', key, '0', whole[most], 'WITHSCORES'))
   end
   local size = #first
   first[most + 1] = nil
   local count = size > 0 and admit(first) or 0
-  if alone and count > 0 then call('ZRANGESTORE', lease, key, 0, count - 1) end
+  if alone and count > 0 then
+    call('ZRANGESTORE', lease, key, '0', whole[count - 1])
+    note_times(count)
+  end
   for i = 1, count do
     ids[taken + i] = first[i]
-    if scored then entries[#entries + 1], entries[#entries + 2] = scored[2 * i], first[i] end
+    if times then
+      other_times[#other_times + 1] = times[i]
+      later('ZADD', lease, times[i], first[i])
+    end
   end
   taken = taken + count
   if count > 0 then call('ZREMRANGEBYRANK', key, '0', whole[count - 1]) end
@@ -87,7 +128,8 @@ local function take_from_group(line, name, most)
   end
 end
 
--- The lines of the most urgent level whose turn it is. The one without a group is a number.
+-- The lines of the most urgent level whose turn it is, and whether any group has jobs to give.
+-- `plain` is the most urgent line without a group, which is a number where the others are text.
 local function whose_turn(plain, most)
   save_turns()
   local page = call('ZRANGEBYSCORE', turns, '-inf', '(' .. BLOCKED_SCORE, 'WITHSCORES', 'LIMIT', 0, most)
@@ -124,7 +166,7 @@ while taken < limit and room > 0 and rounds < MOST_ROUNDS do
     if room <= 0 then break end
     if line == plain then
       take(line, each, taken == 0 and not shared)
-      if shared then call('HSET', meta, 'plain', digits(next_ticket())) end
+      if shared then call('HSET', meta, 'plain', digits(next_turn())) end
     else
       take_from_group(line, name_of[line], each)
     end
@@ -132,9 +174,9 @@ while taken < limit and room > 0 and rounds < MOST_ROUNDS do
   if shared then rounds = rounds + 1 end
 end
 
-save_groups()
-if taken == 0 then return {time_to_wait(), {}, {}, {}, 0} end
 free_keys(key_names, key_ids)
-if #entries > 0 then call('ZADD', lease, unpack(entries)) end
+finish()
+if taken == 0 then return {time_to_wait(), {}, {}, {}, now, {}, ''} end
 call('ZADD', leases, now + ARGV[5], token)
-return {time_to_wait(), ids, call('HMGET', jobs, unpack(ids)), found, now - first_score(lease)}
+local records = call('HMGET', jobs, unpack(ids))
+return {time_to_wait(), ids, records, found, now, shared_times, table.concat(other_times, ' ')}

@@ -1,44 +1,34 @@
--- Whose turn it is, and what the groups' limits allow. The rules are those of `contracts.flow`.
+-- Whose turn it is, and what the groups' limits allow. The rules are those of `contracts.grouping`.
 -- A script that changes anything here ends with `save_groups`.
 --
--- A line's score in `turns` is its level (minus its priority) times LEVEL, plus its ticket.
--- In `meta`, `ticket` is the last one given, `plain` is that of the jobs without a group, and
+-- A line's score in `turns` is its level (minus its priority) times LEVEL, plus its turn number. The
+-- lowest score goes next, and a line that has had its turn gets a new number. In `meta`, the field
+-- `ticket` is the last number given, `plain` is the number of the jobs without a group, and
 -- `grouped` counts the jobs in groups' lines.
 
-local LEVEL, BLOCKED, STEPS = 2 ^ 44, 2 ^ 52, 50
-local BLOCKED_SCORE = '4503599627370496'
+local LEVEL, STEPS = 2 ^ 44, 50
 local loaded, parsed = {}, {}
-local ticket, grouped = nil, 0
+local last_turn, grouped = nil, 0
 
-local function next_ticket()
-  ticket = (ticket or tonumber(call('HGET', meta, 'ticket') or 0)) + 1
-  return ticket
+local function next_turn()
+  last_turn = (last_turn or tonumber(call('HGET', meta, 'ticket') or 0)) + 1
+  return last_turn
 end
 
+-- The score that puts a line behind all others of its priority.
 local function back_of(priority)
-  return digits(-priority * LEVEL + next_ticket())
-end
-
--- Sends the arguments, as many at a time as `unpack` can take.
-local function call_in_parts(command, key, arguments)
-  for first = 1, #arguments, 4 * BATCH do
-    call(command, key, unpack(arguments, first, math.min(first + 4 * BATCH - 1, #arguments)))
-  end
+  return digits(-priority * LEVEL + next_turn())
 end
 
 -- New scores of lines that are in `turns`, until `save_turns` writes them all at once.
 local moved = {}
 
 local function save_turns()
-  local entries, count = {}, 0
-  for line, score in pairs(moved) do
-    entries[count + 1], entries[count + 2], count = score, line, count + 2
-  end
-  call_in_parts('ZADD', turns, entries)
+  for line, score in pairs(moved) do later('ZADD', turns, score, line) end
   moved = {}
 end
 
--- Read the states of up to BATCH groups at once, ahead of `load_group`.
+-- Reads the states of up to BATCH groups at once, ahead of `load_group`.
 local function load_groups(names)
   for i, stored in ipairs(names[1] and call('HMGET', groups, unpack(names)) or {}) do
     if loaded[names[i]] == nil then loaded[names[i]] = stored and cmsgpack.unpack(stored) end
@@ -106,7 +96,7 @@ local function note_starts(group, count)
   end
 end
 
--- A lease has ended.
+-- Frees the slot of a job whose lease has ended, and returns its group's state if it has limits.
 local function free_slot(text, failure)
   local _, group = group_of(text)
   if not group then return end
@@ -129,38 +119,38 @@ local function set_blocked(name, group, blocked)
   end
 end
 
--- Let a group's lines take turns or not, as its limits say. Returns whether its state is needed.
+-- Blocks or unblocks a group's lines, as its limits say. Returns whether its state is still needed.
 local function review(name, group)
   local count, time = allowance(group)
   if group.blocked ~= (count == 0) then set_blocked(name, group, count == 0) end
-  local waiting = next(group.lines)
-  if not waiting then
+  local has_jobs = next(group.lines)
+  if not has_jobs then
     local last = group.starts[#group.starts]
     time = math.max(last and last[1] or 0, group.errors_end)
   end
-  local rests = (count == 0 or not waiting) and time > now and time < math.huge and time or nil
+  local rests = (count == 0 or not has_jobs) and time > now and time < math.huge and time or nil
   if rests ~= group.rests then
     if rests then call('ZADD', resting, digits(rests), name) else call('ZREM', resting, name) end
-    if rests and waiting then wake() end
+    if rests and has_jobs then wake() end
     group.rests = rests
   end
-  return waiting or rests or group.retrying or group.busy > 0
+  return has_jobs or rests or group.retrying or group.busy > 0
 end
 
 local function save_groups()
   if next(loaded) then
-    local kept, count, forgotten = {}, 0, {}
+    local unused = {}
     for name, group in pairs(loaded) do
       if group and review(name, group) then
-        kept[count + 1], kept[count + 2], count = name, cmsgpack.pack(group), count + 2
+        later('HSET', groups, name, cmsgpack.pack(group))
       elseif group then
-        forgotten[#forgotten + 1] = name
+        unused[#unused + 1] = name
       end
     end
-    call_in_parts('HSET', groups, kept)
-    call_in_parts('HDEL', groups, forgotten)
+    for _, name in ipairs(unused) do later('HDEL', groups, name) end
     save_turns()
   end
-  if ticket then call('HSET', meta, 'ticket', digits(ticket)) end
+  if last_turn then call('HSET', meta, 'ticket', digits(last_turn)) end
   if grouped ~= 0 then call('HINCRBY', meta, 'grouped', grouped) end
+  loaded, last_turn, grouped = {}, nil, 0
 end

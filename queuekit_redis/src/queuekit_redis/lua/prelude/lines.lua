@@ -1,50 +1,57 @@
--- How a job enters and leaves the lines of ready jobs.
+-- How a job enters and leaves the lines of ready jobs, and how a lease is taken back.
+-- A script that uses this file ends with `finish`.
 
-local function mark_of(id)
-  local mark = call('HGET', marks, id)
-  return mark and cjson.decode(mark) or {}
-end
-
-local function save_mark(id, mark)
-  if next(mark) then
-    call('HSET', marks, id, cjson.encode(mark))
-  else
-    call('HDEL', marks, id)
-  end
-end
-
-local function line_of(mark)
-  local priority = mark.priority or 0
-  return mark.group and priority .. ':' .. string.match(mark.group, '^%S+') or priority
-end
-
-local opened = {}
+local opened = {} -- The keys of the lines that are known to be in `lines` or `turns`.
+local earliest = {} -- For `delayed` and `deadlines`, the earliest time that this script has added.
+local now_digits = digits(now)
 
 local function make_ready(id, mark, time)
   local priority = mark.priority or 0
-  if not mark.group then return join_line(priority, {time, id}) end
+  if time == now then time = now_digits end
+  if not mark.group then
+    if not opened[priority] then
+      opened[priority] = base .. 'ready:' .. priority
+      if call('ZADD', lines, -priority, priority) == 1 then wake() end
+    end
+    return later('ZADD', opened[priority], time, id)
+  end
   local name, group = group_of(mark.group)
   local line = priority .. ':' .. name
-  grouped = grouped + call('ZADD', base .. 'ready:' .. line, mark.place or time, id)
+  local key = opened[line] or base .. 'ready:' .. line
+  later('ZADD', key, mark.place or time, id)
+  grouped = grouped + 1
   if group and group.retrying == id then group.retrying = nil end
   if opened[line] then return end
-  opened[line] = true
+  opened[line] = key
   local blocked = group and group.blocked
   if group then group.lines[tostring(priority)] = true end
   local score = blocked and BLOCKED_SCORE or back_of(priority)
   if call('ZADD', turns, 'NX', score, line) == 1 and not blocked then wake() end
 end
 
+-- Adds a job to a sorted set from which a reserve will make it ready at `time`.
+local function schedule(key, id, time)
+  later('ZADD', key, time, id)
+  earliest[key] = math.min(earliest[key] or time, time)
+end
+
 local function make_due(id, mark, time)
-  if time <= now then return make_ready(id, mark, time) end
-  call('ZADD', delayed, time, id)
-  if not woken and first_score(delayed) == time then wake() end
+  if time <= now then make_ready(id, mark, time) else schedule(delayed, id, time) end
+end
+
+-- As `make_due`, for a job that is new to the lines. Its group's limits apply from now on.
+local function arrive(id, mark, time)
+  if mark.group then
+    local _, group, limits = group_of(mark.group)
+    if group then group.limits = limits end
+  end
+  make_due(id, mark, time)
 end
 
 local function close_line(line)
+  opened[line], moved[line] = nil, nil
   local priority, name = string.match(line, '^([^:]+):(.*)')
   if not name then return call('ZREM', lines, line) end
-  opened[line], moved[line] = nil, nil
   call('ZREM', turns, line)
   local group = load_group(name)
   if group then group.lines[priority] = nil end
@@ -52,62 +59,73 @@ end
 
 local function leave_line(id, mark)
   local line = line_of(mark)
-  if call('ZREM', base .. 'ready:' .. line, id) == 0 then return end
+  local key = base .. 'ready:' .. line
+  if call('ZREM', key, id) == 0 then return end
   if mark.group then grouped = grouped - 1 end
-  if call('EXISTS', base .. 'ready:' .. line) == 0 then close_line(line) end
+  if not exists(key) then close_line(line) end
 end
 
--- `names` are those of keys, and `ids` the jobs that let go of them, if they are the holders.
+-- `names` are those of unique keys, and `ids` the jobs that let go of them, if they hold them.
 local function free_keys(names, ids)
-  if #names == 0 then return end
-  local held = {}
-  for i, holder in ipairs(call('HMGET', holders, unpack(names))) do
-    if holder == ids[i] then held[#held + 1] = names[i] end
+  for i, holder in ipairs(names[1] and call('HMGET', holders, unpack(names)) or {}) do
+    if holder == ids[i] then later('HDEL', holders, names[i]) end
   end
-  if #held > 0 then call('HDEL', holders, unpack(held)) end
 end
 
 local function free_key(id, mark)
-  if mark.key then free_keys({string.sub(mark.key, 2)}, {id}) end
+  local _, name = key_of(mark)
+  free_keys({name}, {id})
 end
 
-local function forget(ids)
-  if #ids > 0 then
-    call('HDEL', jobs, unpack(ids))
-    call('HDEL', marks, unpack(ids))
-  end
+-- Lists a leased job that is cancelled, for `survey` and `settle`.
+local function list_cancelled(id, mark)
+  later('HSET', cancelled, id, mark.terminate and '1' or '0')
+end
+
+-- Undoes what a lease meant besides its own key. Returns the state of the group, if it has limits.
+local function end_lease(id, mark, failure)
+  if mark.cancelled then later('HDEL', cancelled, id) end
+  return mark.group and free_slot(mark.group, failure)
 end
 
 local function close_if_empty(token)
-  if call('EXISTS', base .. 'lease:' .. token) == 0 then call('ZREM', leases, token) end
+  if not exists(base .. 'lease:' .. token) then call('ZREM', leases, token) end
 end
 
--- Return a token's jobs to their places, and count them.
+-- Splits a reply WITHSCORES into its members and their scores.
+local function unzip(reply)
+  local members, scores = {}, {}
+  for i = 1, #reply / 2 do members[i], scores[i] = reply[2 * i - 1], reply[2 * i] end
+  return members, scores
+end
+
+-- Returns a token's jobs to their places, and counts them.
 local function take_back(token, crashed)
   local lease = base .. 'lease:' .. token
-  local held = call('ZRANGE', lease, 0, -1, 'WITHSCORES')
-  for i = 1, #held, 2 do
-    local mark = mark_of(held[i])
+  local ids, places = unzip(call('ZRANGE', lease, 0, -1, 'WITHSCORES'))
+  load_marks(ids)
+  for i, id in ipairs(ids) do
+    local mark = mark_of(id)
     if crashed then
       local attempts = mark.history or {0, 0, '', ''}
       attempts[1], attempts[2] = attempts[1] + 1, attempts[2] + 1
       mark.history = attempts
-      save_mark(held[i], mark)
+      save_mark(id, mark)
     end
-    if mark.group then free_slot(mark.group) end
-    make_ready(held[i], mark, held[i + 1])
+    end_lease(id, mark)
+    make_ready(id, mark, places[i])
   end
   call('DEL', lease)
   call('ZREM', leases, token)
-  return #held / 2
+  return #ids
 end
 
--- Microseconds until a reserve may find a job, or -1 if time alone will bring none.
-local function time_to_wait()
-  if call('EXISTS', lines) == 1 or (first_score(turns) or BLOCKED) < BLOCKED then return 0 end
-  local soonest = math.huge
-  for _, key in ipairs({delayed, leases, resting}) do
-    soonest = math.min(soonest, first_score(key) or soonest)
+-- Writes all that is still held in memory about the current queue, and forgets it.
+local function finish()
+  save_groups()
+  flush_all()
+  for key, time in pairs(earliest) do
+    if woken ~= base and first_score(key) == time then wake() end
   end
-  return soonest == math.huge and -1 or math.max(soonest - now, 0)
+  opened, earliest, known_marks = {}, {}, {}
 end

@@ -1,0 +1,156 @@
+"""The blocks of history. Each main queue has an index of its own, and this module merges them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from queuekit.contracts import BATCH_BYTES, Block, BlockEntry, HistorySize
+from queuekit.contracts.queues import main_queue
+from queuekit_redis.store import Store
+
+_SEARCH_PAGE = 4000
+"""The index entries that one call reads in a search by id."""
+_TRIM_PAGE = 100
+"""The blocks of one queue that one call deletes. Each may take a megabyte."""
+_TRIES = 3
+
+
+class _Indexed(NamedTuple):
+    """A block in a queue's index. These sort by key."""
+
+    entry: bytes
+    """See history.lua."""
+    queue: str
+
+    @property
+    def key(self) -> str:
+        return self.entry.partition(b" ")[0].decode()
+
+    @property
+    def size(self) -> int:
+        return int(self.entry.split(b" ")[1])
+
+    def with_summary(self, summary: bytes) -> BlockEntry:
+        key, size, first_id, last_id = self.entry.decode().split(" ")
+        return BlockEntry(self.queue, key, first_id, last_id, summary, int(size))
+
+
+def encoded(block: Block) -> tuple[bytes, bytes, bytes]:
+    """A block's index entry, summary and data."""
+    entry = f"{block.key} {block.size} {block.first_id} {block.last_id}"
+    return entry.encode(), block.summary, block.data
+
+
+def newest(store: Store, limit: int, before: str, id: str, queue: str | None) -> list[BlockEntry]:
+    # The index and the summaries are read in separate calls. If a block goes in between, its jobs
+    # may have moved to another, so the index is read again.
+    for _ in range(_TRIES):
+        chosen = list(islice(_newest_first(store, limit, before, id, queue), limit))
+        summaries = _read(store, "summary", ((each.queue, each.entry) for each in chosen))
+        if len(summaries) == len(chosen):
+            break
+    found = [each.with_summary(summaries[each.entry]) for each in chosen if each.entry in summaries]
+    if len(found) < len(chosen) == limit:
+        # A short page would be taken for the end of the history.
+        found += newest(store, limit - len(found), chosen[-1].key, id, queue)
+    return found
+
+
+def read(store: Store, blocks: Sequence[BlockEntry]) -> dict[str, bytes]:
+    found = _read(store, "data", ((block.queue, block.key.encode()) for block in blocks))
+    return {key.decode(): data for key, data in found.items()}
+
+
+def size(store: Store) -> HistorySize:
+    return _size(store.on_main_queues("history_index", (1, "oldest"))[0])
+
+
+def trim(store: Store, before: str, most_bytes: int) -> HistorySize:
+    left = size(store)
+    while left.bytes and (left.bytes > most_bytes or left.oldest_key < before):
+        pages, _ = store.on_main_queues("history_index", (_TRIM_PAGE, "oldest"))
+        if not _drop_oldest(store, pages, before, _size(pages).bytes - most_bytes):
+            return _size(pages)
+        left = size(store)
+    return left
+
+
+def free(store: Store, queues: Sequence[str], wanted_bytes: int) -> int:
+    """Delete the oldest blocks of these main queues, and return how many bytes they took."""
+    freed = 0
+    while freed < wanted_bytes:
+        replies = store.run_all([("history_index", q, (_TRIM_PAGE, "oldest")) for q in queues])
+        pages = dict(zip(queues, replies, strict=True))
+        if not (dropped := _drop_oldest(store, pages, "", wanted_bytes - freed)):
+            break
+        freed += dropped
+    return freed
+
+
+def _drop_oldest(store: Store, pages: dict[str, Any], before: str, excess: int) -> int:
+    """Delete the blocks in these pages that are too old, or are in the oldest `excess` bytes."""
+    indexes = [
+        [_Indexed(entry, q) for entry in text.splitlines()] for q, (_, text) in pages.items()
+    ]
+    # A full page may be followed by blocks that are older than the rest of the other pages.
+    last_known = min((index[-1] for index in indexes if len(index) == _TRIM_PAGE), default=None)
+    doomed, dropped = defaultdict(list), 0
+    for block in heapq.merge(*indexes):
+        if dropped >= excess and block.key >= before:
+            break
+        doomed[block.queue].append(block.entry)
+        dropped += block.size
+        if block == last_known:
+            break
+    for queue, entries in doomed.items():
+        store.run("drop_history", queue, *entries)
+    return dropped
+
+
+def _size(pages: dict[str, Any]) -> HistorySize:
+    keys = [text.partition(b" ")[0].decode() for _, text in pages.values() if text]
+    return HistorySize(sum(total for total, _ in pages.values()), min(keys, default=""))
+
+
+def _newest_first(
+    store: Store, limit: int, before: str, id: str, queue: str | None
+) -> Iterator[_Indexed]:
+    count = _SEARCH_PAGE if id else limit
+    args = count, "newest", before
+    if queue is None:
+        pages, _ = store.on_main_queues("history_index", args)
+    else:
+        pages = {main_queue(queue): store.run("history_index", queue, *args)}
+
+    def index(queue: str, text: bytes) -> Iterator[_Indexed]:
+        while entries := text.splitlines():
+            for entry in _including(entries, id.encode()) if id else entries:
+                yield _Indexed(entry, queue)
+            if len(entries) < count:
+                return
+            _, text = store.run("history_index", queue, count, "newest", entries[-1].split()[0])
+
+    return heapq.merge(*(index(name, text) for name, (_, text) in pages.items()), reverse=True)
+
+
+def _including(entries: list[bytes], id: bytes) -> list[bytes]:
+    """Ids are compared here, because Lua would compare them by the server's locale."""
+    return [each for each in entries if (words := each.split(b" "))[2] <= id <= words[3]]
+
+
+def _read(store: Store, part: str, wanted: Iterable[tuple[str, bytes]]) -> dict[bytes, bytes]:
+    """One part of each block that is still stored, by the name that read_history.lua takes."""
+    by_queue = defaultdict(list)
+    found: dict[bytes, bytes] = {}
+    for queue, name in wanted:
+        by_queue[queue].append(name)
+    for queue, names in by_queue.items():
+        while names:
+            values = store.run("read_history", queue, part, BATCH_BYTES, *names)
+            found |= {
+                n: value for n, value in zip(names, values, strict=False) if value is not None
+            }
+            del names[: len(values)]
+    return found

@@ -1,0 +1,72 @@
+"""What a worker does besides settling: it surveys the queues, and takes and keeps leases."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+
+from msgspec.json import encode
+
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, COMMAND, Reservation, Reserved, Survey
+from queuekit_redis import encoding
+from queuekit_redis.encoding import decoded, micros
+from queuekit_redis.keys import SHARED
+from queuekit_redis.store import Store, with_side_queues
+from queuekit_redis.writing import ids_by_token
+
+_FOR_EVER = 1e9
+
+
+def reserve(store: Store, queue: str, limit: int, token: str, seconds: float) -> Reservation:
+    wait, ids, records, marks, now, shared_times, other_times = store.run(
+        "reserve", queue, limit, BATCH_BYTES, token, micros(seconds)
+    )
+    jobs = list(map(partial(encoding.reserved, queue, token), ids, records))
+    for job, raw_mark in zip(jobs, marks, strict=False):
+        if raw_mark:
+            mark = encoding.decode_mark(raw_mark)
+            job.attempts, job.key, job.group = mark.attempts, mark.key, mark.group
+            job.cancelled = mark.cancelled
+    waited: list[float] = []
+    for time, count in shared_times:
+        waited += [(now - float(time)) / 1e6] * count
+    waited += [(now - float(time)) / 1e6 for time in other_times.split()]
+    return Reservation(jobs, encoding.optional_seconds(wait), waited or ())
+
+
+def renew(store: Store, jobs: Sequence[Reserved], seconds: float) -> set[str]:
+    by_queue = defaultdict(list)
+    for job in jobs:
+        by_queue[job.queue].append(job)
+    calls = [
+        ("renew", queue, (micros(seconds), encode(ids_by_token(own))))
+        for queue, own in by_queue.items()
+    ]
+    return decoded(chain(*store.run_all(calls)))
+
+
+def reclaim(store: Store, queue: str, prefix: str, *, crashed: bool) -> int:
+    total, count = 0, BATCH_JOBS
+    while count >= BATCH_JOBS:
+        count = store.run("reclaim", queue, prefix, int(crashed))
+        total += count
+    return total
+
+
+def pause(store: Store, queue: str, seconds: float | None) -> None:
+    if seconds != 0:
+        store.register(queue)
+    store.run("pause", queue, micros(_FOR_EVER if seconds is None else seconds))
+
+
+def survey(store: Store) -> Survey:
+    replies, (commands,) = store.on_main_queues("survey", (), ("read_records", SHARED, [COMMAND]))
+    found = Survey({}, set(), {key.decode(): value for key, value, _ in commands}, {})
+    for queue, (paused, wait, cancelled) in with_side_queues(replies).items():
+        if paused:
+            found.paused.add(queue)
+        elif wait >= 0:
+            found.waits[queue] = wait / 1e6
+        for n in range(0, len(cancelled), 2):
+            found.cancelled[cancelled[n].decode()] = cancelled[n + 1] == b"1"
+    return found

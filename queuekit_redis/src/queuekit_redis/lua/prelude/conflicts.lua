@@ -1,0 +1,116 @@
+-- The checks that a settlement must pass before anything is written. `plan` is a `Plan`: see
+-- encoding.py.
+
+local plan = cjson.decode(ARGV[2])
+local stale, newly_cancelled, missing, taken = {}, {}, {}, {}
+local emptied = {} -- The tokens whose jobs are all done.
+local done_cancelled = {} -- The ids of the jobs that are done and cancelled.
+local removed_places
+
+local function check_done(any_cancelled)
+  local known = plan.known_cancelled or {}
+  for token, ids in pairs(plan.done) do
+    local members, held, count = call('ZRANGE', base .. 'lease:' .. token, '0', '-1'), {}, 0
+    for i = 1, #members do held[members[i]] = true end
+    for i = 1, #ids do
+      local id = ids[i]
+      if held[id] then
+        held[id], count = false, count + 1
+      else
+        stale[#stale + 1] = id
+      end
+    end
+    emptied[token] = count == #members
+    for i, listed in ipairs(any_cancelled and call('HMGET', cancelled, unpack(ids)) or {}) do
+      if listed and held[ids[i]] == false then
+        local list = known[ids[i]] and done_cancelled or newly_cancelled
+        list[#list + 1] = ids[i]
+      end
+    end
+  end
+end
+
+-- Also notes each job's old `place`.
+local function check_outcomes()
+  local known, ids = plan.known_cancelled or {}, {}
+  for i, outcome in ipairs(plan.outcomes) do ids[i] = outcome.id end
+  load_marks(ids)
+  for _, outcome in ipairs(plan.outcomes) do
+    local id = outcome.id
+    outcome.place = call('ZSCORE', base .. 'lease:' .. outcome.token, id)
+    if not outcome.place then
+      stale[#stale + 1] = id
+    elseif mark_of(id).cancelled and not known[id] and outcome.action ~= 'keep' then
+      newly_cancelled[#newly_cancelled + 1] = id
+    end
+  end
+end
+
+local function check_removed()
+  removed_places = locate(plan.removed)
+  for _, id in ipairs(plan.removed) do
+    local place = removed_places[id]
+    if not place or place.state == 'running' then stale[#stale + 1] = id end
+  end
+end
+
+local function check_signals(additions)
+  local its_base, seen, ids = base_of(additions), {}, {}
+  for _, job in ipairs(additions.jobs or {}) do seen[job.id] = true end
+  for _, signal in ipairs(additions.signals or {}) do
+    if not seen[signal[1]] then ids[#ids + 1], seen[signal[1]] = signal[1], true end
+  end
+  -- Most of them are waiting, which one command can tell for all.
+  for i, wait in ipairs(ids[1] and call('HMGET', its_base .. 'waits', unpack(ids)) or {}) do
+    if not wait and call('HEXISTS', its_base .. 'jobs', ids[i]) == 0 then
+      missing[#missing + 1] = ids[i]
+    end
+  end
+end
+
+local function check_exclusive()
+  for i, lifetime in ipairs(lifetimes_of(plan.exclusive)) do
+    if lifetime then taken[#taken + 1] = plan.exclusive[i] end
+  end
+end
+
+-- The fields of `Conflicts`, or nil if there is none.
+local function find_conflicts()
+  check_done(exists(cancelled))
+  if plan.outcomes then check_outcomes() end
+  if plan.removed then check_removed() end
+  for _, additions in ipairs(plan.additions or {}) do check_signals(additions) end
+  if plan.exclusive then check_exclusive() end
+  if stale[1] or newly_cancelled[1] or missing[1] or taken[1] then
+    return {stale, newly_cancelled, missing, taken}
+  end
+end
+
+-- About how many bytes the settlement frees, counted as `plan.adds` is.
+local function bytes_freed()
+  local bytes, ids = 0, {unpack(plan.removed or {})}
+
+  local function count(key, field)
+    if call('HEXISTS', key, field) == 1 then
+      bytes = bytes + call('HSTRLEN', key, field) + plan.overhead
+    end
+  end
+
+  for _, done in pairs(plan.done) do
+    for _, id in ipairs(done) do ids[#ids + 1] = id end
+  end
+  for _, id in ipairs(ids) do count(jobs, id) end
+  for _, summary in pairs(summaries_of(ids)) do
+    bytes = bytes + summary.bytes + plan.overhead * (summary.others + (summary.first and 1 or 0))
+  end
+  for _, outcome in ipairs(plan.outcomes or {}) do
+    if outcome.successor then count(jobs, outcome.id) end
+  end
+  local _, summaries = look_up_signals(plan.consumed or {})
+  for _, signal in ipairs(plan.consumed or {}) do
+    local id = signal[1]
+    if summaries[id] then count(place_of_value(id, summaries[id], signal[2])) end
+  end
+  for _, result in ipairs(plan.results or {}) do count(results, result[1]) end
+  return bytes
+end
