@@ -67,7 +67,8 @@ class IgnoresOrder(Rewrites):
 
 class TakesNoTurns(MemoryBackend):
     def reserve(self, queue, *args):
-        self._queues[queue].groups._turns.clear()
+        for group in self._queues[queue].groups._by_name.values():
+            group.turn = 0
         return super().reserve(queue, *args)
 
 
@@ -80,7 +81,8 @@ class ForgetsErrors(MemoryBackend):
 class ForgetsIdleGroups(MemoryBackend):
     def reserve(self, queue, *args):
         if not self.counts():
-            self._queues[queue].groups._usage.clear()
+            for group in self._queues[queue].groups._by_name.values():
+                group.usage = grouping.Usage()
         return super().reserve(queue, *args)
 
 

@@ -62,6 +62,7 @@ class Envelope(Struct, array_like=True, gc=False):
     headers: str = ""
     """The options of this dispatch: one line, opaque to the store."""
     priority: int = 0
+    """From -100 to 100. The greatest comes first."""
     delay: float = 0.0
     """Seconds from now until it is ready, unless `at` or `wait` is set."""
     at: float | None = None

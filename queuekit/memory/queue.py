@@ -60,7 +60,7 @@ class Queue:
                 if job.token is not None:
                     job.take_back(crashed=True)
                 job.retry_at = 0
-        chosen = self.groups.choose(self.active.values(), limit, now)
+        chosen = self.groups.choose(self.active, limit, now)
         for job in chosen:
             self._keys.started(job)
         leased = [job.lease(token, now + seconds) for job in chosen]

@@ -101,7 +101,8 @@ class _GroupMachine(Machine):
 
     @initialize(pushes=_pushes, seconds=SPANS, groups=st.permutations(_GROUPS))
     def start_with_work(self, pushes: Any, seconds: float, groups: list[str]) -> None:
-        self.groups = groups[:3]  # With so few, the jobs of a run reach their limits.
+        # With so few groups, the jobs of a run reach their limits. Each is the first in some run.
+        self.groups = [_GROUPS[self.run % len(_GROUPS)], *groups[:2]]
         self.push(pushes)
         self.reserve(0, 2, 0, seconds)
 
@@ -137,6 +138,9 @@ class _GroupMachine(Machine):
         outcome = Outcome(held, "release", attempts, delay, failure=True)
         outcome = replace(outcome, action="fail", delay=None) if delay == "fail" else outcome
         self.agree(lambda store: try_settle(store, [], [outcome]))
+        # Only a further job of the group shows whether the failure was counted.
+        further = [job(self.id(0, letter), self.queues[0], group=held.group) for letter in "gh"]
+        self.agree(lambda store: store.push(further))
         self.reserve(0, 9, 0, HOUR)
 
     @precondition(lambda self: self.leases)

@@ -73,7 +73,7 @@ def _comparable(found: StoredJob) -> StoredJob:
 class Machine(RuleBasedStateMachine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__()
-        self.backend = backend
+        self.backend, self.run = backend, run
         self.model = MemoryBackend(count(time.time(), 0.001).__next__)
         # The store outlives a run, so each run has ids, queues, tokens and records of its own.
         self.name = f"r{run}x"

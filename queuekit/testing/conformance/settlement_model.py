@@ -57,7 +57,6 @@ class _SettlementMachine(Machine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__(backend, run)
         self.queues[1] = side_queue(self.queues[0])
-        self.run = run
         self.blocks: list[str] = []
 
     def signal_for(self, side: int, letter: str, content: tuple[str, bytes, int]) -> Signal:

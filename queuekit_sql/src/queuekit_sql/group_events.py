@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from queuekit.contracts import Envelope, Outcome, Reserved, grouping
+from queuekit.contracts.scheduling import NOTHING, UNKNOWN
 from queuekit_sql import key_and_group
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
@@ -19,8 +20,6 @@ from queuekit_sql.tables import EVENTS
 
 GroupEvent = tuple[str, int, int]
 """A group, the rank of its most urgent newly ready job, and a number of failures."""
-UNKNOWN, NOTHING = -101, 101
-"""The ranks that stand for newly ready jobs of any priority, and for no such job."""
 PUSHED = -1
 """Stands in place of the failures for a push, whose limits replace the group's earlier ones."""
 

@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 from sqlalchemy import bindparam, select
 
-from queuekit.contracts import BATCH_JOBS, grouping
-from queuekit.contracts.grouping import Limits, Usage
+from queuekit.contracts import BATCH_JOBS, grouping, scheduling
+from queuekit.contracts.grouping import Usage
+from queuekit.contracts.scheduling import NOTHING, UNKNOWN
 from queuekit_sql import group_events
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.group_events import NOTHING, PUSHED, UNKNOWN, GroupEvent
+from queuekit_sql.group_events import PUSHED, GroupEvent
 from queuekit_sql.key_and_group import hash_of
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, Statement, inline, new
@@ -24,17 +25,10 @@ _UNUSED = Usage()
 _decode_usage = msgspec.json.Decoder(Usage).decode
 
 
-class Group(msgspec.Struct, gc=False):
-    hash: int
+class Group(scheduling.Group, gc=False):
+    """Its `number` is the `group_hash` of its rows."""
+
     spec: str = ""
-    limits: Limits | None = None
-    rank: int = NOTHING
-    """The rank of its first job, or a more urgent one."""
-    turn: int | None = None
-    """Its place among the groups that take turns. None while it has no job that may start."""
-    usage: Usage = msgspec.field(default_factory=Usage)
-    until: float = math.inf
-    """While it rests: when to look at it again."""
     row: Sequence[Any] = ()
     """As it is stored, from `group_hash` on."""
 
@@ -94,7 +88,7 @@ class Groups:
         for spec, rank, failures in events:
             group_hash = hash_of(spec)
             if (group := groups.get(group_hash)) is None:
-                group = groups[group_hash] = Group(group_hash, spec, grouping.limits_of(spec))
+                group = groups[group_hash] = Group(group_hash, grouping.limits_of(spec), spec=spec)
             group.rank = min(group.rank, rank)
             if failures == PUSHED and spec != group.spec:
                 group.spec, group.limits = spec, grouping.limits_of(spec)
@@ -133,14 +127,14 @@ class Groups:
                 state, rank = RESTING, 0
                 at = FOR_EVER if group.until == math.inf else micros(group.until) + 1
             else:
-                forgotten += [_id(group.hash)] if group.row else []
+                forgotten += [_id(group.number)] if group.row else []
                 continue
             usage = None if group.usage == _UNUSED else msgspec.json.encode(group.usage).decode()
-            row = group.hash, at, state, group.rank, group.spec, usage
+            row = group.number, at, state, group.rank, group.spec, usage
             if many_groups and state == IN_TURN and row[2:] == group.row[2:] and at != group.row[1]:
-                to_back.append(_id(group.hash))
+                to_back.append(_id(group.number))
             elif row != group.row:
-                rows.append((_id(group.hash), queue, rank, *row))
+                rows.append((_id(group.number), queue, rank, *row))
         self._write.rows(session, _COLUMNS, rows)
         if to_back:
             session.count(self._to_back, {**self._ids(queue, to_back), "at_": turn})
@@ -176,4 +170,4 @@ def _lock_row(queue: str, last_turn: int, plain_turn: int) -> tuple[Any, ...]:
 def _group(row: Sequence[Any]) -> Group:
     group_hash, at, state, rank, spec, usage = row
     turn, usage = at if state == IN_TURN else None, _decode_usage(usage) if usage else Usage()
-    return Group(group_hash, spec, grouping.limits_of(spec), rank, turn, usage, math.inf, row)
+    return Group(group_hash, grouping.limits_of(spec), rank, turn, usage, math.inf, spec, row)
