@@ -86,6 +86,8 @@ _MODEL = "test_random_waits_and_settlements_match_the_model"
             "test_a_job_waits_for_the_end_of_a_cancelled_holder",
             [""],
         ),
+        (broken.RunsBesideACancelledHolder, "test_random_keys_and_groups_match_the_model", []),
+        (broken.ConsumesNothing, _MODEL, []),
         (broken.ForgetsToTerminate, "test_terminate_is_never_taken_back", []),
         (broken.ReadsLargePayloads, "test_find_can_leave_out_large_payloads", []),
         (broken.PagesByOffset, "test_a_scan_misses_no_job_while_others_come_and_go", ["failed"]),
@@ -96,9 +98,12 @@ _MODEL = "test_random_waits_and_settlements_match_the_model"
     ],
 )
 def test_the_suite_catches_a_broken_backend(faulty, test, arguments):
+    suite = BackendConformance()
+    # The random runs change with Hypothesis's version, and they stop at the first difference.
+    suite.random_runs = 500
     # Only an assert that pytest has rewritten shows what it compared.
     with pytest.raises(AssertionError, match=r"assert .* [=<>]= "):
-        getattr(BackendConformance(), test)(faulty(), *arguments)
+        getattr(suite, test)(faulty(), *arguments)
 
 
 def test_the_memory_backend_follows_the_clock_that_it_is_given():

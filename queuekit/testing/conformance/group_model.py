@@ -33,6 +33,7 @@ from queuekit.testing.conformance.model import (
     SOME_ATTEMPTS,
     SPANS,
     Machine,
+    RandomRuns,
     explore,
     hours,
 )
@@ -101,8 +102,7 @@ class _GroupMachine(Machine):
 
     @initialize(pushes=_pushes, seconds=SPANS, groups=st.permutations(_GROUPS))
     def start_with_work(self, pushes: Any, seconds: float, groups: list[str]) -> None:
-        # With so few groups, the jobs of a run reach their limits. Each is the first in some run.
-        self.groups = [_GROUPS[self.run % len(_GROUPS)], *groups[:2]]
+        self.groups = groups[:3]  # With so few, the jobs of a run reach their limits.
         self.push(pushes)
         self.reserve(0, 2, 0, seconds)
 
@@ -176,6 +176,6 @@ class _GroupMachine(Machine):
         self.push({(letter, self.queues.index(held.queue)): (fields | {"key": held.key}, {})})
 
 
-class GroupsAgainstTheModel:
+class GroupsAgainstTheModel(RandomRuns):
     def test_random_keys_and_groups_match_the_model(self, backend: Backend) -> None:
-        explore(_GroupMachine, backend, 18)
+        explore(_GroupMachine, backend, self.random_runs)

@@ -73,7 +73,7 @@ def _comparable(found: StoredJob) -> StoredJob:
 class Machine(RuleBasedStateMachine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__()
-        self.backend, self.run = backend, run
+        self.backend = backend
         self.model = MemoryBackend(count(time.time(), 0.001).__next__)
         # The store outlives a run, so each run has ids, queues, tokens and records of its own.
         self.name = f"r{run}x"
@@ -217,6 +217,11 @@ def explore(machine: type[Machine], backend: Backend, examples: int) -> None:
     )
 
 
-class AgainstTheModel:
+class RandomRuns:
+    random_runs = 25
+    """How many runs each comparison with the model makes. A subclass can raise it."""
+
+
+class AgainstTheModel(RandomRuns):
     def test_random_operations_match_the_model(self, backend: Backend) -> None:
-        explore(Machine, backend, 25)
+        explore(Machine, backend, self.random_runs)

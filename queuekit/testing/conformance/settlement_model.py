@@ -19,7 +19,7 @@ from queuekit.contracts import (
     Wait,
 )
 from queuekit.contracts.queues import side_queue
-from queuekit.testing.conformance.model import LETTERS, SIDES, Machine, explore
+from queuekit.testing.conformance.model import LETTERS, SIDES, Machine, RandomRuns, explore
 from queuekit.testing.conformance.steps import (
     FUTURE,
     HOUR,
@@ -57,6 +57,7 @@ class _SettlementMachine(Machine):
     def __init__(self, backend: Backend, run: int) -> None:
         super().__init__(backend, run)
         self.queues[1] = side_queue(self.queues[0])
+        self.run = run
         self.blocks: list[str] = []
 
     def signal_for(self, side: int, letter: str, content: tuple[str, bytes, int]) -> Signal:
@@ -145,6 +146,6 @@ class _SettlementMachine(Machine):
         self.agree(lambda store: [signals_of(store, *wanted, queue=q) for q in self.queues])
 
 
-class SettlementsAgainstTheModel:
+class SettlementsAgainstTheModel(RandomRuns):
     def test_random_waits_and_settlements_match_the_model(self, backend: Backend) -> None:
-        explore(_SettlementMachine, backend, 20)
+        explore(_SettlementMachine, backend, self.random_runs)
