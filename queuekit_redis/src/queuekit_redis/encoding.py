@@ -1,7 +1,7 @@
 """How jobs, waits and settlements are sent to the scripts, and read from their replies.
 
-Structure travels as JSON. Records and values do not: each is an argument of its own, to which the
-JSON refers by its position, so that Lua never has to decode them.
+Structure travels as JSON. Records, attempts and values are each an argument of their own, to which
+the JSON refers by its position, so that Lua never has to decode them.
 """
 
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from queuekit.contracts import (
     SMALL_PAYLOAD,
@@ -35,10 +36,22 @@ class Mark(Struct, omit_defaults=True, gc=False):
     priority: int = 0
     size: int = 0
     """Of its payload and headers, if that is not small."""
-    attempts: Attempts | None = msgspec.field(default=None, name="history")
     key: str = ""
     group: str = ""
     cancelled: bool = False
+    attempts_size: int = 0
+    """Of its entry in `attempts`, which counts only if this is set."""
+    lost: int = 0
+    """The leases that were taken back as crashed since its attempts were last written."""
+    old_attempts: Attempts | None = msgspec.field(default=None, name="history")
+    """Format 1 keeps the attempts here, and its `move` can still push jobs that have some."""
+
+    def attempts(self, stored: bytes | None) -> Attempts | None:
+        found = _decode_attempts(stored) if stored and self.attempts_size else self.old_attempts
+        if not self.lost:
+            return found
+        found = found or Attempts()
+        return replace(found, count=found.count + self.lost, crashes=found.crashes + self.lost)
 
 
 class StoredWait(Struct, omit_defaults=True, gc=False):
@@ -61,6 +74,7 @@ class Placement(Struct, omit_defaults=True, gc=False):
     id: str
     record: int
     mark: Mark
+    attempts: int = 0
     delay: int = 0
     at: int | None = None
     failed: bool = False
@@ -80,7 +94,7 @@ class PlannedOutcome(Struct, omit_defaults=True, gc=False):
     id: str
     token: str
     action: str
-    attempts: Attempts | None = None
+    attempts: int = 0
     delay: int | None = None
     failure: bool = False
     successor: Placement | None = None
@@ -92,6 +106,8 @@ class Plan(Struct, omit_defaults=True):
 
     done: dict[str, list[str]]
     """The ids by token."""
+    plain: bool = False
+    """It has nothing but results, history, and jobs that are done and hold nothing."""
     holding: dict[str, tuple[str, str]] = {}
     """The key and the group of each job that is done and may hold a key or a slot."""
     known_cancelled: dict[str, bool] = {}
@@ -105,7 +121,7 @@ class Plan(Struct, omit_defaults=True):
     history: int = 0
     """The position of a block's index entry, which its summary and data follow."""
     adds: int = 0
-    """About how many bytes it stores, apart from its history."""
+    """About how many bytes it stores, apart from its history and its outcomes' attempts."""
     overhead: int = 0
     """What `adds` counts for each job, signal and result besides its own bytes."""
 
@@ -122,8 +138,12 @@ class Values:
         self.items.append(value)
         return self._before + len(self.items)
 
+    def add_attempts(self, attempts: Attempts | None) -> int:
+        return self.add(msgspec.json.encode(attempts)) if attempts else 0
+
 
 decode_mark = msgspec.json.Decoder(Mark).decode
+_decode_attempts = msgspec.json.Decoder(Attempts).decode
 _decode_wait = msgspec.msgpack.Decoder(StoredWait).decode
 
 
@@ -161,10 +181,11 @@ def is_plain(job: Envelope) -> bool:
 def placement(job: Envelope, values: Values) -> Placement:
     size = len(job.payload) + len(job.headers)
     size = size if size > SMALL_PAYLOAD else 0
-    mark = Mark(job.priority, size, job.attempts, job.key, job.group, job.cancelled)
+    mark = Mark(job.priority, size, job.key, job.group, job.cancelled)
     wait = stored_wait(job.wait, takes_key=True) if job.wait and not job.failed else None
-    at = optional_micros(job.at)
-    return Placement(job.id, values.add(record(job)), mark, micros(job.delay), at, job.failed, wait)
+    own, attempts = values.add(record(job)), values.add_attempts(job.attempts)
+    delay, at = micros(job.delay), optional_micros(job.at)
+    return Placement(job.id, own, mark, attempts, delay, at, job.failed, wait)
 
 
 def stored_wait(wait: Wait, *, takes_key: bool) -> StoredWait:
@@ -196,7 +217,7 @@ def reserved(queue: str, token: str, id: bytes, record: bytes | None) -> Reserve
 
 def stored(queue: str, description: list[Any]) -> StoredJob:
     """Reads a description: see describing.lua."""
-    id, state, time, record, raw_mark, holds_key, raw_wait = description
+    id, state, time, record, raw_mark, holds_key, raw_wait, attempts = description
     job, mark = reserved(queue, "", id, record), decode_mark(raw_mark or b"{}")
     at, wait = float(time), None
     if raw_wait:
@@ -219,7 +240,7 @@ def stored(queue: str, description: list[Any]) -> StoredJob:
         mark.priority,
         state.decode(),
         at / 1e6,
-        mark.attempts,
+        mark.attempts(attempts),
         mark.key if holds_key or not mark.key else uniqueness.FREED + mark.key[1:],
         mark.group,
         wait,

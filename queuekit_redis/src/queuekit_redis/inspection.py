@@ -20,6 +20,7 @@ from queuekit.contracts.queues import is_side_queue, main_queue
 from queuekit_redis import cursors
 from queuekit_redis.encoding import decoded, optional_seconds, stored
 from queuekit_redis.store import Store, with_side_queues
+from queuekit_redis.transport import Argument
 
 _Score = Annotated[str, msgspec.Meta(pattern=r"^-?[0-9][0-9.e+]*\Z")]
 
@@ -107,4 +108,7 @@ def remove(store: Store, queue: str, state: State, ids: Sequence[str]) -> set[st
 
 
 def revive(store: Store, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
-    return decoded(store.run("revive", queue, encode(dict(attempts))))
+    args: list[Argument] = []
+    for id, own in attempts.items():
+        args += id, encode(own) if own else b""
+    return decoded(store.run("revive", queue, *args))

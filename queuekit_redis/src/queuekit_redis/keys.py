@@ -8,6 +8,7 @@ A *line* is the ready jobs of one priority, or of one priority and group.
                                     has format (once it is listed), history_bytes and replicated.
     jobs                hash        id -> record: name, headers and payload, a line each
     marks               hash        id -> JSON, only for a job that is not plain: see `Mark`
+    attempts            hash        id -> JSON, for a job that has attempts
     heads               hash        id -> the record without its payload, for a large job
     lines               sorted set  the priorities that have ready jobs without a group
     turns               sorted set  the lines `<priority>:<group>`, by priority and turn

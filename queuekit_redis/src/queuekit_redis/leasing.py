@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 
 from msgspec.json import encode
 
@@ -18,20 +18,21 @@ _FOR_EVER = 1e9
 
 
 def reserve(store: Store, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-    wait, ids, records, marks, now, shared_times, other_times = store.run(
-        "reserve", queue, limit, BATCH_BYTES, token, micros(seconds)
-    )
+    wait, *found = store.run("reserve", queue, limit, BATCH_BYTES, token, micros(seconds))
+    if not found:
+        return Reservation([], encoding.optional_seconds(wait))
+    ids, records, marks, attempts, now, shared_times, other_times = found
     jobs = list(map(partial(encoding.reserved, queue, token), ids, records))
-    for job, raw_mark in zip(jobs, marks, strict=False):
+    for job, raw_mark, raw_attempts in zip(jobs, marks, attempts or repeat(None), strict=False):
         if raw_mark:
             mark = encoding.decode_mark(raw_mark)
-            job.attempts, job.key, job.group = mark.attempts, mark.key, mark.group
-            job.cancelled = mark.cancelled
+            job.key, job.group, job.cancelled = mark.key, mark.group, mark.cancelled
+            job.attempts = mark.attempts(raw_attempts)
     waited: list[float] = []
     for time, count in shared_times:
         waited += [(now - float(time)) / 1e6] * count
     waited += [(now - float(time)) / 1e6 for time in other_times.split()]
-    return Reservation(jobs, encoding.optional_seconds(wait), waited or ())
+    return Reservation(jobs, encoding.optional_seconds(wait), waited)
 
 
 def renew(store: Store, jobs: Sequence[Reserved], seconds: float) -> set[str]:

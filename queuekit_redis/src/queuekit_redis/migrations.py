@@ -11,7 +11,7 @@ from queuekit_redis.store import EMPTY, Store
 
 
 def _to_format_2(store: Store) -> None:
-    """Format 2 only adds keys, and `heads` is the one that the stored jobs need."""
+    """Format 2 only adds keys, of which the stored jobs need `heads` and `attempts`."""
     # Format 1 may have written records without a stamp, and the core is about to delete some.
     store.run("set_field", SHARED, "format", FIRST_FORMAT)
     for queue in store.queues():

@@ -12,8 +12,9 @@ UNLISTED, DONE, FULL = 0, 1, 2
 _FOLDER = Path(__file__).parent / "lua"
 _MARKS = ("queue", "buffering", "marks")
 _LINES = (*_MARKS, "groups", "lines")
-_DELETING = (*_LINES, "signals", "locating", "deleting")
-_STORING = (*_LINES, "signals", "deleting", "storing")
+_DELETING = (*_LINES, "summaries", "deleting", "blocking")
+_SIGNALLING = (*_DELETING, "signals", "storing", "delivering", "additions")
+_SETTLING = ("results", "history", "full", "settling_done")
 _LISTING = (*_MARKS, "locating", "describing", "ranges")
 # Redis builds a script's functions at every call, so each script takes only the files it needs.
 _PRELUDES = {
@@ -26,23 +27,31 @@ _PRELUDES = {
     "history_index": ("history",),
     "memory": ("queue", "results", "paging"),
     "migrate_2": (*_MARKS, "paging"),
-    "push": (*_STORING, "full"),
+    "push": (*_DELETING, "storing", "additions", "full"),
     "queues": ("format",),
     "read_history": ("history",),
     "read_records": ("records",),
     "read_results": ("results",),
-    "read_signals": ("queue", "buffering", "signals"),
+    "read_signals": ("queue", "buffering", "summaries", "signals"),
     "reclaim": _LINES,
     "register": ("format",),
-    "remove": _DELETING,
+    "remove": (*_DELETING, "locating", "removing"),
     "replace_history": ("history", "full"),
     "reserve": _LINES,
     "revive": _LINES,
     "scan": _LISTING,
     "scan_records": ("records", "paging"),
     "scan_results": ("results", "paging"),
-    "settle": (*_DELETING, "storing", "results", "history", "full", "conflicts"),
-    "signal": _STORING,
+    "settle": (
+        *_SIGNALLING,
+        "locating",
+        "removing",
+        *_SETTLING,
+        "settling_checks",
+        "settling_outcomes",
+    ),
+    "settle_plain": ("queue", "buffering", "summaries", "deleting", *_SETTLING),
+    "signal": _SIGNALLING,
     "survey": ("queue",),
     "write_records": ("records", "format"),
 }
@@ -55,7 +64,8 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    files = *(f"prelude/{each}" for each in ("base", *_PRELUDES.get(name, ()))), name
+    preludes = (f"prelude/{each}" for each in ("base", *_PRELUDES.get(name, ())))
+    files = *preludes, "settle" if name == "settle_plain" else name
     source = b"\n".join((_FOLDER / f"{file}.lua").read_bytes() for file in files)
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
 

@@ -60,12 +60,13 @@ def signal(store: Store, signals: Sequence[Signal], replicas: int) -> Signalled:
 
 def settle(store: Store, settlement: Settlement) -> Conflicts:
     queue, values = settlement.queue, Values(first_position=4)
-    plan = encode(_plan(settlement, values))
-    call: Call = "settle", queue, (plan, "refuse", *values.items)
+    plan = _plan(settlement, values)
+    text = encode(plan)
+    call: Call = "settle_plain" if plan.plain else "settle", queue, (text, "refuse", *values.items)
     reply = memory.retry_refused(store, call, store.run_all([call])[0])
     if reply == FULL:
         when_full = "frees" if memory.is_far_past_limit(store, queue) else "write"
-        reply = store.run("settle", queue, plan, when_full, *values.items)
+        reply = store.run("settle", queue, text, when_full, *values.items)
     if reply in (FULL, UNLISTED):
         raise memory.explain(store, queue)
     return Conflicts() if reply == DONE else Conflicts(*map(decoded, reply))
@@ -141,8 +142,13 @@ def _plan(settlement: Settlement, values: Values) -> Plan:
         # A signal without a name is not stored.
         count = len(values.items) - sum(not each.name for each in settlement.signals)
         plan.adds, plan.overhead = sum(map(len, values.items)) + count * _OVERHEAD, _OVERHEAD
+    # Attempts are not counted, because a full store must be able to retry and to fail its jobs.
+    for outcome, planned in zip(settlement.outcomes, plan.outcomes, strict=True):
+        planned.attempts = values.add_attempts(outcome.attempts)
     if block := settlement.history:
         plan.history = min(map(values.add, history.encoded(block)))
+    others = plan.outcomes or plan.removed or plan.consumed or plan.additions
+    plan.plain = not (others or plan.holding or plan.known_cancelled)
     return plan
 
 
@@ -154,11 +160,10 @@ def _planned(outcome: Outcome, values: Values) -> PlannedOutcome:
         outcome.job.id,
         outcome.job.token,
         action,
-        outcome.attempts,
-        encoding.optional_micros(outcome.delay),
-        outcome.failure,
-        encoding.placement(successor, values) if successor else None,
-        encoding.stored_wait(wait, takes_key=False) if wait else None,
+        delay=encoding.optional_micros(outcome.delay),
+        failure=outcome.failure,
+        successor=encoding.placement(successor, values) if successor else None,
+        wait=encoding.stored_wait(wait, takes_key=False) if wait else None,
     )
 
 

@@ -17,7 +17,7 @@ end
 local ENTRY_BYTES = 120
 
 local function usage_of_jobs()
-  local bytes, count = usage({jobs, marks, heads, holders, groups, waits, signals}), call('HLEN', jobs)
+  local bytes, count = usage({jobs, marks, attempts, heads, holders, groups, waits, signals}), call('HLEN', jobs)
   if bytes < 0 then return bytes end
   local _, ids, summaries = page_of_hash(signals, '0', math.huge)
   for _, summary in ipairs(summaries) do

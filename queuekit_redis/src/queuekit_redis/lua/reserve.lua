@@ -1,15 +1,16 @@
 -- Takes expired leases back, makes due jobs ready, and leases the first ready ones.
 --
 -- ARGV[2..5] the most jobs, the most bytes, the token, the length of the lease
--- Returns    {time to wait, ids, records, marks, now, shared times, other times}. `marks` is empty
---            if no job has one. The times are those at which the jobs became ready: first a list of
---            {time, the number of jobs that share it}, and then the rest in one text.
+-- Returns    {time to wait} if there is no job, or else {time to wait, ids, records, marks, attempts,
+--            now, shared times, other times}. `marks` and `attempts` may be empty if no job has any.
+--            The times are those at which the jobs became ready: first a list of {time, the number
+--            of jobs that share it}, and then the rest in one text.
 
-if is_paused() then return {-1, {}, {}, {}, now, {}, ''} end
+if is_paused() then return {-1} end
 run_even_if_full()
 local limit, room, token = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local GROUPS_A_ROUND, MOST_ROUNDS = 100, 20
-local LARGE_MARK = 4096
+local LARGE_ATTEMPTS = 4096 -- Smaller ones do not count against the bytes, as small payloads do not.
 
 local returned = 0
 for _, expired in ipairs(call('ZRANGEBYSCORE', leases, '-inf', now_digits, 'LIMIT', '0', '1000')) do
@@ -37,7 +38,7 @@ end
 flush_all()
 
 local lease, marked = base .. 'lease:' .. token, exists(marks)
-local ids, found, taken = {}, {}, 0
+local ids, found, taken, any_attempts = {}, {}, 0, false
 local shared_times, other_times, key_names, key_ids = {}, {}, {}, {}
 
 -- Numbers as text, since Redis is slow to format one.
@@ -49,7 +50,7 @@ end})
 -- Whether a reserve must decode this mark. Searching its text is much faster than that.
 local function matters(mark)
   local find = string.find
-  return find(mark, '"size":', 1, true) or find(mark, '"key":', 1, true)
+  return find(mark, 'size":', 1, true) or find(mark, '"key":', 1, true)
     or find(mark, '"cancelled":', 1, true)
 end
 
@@ -57,15 +58,16 @@ end
 local function admit(first)
   for i, stored in ipairs(marked and call('HMGET', marks, unpack(first)) or {}) do
     found[taken + i] = stored
-    if stored and #stored > LARGE_MARK then room = room - #stored end
     if stored and matters(stored) then
       local mark = cjson.decode(stored)
       local mode, name = key_of(mark)
       if mode and mode ~= 'f' then key_names[#key_names + 1], key_ids[#key_ids + 1] = name, first[i] end
       if mark.cancelled then list_cancelled(first[i], mark) end
-      room = room - (mark.size or 0)
+      local size = mark.attempts_size
+      any_attempts = any_attempts or size
+      room = room - (mark.size or 0) - (size and size > LARGE_ATTEMPTS and size or 0)
+      if room <= 0 then return i end
     end
-    if room <= 0 then return i end
   end
   return #first
 end
@@ -176,7 +178,8 @@ end
 
 free_keys(key_names, key_ids)
 finish()
-if taken == 0 then return {time_to_wait(), {}, {}, {}, now, {}, ''} end
+if taken == 0 then return {time_to_wait()} end
 call('ZADD', leases, now + ARGV[5], token)
 local records = call('HMGET', jobs, unpack(ids))
-return {time_to_wait(), ids, records, found, now, shared_times, table.concat(other_times, ' ')}
+local texts = any_attempts and call('HMGET', attempts, unpack(ids)) or {}
+return {time_to_wait(), ids, records, found, texts, now, shared_times, table.concat(other_times, ' ')}

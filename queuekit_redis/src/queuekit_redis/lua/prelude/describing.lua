@@ -1,5 +1,5 @@
 -- Reports jobs to the client. A description is {id, state, time, record, mark, 1 if it holds its
--- unique key, wait}, where the last may be missing.
+-- unique key, wait, attempts}, where the last two may be nil.
 
 -- Returns the description, and the bytes that were read for it. With `small`, a large job's record
 -- comes without its payload. The caller may pass a record that it has read already.
@@ -13,7 +13,9 @@ local function describe(id, state, time, small, record)
   local holds = name and call('HGET', holders, name) == id
   local wait = (state == 'waiting' or state == 'failed') and call('HGET', waits, id)
   local text = next(mark) and cjson.encode(mark) or ''
-  return {id, state, time, record, text, holds and 1 or 0, wait}, bytes + #text
+  local its_attempts = mark.attempts_size and call('HGET', attempts, id) or false
+  bytes = bytes + #text + (mark.attempts_size or 0)
+  return {id, state, time, record, text, holds and 1 or 0, wait, its_attempts}, bytes
 end
 
 -- Describes those of the jobs that are stored and for which `accept(id, place)` is true. Returns

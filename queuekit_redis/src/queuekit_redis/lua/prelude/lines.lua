@@ -107,9 +107,7 @@ local function take_back(token, crashed)
   for i, id in ipairs(ids) do
     local mark = mark_of(id)
     if crashed then
-      local attempts = mark.history or {0, 0, '', ''}
-      attempts[1], attempts[2] = attempts[1] + 1, attempts[2] + 1
-      mark.history = attempts
+      mark.lost = (mark.lost or 0) + 1
       save_mark(id, mark)
     end
     end_lease(id, mark)

@@ -1,5 +1,4 @@
 -- A job's mark holds all that the scripts need to know about it: see `Mark` in encoding.py.
--- The attempts are stored under the name `history`, which format 1 gave them.
 
 local known_marks = {}
 
@@ -29,6 +28,17 @@ end
 -- The mode and the name of the job's unique key, if it has one.
 local function key_of(mark)
   if mark.key then return string.sub(mark.key, 1, 1), string.sub(mark.key, 2) end
+end
+
+-- Replaces a job's attempts with a JSON text, or with none. They can take many kilobytes, so they
+-- are kept apart from the mark, which is often decoded. The caller saves the mark.
+local function save_attempts(id, mark, text)
+  if text then
+    later('HSET', attempts, id, text)
+  elseif mark.attempts_size then
+    later('HDEL', attempts, id)
+  end
+  mark.attempts_size, mark.lost, mark.history = text and #text, nil, nil
 end
 
 -- Redis cannot read a part of a hash's value. So a large job's name and headers are stored a second

@@ -3,13 +3,14 @@
 local side = main .. 'side:'
 local meta, jobs, marks, heads, holders, lines, turns, groups, resting, delayed, leases, failed
 local waits, waiting, deadlines, failing, signals, first_signals, cancelled, cancelled_runs
+local attempts
 
 local function name_keys(of)
   base = of
   meta, jobs, marks, heads = of .. 'meta', of .. 'jobs', of .. 'marks', of .. 'heads'
   holders, lines, turns, groups = of .. 'holders', of .. 'lines', of .. 'turns', of .. 'groups'
   resting, delayed, leases, failed = of .. 'resting', of .. 'delayed', of .. 'leases', of .. 'failed'
-  waits, waiting = of .. 'waits', of .. 'waiting'
+  attempts, waits, waiting = of .. 'attempts', of .. 'waits', of .. 'waiting'
   deadlines, failing = of .. 'deadlines', of .. 'failing'
   signals, first_signals = of .. 'signals', of .. 'first_signals'
   cancelled, cancelled_runs = of .. 'cancelled', of .. 'cancelled_runs'

@@ -1,16 +1,17 @@
--- Stores jobs and delivers signals, for the scripts that take `Additions` (see encoding.py).
+-- Stores jobs, ready or waiting.
 
-local duplicates, absent = {}, {} -- A list of {id, the holder of its key}, and a list of ids.
+local duplicates = {} -- A list of {id, the holder of its key}.
 
-local function write_job(id, mark, record)
+local function write_job(id, mark, record, its_attempts)
   later('HSET', jobs, id, record)
   if mark.size then save_head(id, mark, record) end
+  if its_attempts then save_attempts(id, mark, its_attempts) end
   if next(mark) then save_mark(id, mark) else known_marks[id] = mark end
 end
 
 -- Gives a job its unique key, and makes it ready at `time`. Without `record`, it is stored already.
 -- Returns true if it is a duplicate, of which nothing is then left under its own id.
-local function enqueue(id, mark, time, record)
+local function enqueue(id, mark, time, record, its_attempts)
   local mode, name = key_of(mark)
   local takes_key = mode and mode ~= 'x' and not mark.cancelled
   local duplicate = takes_key and call('HSETNX', holders, name, id) == 0
@@ -19,17 +20,20 @@ local function enqueue(id, mark, time, record)
     local old = mode == 'd' and mark_of(holder)
     local replacement = old and key_of(old) ~= 'f' and (record or call('HGET', jobs, id))
     duplicates[#duplicates + 1] = {id, holder}
-    if not record then delete_jobs({id}) end
+    if not record then
+      its_attempts = replacement and mark.attempts_size and call('HGET', attempts, id)
+      delete_jobs({id})
+    end
     if not replacement then return true end
     if old.blocked then
       unblock(holder, old)
     elseif call('ZREM', delayed, holder) == 0 then
       leave_line(holder, old)
     end
-    if old.head then later('HDEL', heads, holder) end
+    if old.head or old.attempts_size then delete_records({holder}) end
     id, record = holder, replacement
   end
-  if record then write_job(id, mark, record) end
+  if record then write_job(id, mark, record, its_attempts) end
   if takes_key and call('HEXISTS', cancelled_runs, name) == 1 then
     mark.blocked = true
     save_mark(id, mark)
@@ -64,10 +68,11 @@ end
 -- Stores a `Placement` whose id is free. Returns true if it is a duplicate.
 local function store(job, weight)
   local id, mark, record = job.id, job.mark, ARGV[job.record]
+  local its_attempts = job.attempts and ARGV[job.attempts]
   if not (job.failed or job.wait) then
-    return enqueue(id, mark, job.at or now + (job.delay or 0), record)
+    return enqueue(id, mark, job.at or now + (job.delay or 0), record, its_attempts)
   end
-  write_job(id, mark, record)
+  write_job(id, mark, record, its_attempts)
   if job.wait then return start_wait(id, mark, job.wait, job.at or now, weight) end
   later('ZADD', failed, job.at or now + (job.delay or 0), id)
 end
@@ -79,55 +84,5 @@ local function store_new(placements)
     if not stored[job.id] and redis.call('HEXISTS', jobs, job.id) == 0 then
       stored[job.id] = not store(job, 0)
     end
-  end
-end
-
--- Delivers a list of {id, name, weight, the position of the value in ARGV}.
-local function deliver(list)
-  local ids, summaries, weights = look_up_signals(list)
-  local present, wait_of = {}, {}
-  for i, stored in ipairs(call('HMGET', waits, unpack(ids))) do
-    local id, wait = ids[i], stored and cmsgpack.unpack(stored)
-    present[id] = wait or summaries[id] or call('HEXISTS', jobs, id) == 1
-    -- A job that its deadline has made ready keeps that place, though no reserve has moved it yet.
-    if wait and (set_of(wait) ~= deadlines or wait.start + wait.seconds > now) then
-      wait_of[id] = wait
-    end
-  end
-  if next(wait_of) then load_marks(ids) end
-
-  for _, signal in ipairs(list) do
-    local id, name, weight = signal[1], signal[2], signal[3]
-    if present[id] then
-      if name ~= '' and not weights[id][name] then
-        weights[id][name] = weight
-        summaries[id] = add_signal(id, summaries[id], name, weight, ARGV[signal[4]])
-      end
-      local wait = wait_of[id]
-      if wait and (name == '' or summaries[id].weight >= wait.weight) then
-        wait_of[id] = nil
-        later('HDEL', waits, id)
-        later('ZREM', set_of(wait), id)
-        present[id] = not after_wait(id, mark_of(id), wait)
-      end
-    else
-      absent[#absent + 1] = id
-    end
-  end
-end
-
-local function base_of(additions)
-  return additions.side and side or main
-end
-
--- Applies a list of `Additions`, each to its queue.
-local function add_all(list)
-  for _, additions in ipairs(list) do
-    if base_of(additions) ~= base then
-      finish()
-      name_keys(base_of(additions))
-    end
-    if additions.jobs then store_new(additions.jobs) end
-    if additions.signals then deliver(additions.signals) end
   end
 end

@@ -1,34 +1,6 @@
--- The checks that a settlement must pass before anything is written. `plan` is a `Plan`: see
--- encoding.py.
+-- The other checks that a settlement must pass before anything is written.
 
-local plan = cjson.decode(ARGV[2])
-local stale, newly_cancelled, missing, taken = {}, {}, {}, {}
-local emptied = {} -- The tokens whose jobs are all done.
-local done_cancelled = {} -- The ids of the jobs that are done and cancelled.
 local removed_places
-
-local function check_done(any_cancelled)
-  local known = plan.known_cancelled or {}
-  for token, ids in pairs(plan.done) do
-    local members, held, count = call('ZRANGE', base .. 'lease:' .. token, '0', '-1'), {}, 0
-    for i = 1, #members do held[members[i]] = true end
-    for i = 1, #ids do
-      local id = ids[i]
-      if held[id] then
-        held[id], count = false, count + 1
-      else
-        stale[#stale + 1] = id
-      end
-    end
-    emptied[token] = count == #members
-    for i, listed in ipairs(any_cancelled and call('HMGET', cancelled, unpack(ids)) or {}) do
-      if listed and held[ids[i]] == false then
-        local list = known[ids[i]] and done_cancelled or newly_cancelled
-        list[#list + 1] = ids[i]
-      end
-    end
-  end
-end
 
 -- Also notes each job's old `place`.
 local function check_outcomes()
@@ -65,24 +37,6 @@ local function check_signals(additions)
     if not wait and call('HEXISTS', its_base .. 'jobs', ids[i]) == 0 then
       missing[#missing + 1] = ids[i]
     end
-  end
-end
-
-local function check_exclusive()
-  for i, lifetime in ipairs(lifetimes_of(plan.exclusive)) do
-    if lifetime then taken[#taken + 1] = plan.exclusive[i] end
-  end
-end
-
--- The fields of `Conflicts`, or nil if there is none.
-local function find_conflicts()
-  check_done(exists(cancelled))
-  if plan.outcomes then check_outcomes() end
-  if plan.removed then check_removed() end
-  for _, additions in ipairs(plan.additions or {}) do check_signals(additions) end
-  if plan.exclusive then check_exclusive() end
-  if stale[1] or newly_cancelled[1] or missing[1] or taken[1] then
-    return {stale, newly_cancelled, missing, taken}
   end
 end
 
