@@ -19,14 +19,16 @@ from queuekit.errors import (
 )
 from queuekit.jobs.current_job import RunningJob, current_job
 from queuekit.jobs.hooks import DispatchEvent, Event, middleware, on
+from queuekit.jobs.placeholder import PREVIOUS
 from queuekit.jobs.secrets import Secret
 from queuekit.settings.connections import configure
 from queuekit.transactions import hooking as _hooking
-from queuekit.workflows.building import Workflow, batch, chain
 from queuekit.workflows.current_batch import current_batch
 from queuekit.workflows.handles import BatchHandle, ChainHandle, find_batch
+from queuekit.workflows.workflow import Workflow, batch, chain
 
 __all__ = [
+    "PREVIOUS",
     "BackendFull",
     "BatchHandle",
     "Call",

@@ -1,17 +1,19 @@
-"""Lists batches with their progress, and prunes them."""
+"""Lists batches with their progress, and prunes those that have ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
 from queuekit.admin import browsing
-from queuekit.contracts import Backend
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
-from queuekit.lifecycle import cancelling, tallies
+from queuekit.contracts import BATCH_JOBS, Backend, Filter, KeptResult, Result, Settlement, State
+from queuekit.contracts.batching import by_queue, chunks
+from queuekit.contracts.queues import is_side_queue
+from queuekit.lifecycle import batches, results
+from queuekit.lifecycle.batch_state import BATCH, Summary
 from queuekit.lifecycle.status import Status
-from queuekit.lifecycle.tallies import Tally
 
-_ABANDONED_AFTER = 86400.0
+_STATES: tuple[State, ...] = ("waiting", "ready", "running", "failed")
 
 
 class BatchDetails(Struct):
@@ -22,45 +24,59 @@ class BatchDetails(Struct):
     failed: int
     cancelled: int
     pending: int
+    names: list[str]
+    """Those of its first few kinds of job."""
+    dispatched_at: datetime | None
+    cancelling: bool
 
 
 def find(store: Backend, id: str) -> BatchDetails | None:
-    tally = cancelling.read_batch(store, id) if browsing.is_id(id) else None
-    return _details(id, tally) if tally else None
+    summary = batches.summary(store, id) if browsing.is_id(id) else None
+    return _details(id, summary) if summary else None
 
 
 def listing(store: Backend) -> list[BatchDetails]:
-    """The unfinished ones first, and then those that changed last.
-
-    It reads them all, because a store gives records only by key or by whole kinds.
-    """
-    # The openings first: one that a worker takes meanwhile is then among the tallies.
-    waiting = browsing.page(store, WORKFLOW_QUEUE, ["ready", "running"]).jobs
-    openings = [each for job in waiting for each in cancelling.openings_in([job]) if each.plan]
-    found = tallies.read(store)
-    for opening in openings:
-        tally, _ = found.setdefault(opening.batch, (Tally(), 0.0))
-        tally.size, tally.allow_failures = opening.size, opening.allow_failures
-    ranked = sorted((bool(tally.fate), age, id, tally) for id, (tally, age) in found.items())
-    return [_details(id, tally) for _, _, id, tally in ranked]
+    """The unfinished ones first, and then the newest."""
+    found = dict(_open(store))  # These come first, because one that closes leaves a result.
+    found |= {kept.id: summary for kept, summary in _closed(store)}
+    ranked = sorted(found.items(), key=lambda each: (not each[1].pending, -each[1].dispatched_at))
+    return [_details(id, summary) for id, summary in ranked]
 
 
-def prunable(store: Backend, seconds: float) -> list[tuple[str, Tally]]:
-    """Those that ended so long ago. Also those whose dispatch was cut short, and so cannot end."""
-    return [
-        (id, tally)
-        for id, (tally, age) in tallies.read(store).items()
-        if age >= seconds
-        if (tally.fate and not tally.due)
-        or (tally.size is None and age >= _ABANDONED_AFTER and not store.find([id]))
-    ]
+def prunable(store: Backend, seconds: float) -> list[KeptResult]:
+    """Those that closed so long ago. A batch stays open while a member can still be retried."""
+    return [kept for kept, _ in _closed(store) if batches.KEPT_FOR - kept.seconds >= seconds]
 
 
-def prune(store: Backend, batches: Sequence[tuple[str, Tally]]) -> int:
-    """One that has changed since it was listed is kept."""
-    return sum(tallies.delete(store, id, tally) for id, tally in batches)
+def prune(store: Backend, closed: Sequence[KeptResult]) -> int:
+    for queue, own in by_queue(closed).items():
+        for some in chunks(own):
+            store.settle(Settlement(queue, results=[Result(each.id, b"", 0) for each in some]))
+    return len(closed)
 
 
-def _details(id: str, tally: Tally) -> BatchDetails:
-    ended = tally.succeeded, tally.failed, tally.cancelled
-    return BatchDetails(id, tally.fate or "running", tally.total, *ended, tally.total - tally.done)
+def _open(store: Backend) -> Iterator[tuple[str, Summary]]:
+    for queue, counts in store.counts().items():
+        for state in _STATES if is_side_queue(queue) else ():
+            cursor = "" if getattr(counts, state) else None
+            while cursor is not None:
+                page = store.scan(queue, state, Filter(BATCH), BATCH_JOBS, cursor)
+                loaded = batches.load(store, [job for job in page.items if job.name == BATCH])
+                yield from ((id, batch.summary) for id, batch in loaded.items())
+                cursor = page.cursor
+
+
+def _closed(store: Backend) -> Iterator[tuple[KeptResult, Summary]]:
+    cursor: str | None = ""
+    while cursor is not None:
+        page = store.scan_results(cursor)
+        for kept in page.items:
+            if summary := batches.summary_in(results.decode(kept.value)):
+                yield kept, summary
+        cursor = page.cursor
+
+
+def _details(id: str, summary: Summary) -> BatchDetails:
+    counts = summary.total, summary.succeeded, summary.failed, summary.cancelled, summary.pending
+    at = datetime.fromtimestamp(summary.dispatched_at, UTC) if summary.dispatched_at else None
+    return BatchDetails(id, summary.state, *counts, list(summary.names), at, summary.cancelling)

@@ -8,8 +8,8 @@ from queuekit.admin import changing
 from queuekit.admin.browsing import Run, backward, runs, total
 from queuekit.admin.searching import Filter
 from queuekit.contracts import BATCH_JOBS, Backend, StoredJob
-from queuekit.lifecycle.cancelling import cancel_job
-from queuekit.lifecycle.removing import withdraw
+from queuekit.lifecycle import cancelling, retrying
+from queuekit.lifecycle.settler import Settler
 
 Change = Literal["retry", "forget", "cancel"]
 
@@ -62,7 +62,7 @@ def _apply(store: Backend, change: Change, jobs: Sequence[StoredJob]) -> int:
         return 0
     if change != "cancel":
         change_failed = changing.retry if change == "retry" else changing.forget
-        return len(change_failed(store, [job.id for job in jobs]))
-    waiting = [job for job in jobs if job.state != "running"]
-    stopped = sum(cancel_job(store, job.id) for job in jobs if job.state == "running")
-    return stopped + len(withdraw(store, waiting))
+        return len(
+            change_failed(store, [job.id for job in jobs if not retrying.is_uncommitted(job)])
+        )
+    return len(cancelling.cancel(Settler(store), jobs, [jobs[0].state]))

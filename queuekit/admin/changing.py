@@ -12,7 +12,8 @@ from queuekit.admin.browsing import Run, find, runs, total
 from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
 from queuekit.dispatch.handle import Handle
-from queuekit.lifecycle.removing import withdraw
+from queuekit.lifecycle import cancelling, retrying
+from queuekit.lifecycle.settler import Settler
 from queuekit.workflows.handles import find_batch
 
 WAITING: tuple[State, ...] = ("delayed", "ready")
@@ -28,26 +29,27 @@ def _unobserved(done: int, total: int) -> None:
     pass
 
 
-def cancel(connection: str, id: str) -> Literal["job", "batch"] | None:
+def cancel(connection: str, id: str, *, terminate: bool = False) -> Literal["job", "batch"] | None:
     """Which of the two it was, or None if nothing by that id is unfinished."""
     batch = find_batch(id, connection=connection)
     if batch.status() != "unknown":
-        return "batch" if batch.cancel() else None
-    return "job" if Handle(id, "", connection).cancel() else None
+        return "batch" if batch.cancel(terminate=terminate) else None
+    return "job" if Handle(id, "", connection).cancel(terminate=terminate) else None
 
 
 def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
     """Make those that are failed ready, with fresh attempts, and return their ids."""
-    return _change_failed(store, ids, partial(_revive, store), progress)
+    return _change_failed(store, ids, partial(retrying.retry, store), progress)
 
 
 def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
     """Delete those that are failed, and return their ids."""
-    return _change_failed(store, ids, partial(_remove, store), progress)
+    return _change_failed(store, ids, partial(cancelling.forget, Settler(store)), progress)
 
 
 def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
-    return _sweep(store, runs(store, queue, ["failed"]), partial(_revive, store), progress)
+    """It leaves the jobs whose transaction may not have committed."""
+    return _sweep(store, runs(store, queue, ["failed"]), partial(retrying.retry, store), progress)
 
 
 def waiting(store: Inspection, queue: str) -> list[Run]:
@@ -86,15 +88,12 @@ def failed_before(store: Inspection, moment: float, queue: str | None = None) ->
 
 def prune(store: Backend, old: Sequence[Run], moment: float, progress: Progress) -> int:
     """Delete the jobs that `failed_before` has found for the same moment."""
-    return _sweep(store, old, partial(_remove, store), progress, moment)
+    return _sweep(store, old, partial(cancelling.forget, Settler(store)), progress, moment)
 
 
-def _revive(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
-    return store.revive(jobs[0].queue, [job.id for job in jobs])
-
-
-def _remove(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
-    return store.remove(jobs[0].queue, "failed", [job.id for job in jobs])
+def withdraw(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+    """Cancel those of the jobs that are still ready or delayed, and return their ids."""
+    return {job.id for job in cancelling.cancel(Settler(store), jobs, WAITING)}
 
 
 def _sweep(
@@ -107,12 +106,14 @@ def _sweep(
     """The sizes bound the work, so it ends even if jobs arrive, or fail again, as fast."""
     done, most = 0, total(targets)
     for queue, state, left in targets:
+        skipped = 0
         while left > 0:
-            jobs = store.browse(queue, state, 0, min(left, BATCH_JOBS))
-            if not (jobs := [job for job in jobs if job.at < before]):
+            page = store.browse(queue, state, skipped, min(left, BATCH_JOBS))
+            if not (page := [job for job in page if job.at < before]):
                 break
+            jobs = [job for job in page if not retrying.is_uncommitted(job)]
             done += len(change(jobs))
-            left -= len(jobs)
+            left, skipped = left - len(page), skipped + len(page) - len(jobs)
             progress(done, most)
     return done
 

@@ -8,9 +8,9 @@ from msgspec import UNSET, DecodeError, Struct
 from msgspec.structs import replace
 
 from queuekit.contracts import Attempts, State, StoredJob, grouping, uniqueness
+from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.dispatch.outbox_rows import OUTBOX, unwrap
 from queuekit.jobs.secrets import Secrets
 
@@ -55,6 +55,7 @@ def details(job: StoredJob) -> JobDetails:
         "keep_result": headers.keep or UNSET,
     }
     progress = notes.progress if job.state == "running" else None
+    batch = headers.place and (headers.place.batch or headers.place.callback_of)
     holds_key = job.key and job.key[0] != uniqueness.FREED and job.state != "failed"
     return JobDetails(
         id=job.id,
@@ -71,7 +72,7 @@ def details(job: StoredJob) -> JobDetails:
         options={name: value for name, value in options.items() if value is not UNSET},
         group=secrets.scrub_cut(unquote(grouping.group_name(job.group).partition("!")[0])) or None,
         unique_key=job.key[1:] if holds_key else None,
-        batch=headers.member.batch if headers.member else headers.about or None,
+        batch=batch.id if batch else None,
         progress={"done": progress[0], "total": progress[1]} if progress else None,
         arguments=secrets.arguments,
         corrupt_payload=secrets.scrub_corrupt(job.payload) if secrets.arguments is None else None,
@@ -87,4 +88,4 @@ def _showable(job: StoredJob) -> StoredJob:
         except DecodeError:
             return replace(job, payload=b"{}")
         job, queue = replace(job, headers=inside.headers), inside.queue
-    return replace(job, payload=b"{}") if queue == WORKFLOW_QUEUE else job
+    return replace(job, payload=b"{}") if is_side_queue(queue) else job

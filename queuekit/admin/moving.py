@@ -16,10 +16,8 @@ from queuekit.contracts import (
     grouping,
     uniqueness,
 )
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.dispatch.transfer import transfer
 from queuekit.errors import QueueError, WriteRefused
-from queuekit.lifecycle import merging
 
 _STATES: tuple[State, ...] = ("delayed", "ready", "failed")
 """In this order, because a delayed job may become ready meanwhile."""
@@ -39,25 +37,19 @@ def move(
     So do the jobs that the destination refuses, which are reported once all others have moved.
     """
     _refuse_same_store(source, destination)
-    if queue:
-        merging.open_batches(source)
-    # Before the jobs, for those that must not run. After them, for what has ended meanwhile.
-    merging.merge(source, destination)
     sizes = {
         name: sum(getattr(counts, state) for state in _STATES)
         for name, counts in sorted(source.counts().items())
-        if name == queue or (queue is None and (name[0] != "@" or name == WORKFLOW_QUEUE))
+        if name == queue or (queue is None and name[0] != "@")
     }
-    moved, total = 0, sum(sizes.values()) - sizes.get(WORKFLOW_QUEUE, 0)
+    moved, total = 0, sum(sizes.values())
     refused: dict[str, WriteRefused] = {}
     for name, size in sizes.items():
         with _paused(source, destination, name) as keep_paused:
             most = 2 * size + BATCH_JOBS
             for count in _batches(source, destination, name, most, keep_paused, refused):
-                if name != WORKFLOW_QUEUE:
-                    moved += count
+                moved += count
                 progress(moved, max(moved, total))
-    merging.merge(source, destination)
     if refused:
         id, error = next(iter(refused.items()))
         raise WriteRefused(

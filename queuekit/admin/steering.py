@@ -2,8 +2,8 @@
 
 import os
 
-from queuekit.contracts import Backend
-from queuekit.contracts.presence import RESTART, SIGNAL
+from queuekit.contracts import COMMAND, Backend
+from queuekit.contracts.presence import RESTART
 
 
 def pause(store: Backend, queue: str) -> None:
@@ -18,4 +18,4 @@ def resume(store: Backend, queue: str) -> bool:
 
 
 def restart(store: Backend) -> None:
-    store.write_record(SIGNAL, RESTART, os.urandom(16).hex().encode(), None)
+    store.write_record(COMMAND, RESTART, os.urandom(16).hex().encode(), None)

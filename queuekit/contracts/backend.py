@@ -3,8 +3,8 @@
 A backend is synchronous, and safe across threads and forks. It never sends a write twice. It
 raises `ConnectionFailed` if a call is known to have changed nothing, and `OutcomeUnknown` if it
 may have. It raises `WriteRefused` for data that it will never take, so that the caller can set that
-job aside and repeat the call for the others. A call is atomic for each set of queues that reach each
-other, and need not be so as a whole.
+job aside and repeat the call for the others. A call is atomic for each set of queues that reach
+each other, and need not be so as a whole.
 
 No call reads or writes an unbounded amount, so none holds up a store's other clients for long.
 """
@@ -61,7 +61,8 @@ class Leasing(Protocol):
     def reaches(self, queue: str, other: str) -> bool:
         """Whether one write can change both. It asks no server, and its answer never changes.
 
-        A queue always reaches itself and its side queue, and queues that reach one reach each other.
+        A queue always reaches itself and its side queue, and queues that reach one reach each
+        other.
         """
 
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
@@ -183,6 +184,9 @@ class Clearing(Protocol):
     def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
         """Make those of the jobs that a settlement or a push has failed ready as of now, each with
         the attempts that are given for its id, and return their ids."""
+
+    def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
+        """Make those of the jobs that are `delayed` due now, and return their ids."""
 
 
 class Results(Protocol):

@@ -1,12 +1,28 @@
 """Splits work into calls of the size that a backend accepts."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from queuekit.contracts.backend import BATCH_BYTES, BATCH_JOBS
 from queuekit.contracts.job import Envelope
 
 T = TypeVar("T")
+
+
+class _InQueue(Protocol):
+    @property
+    def queue(self) -> str: ...
+
+
+Q = TypeVar("Q", bound=_InQueue)
+
+
+def by_queue(items: Iterable[Q]) -> dict[str, list[Q]]:
+    found = defaultdict(list)
+    for item in items:
+        found[item.queue].append(item)
+    return found
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -25,7 +25,7 @@ class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
     """As it was pushed, whether or not the job still holds it."""
     group: str = ""
     cancelled: bool = False
-    """Whether its holder knows that it is cancelled. A reserve sets this for a job that already is."""
+    """Whether its holder knows that it is cancelled. A reserve sets this if it already is."""
 
 
 class Reservation(Struct):

@@ -7,7 +7,6 @@ from queuekit.contracts.backend import Records
 
 WORKER = "worker"
 """The kind of the records that hold a `Presence`, keyed by the prefix of that worker's tokens."""
-SIGNAL, CANCEL = "command", "cancel:"
 RESTART = "restart"
 """The key of the command whose every new value makes workers replace their runners."""
 

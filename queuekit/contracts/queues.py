@@ -9,7 +9,8 @@ def is_internal(queue: str) -> bool:
 
 
 def side_queue(queue: str) -> str:
-    """The queue that holds queuekit's own jobs for this one, such as those that keep a batch's count.
+    """The queue that holds queuekit's own jobs for this one, such as those that keep a batch's
+    count.
 
     To a store it is an ordinary queue, with its own order, counts and pause. The only difference is
     that one write can always change both it and its main queue.

@@ -2,23 +2,19 @@
 
 import os
 import time
+from datetime import datetime
 from hashlib import blake2b
 from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
+
+from queuekit.contracts.job import Envelope
+from queuekit.contracts.workflow import Place
 
 LIMITS = ("max_attempts", "timeout", "soft_timeout")
 """The options that a job and a dispatch can both set, and for which None means no limit."""
-
-
-class Member(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """A place in a batch."""
-
-    batch: str
-    index: int
-    part: str = ""
-    """Empty among the members that the batch began with."""
 
 
 class Headers(Struct, omit_defaults=True, frozen=True):
@@ -29,15 +25,11 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     soft_timeout: float | UnsetType | None = UNSET
     keep: float = 0
     """Seconds for which its outcome stays readable."""
-    once: bool = False
-    """It may be pushed again after it has run, and must not run again then."""
-    member: Member | None = None
-    within: tuple[str, ...] = ()
-    """The batches around that of `member`."""
-    about: str = ""
-    """The batch whose callback it is."""
-    rest: str = ""
-    """The steps that follow its success, packed."""
+    expires_at: float | None = None
+    """The time after which it must not start."""
+    place: Place | None = None
+    previous: tuple[str, ...] = ()
+    """The arguments that are to be the value of the step before it."""
     secrets: tuple[str, ...] = ()
     """The names that are marked as secret, for a process that lacks the job's code."""
     history: bool | Literal["full"] = True
@@ -49,21 +41,24 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     metadata: dict[str, Any] = {}
     """The application's own notes, as plain JSON data."""
 
-    @property
-    def followed(self) -> bool:
-        """Whether something must be recorded or dispatched when the job ends."""
-        return bool(self.keep or self.once or self.member or self.rest)
-
     def encode(self) -> str:
         return "" if self == _NO_HEADERS else msgspec.json.encode(self).decode()
+
+
+class _KnownHeaders(Headers, forbid_unknown_fields=True, frozen=True):
+    pass
 
 
 _NO_HEADERS = Headers()
 _decode_headers = msgspec.json.Decoder(Headers).decode
 
+check_headers = msgspec.json.Decoder(_KnownHeaders).decode
+"""Reads the headers of a job that is about to run. It raises `ValidationError` for those of another
+release, and `DecodeError` for damaged ones."""
+
 
 def read_headers(text: str) -> Headers:
-    """Damaged headers count as none, so that the job still runs by its own options."""
+    """Damaged headers read as none. Their job never runs, but it can still be shown."""
     try:
         return _decode_headers(text) if text else _NO_HEADERS
     except msgspec.DecodeError:
@@ -80,6 +75,23 @@ class Target(Struct, omit_defaults=True, frozen=True):
     delay: float = 0.0
     at: float | None = None
     headers: str = ""
+    expires: float | None = None
+    """Seconds from the dispatch. A fixed time is in the headers instead."""
+
+    def expiring(self, when: datetime | float) -> "Target":
+        """With the option `expires`, in place of any that it had."""
+        at, seconds = (when.timestamp(), None) if isinstance(when, datetime) else (None, when)
+        headers = replace(read_headers(self.headers), expires_at=at).encode()
+        return replace(self, headers=headers, expires=seconds)
+
+    def envelope(self, id: str, payload: bytes) -> Envelope:
+        """The job that a dispatch at this moment stores."""
+        # A time in the past must not put the job ahead of those that are waiting.
+        at = self.at if self.at is not None and self.at > time.time() else None
+        headers = self.headers
+        if self.expires is not None:
+            headers = replace(read_headers(headers), expires_at=time.time() + self.expires).encode()
+        return Envelope(id, self.queue, self.name, payload, headers, self.priority, self.delay, at)
 
 
 class FailureJob(Struct, omit_defaults=True, frozen=True):
@@ -122,6 +134,15 @@ def new_ids(count: int) -> list[str]:
     """Likewise, for one reading of the clock, which passes each of them while they are made."""
     now, noise = _EPOCH + time.monotonic_ns(), os.urandom(8 * count).hex(" ", 8).split()
     return [at.to_bytes(8).hex() + bits for at, bits in enumerate(noise, now)]
+
+
+def time_of(id: str) -> float | None:
+    """When an id was made, if it was made by `new_id`. A `derived_id` rarely passes for one."""
+    try:
+        seconds = int(id[:16], 16) / 1e9
+    except ValueError:
+        return None
+    return seconds if len(id) == 32 and 1.7e9 < seconds < time.time() + 86400 else None
 
 
 def derived_id(*parts: object) -> str:

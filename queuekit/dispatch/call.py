@@ -1,8 +1,7 @@
 """A job with its arguments and options, ready to be dispatched."""
 
-import time
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, NoReturn, TypeVar, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -55,9 +54,11 @@ class Route(Struct, frozen=True):
         if "transaction" in options:
             transaction, after_commit = options.pop("transaction"), True
         after_commit = options.pop("after_commit", after_commit)
+        expires = options.pop("expires", None)
+        target = replace(self.target, **options)
         return replace(
             self,
-            target=replace(self.target, **options),
+            target=target if expires is None else target.expiring(expires),
             transaction=transaction if after_commit else None,
             after_commit=after_commit,
         )
@@ -83,6 +84,21 @@ class Call(Struct, Generic[R], frozen=True, gc=False):
     def adispatch(self) -> Coroutine[Any, Any, Handle[R]]:
         return _prepare_one(self, blocking=False).asend()
 
+    def require_complete(self) -> None:
+        """Raises `InvalidJob` if it can run only after another step of a workflow."""
+
+
+class CallWithPrevious(Call[R], frozen=True, gc=False):
+    """A call that has `PREVIOUS` among its arguments."""
+
+    def require_complete(self) -> NoReturn:
+        raise InvalidJob(
+            f"{self.route.target.name} takes PREVIOUS, and no step comes before it. Put it after "
+            "another in a chain, or make it the `then` of a batch."
+        )
+
+    dispatch = adispatch = require_complete
+
 
 def dispatch_many(calls: Iterable[Call[R]]) -> list[Handle[R]]:
     """Dispatch any number and mix of bound calls, in batches. If one is invalid, none is sent."""
@@ -93,14 +109,6 @@ def dispatch_many(calls: Iterable[Call[R]]) -> list[Handle[R]]:
 def adispatch_many(calls: Iterable[Call[R]]) -> Coroutine[Any, Any, list[Handle[R]]]:
     """`dispatch_many` without blocking the event loop."""
     return _prepare_many(calls, blocking=False).asend()
-
-
-def envelope(id: str, target: Target, payload: bytes) -> Envelope:
-    # A time in the past must not put the job ahead of those that are waiting.
-    at = target.at if target.at is not None and target.at > time.time() else None
-    return Envelope(
-        id, target.queue, target.name, payload, target.headers, target.priority, target.delay, at
-    )
 
 
 def _prepare_one(call: Call[Any], *, blocking: bool) -> Dispatch:
@@ -123,6 +131,8 @@ def _prepare_many(given: Iterable[Call[Any]], *, blocking: bool) -> Dispatch:
     parts: list[Part] = []
     for id, call in zip(new_ids(len(calls)), calls, strict=True):
         if type(call) is not Call:
+            if isinstance(call, Call):
+                call.require_complete()
             raise InvalidJob(
                 f"dispatch_many takes calls made with .bind(), such as send.bind(42), and was "
                 f"given {type(call).__name__}."
@@ -148,7 +158,7 @@ def _prepare_many(given: Iterable[Call[Any]], *, blocking: bool) -> Dispatch:
 
 def _seal(call: Call[Any], id: str, connection: Connection) -> tuple[Envelope, Handle[Any]]:
     route = call.route
-    job = envelope(id, route.target, call.payload)
+    job = route.target.envelope(id, call.payload)
     if route.key_and_group:
         job.key, job.group = call.key, call.group
     fields = id, job.queue, connection.name, job.name, route.keeps_result

@@ -1,15 +1,17 @@
-"""The `failover` connection: while its first store is down, jobs wait in the next as parcels."""
+"""The `failover` connection: while its first store is down, the next one is its outbox."""
 
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from queuekit.contracts import Envelope
+from queuekit.contracts import Backend, Envelope
+from queuekit.contracts.batching import batches
 from queuekit.contracts.system import register_at_fork
 from queuekit.dispatch.outbox_rows import wrap
 from queuekit.errors import BackendFull, ConnectionFailed, OutcomeUnknown, QueueError
+from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
 
 log = logging.getLogger("queuekit")
@@ -21,14 +23,28 @@ register_at_fork(after_in_child=_down.clear)
 
 def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | None:
     """The duplicates, which only the first store can tell."""
+    return _push(connection, jobs, lambda store: store.push(jobs))
+
+
+def push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
+    """What the first store has taken of it stays there, since the rest may come from the next."""
+    _push(connection, jobs, lambda store: starting.store_whole(store, jobs, may_erase=False))
+
+
+def _push(
+    connection: Connection,
+    jobs: Sequence[Envelope],
+    to_first: Callable[[Backend], dict[str, str] | None],
+) -> dict[str, str] | None:
     connection.open()
     first, errors = connection.primary, []
     for member in sorted((first, *connection.fallbacks), key=_down.__contains__):
         try:
             if member is first:
-                return member.backend.push(jobs)
+                return to_first(member.backend)
             # After a lost reply both stores may have the job. Its one id lets the relay see that.
-            member.backend.push([wrap(job, first.name) for job in jobs])
+            for batch in batches([wrap(job, first.name) for job in jobs]):
+                member.backend.push(batch)
             return None
         except (ConnectionFailed, OutcomeUnknown, BackendFull) as error:
             errors.append(error)

@@ -19,8 +19,9 @@ from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.errors import InvalidJob, JobFailed, QueueError
 from queuekit.jobs import options
 from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import cancelling, results
-from queuekit.lifecycle.results import Result
+from queuekit.lifecycle import cancelling, results, retrying
+from queuekit.lifecycle.results import Kept
+from queuekit.lifecycle.settler import Settler
 from queuekit.lifecycle.status import Sighting, Status, look_up
 from queuekit.settings.connections import configuration
 from queuekit.transactions import callers
@@ -48,7 +49,7 @@ class Handle(Struct, Generic[R], gc=False):
     """Whether a job with its key was there already, whose id this is. None until that is known."""
 
     def status(self) -> Status:
-        """A job that is gone, and has kept no result, is `unknown`."""
+        """A job is `unknown` once neither the history nor a kept result has it."""
         return self._sighting().status
 
     def progress(self) -> Progress | None:
@@ -57,14 +58,26 @@ class Handle(Struct, Generic[R], gc=False):
         progress = read_notes(job.attempts).progress if job and job.state == "running" else None
         return Progress(*progress) if progress else None
 
-    def cancel(self) -> bool:
-        """Keep it from starting, or tell it if it has. False if it had ended already."""
-        if cancelling.cancel_job(self._store, self.id):
+    def cancel(self, *, terminate: bool = False) -> bool:
+        """Keep it from starting, or tell it if it has. False if it had ended already.
+
+        With `terminate`, a handler that is running is stopped at once.
+        """
+        settler = Settler(self._store)
+        if cancelling.cancel_ids(settler, [self.id], terminate=terminate):
             return True
-        if not (parcel := in_outbox(self.connection, self.id)):
-            return cancelling.cancel_job(self._store, self.id)  # it may just have arrived
-        cancelling.cancel_on_arrival(self._store, [parcel.id])
-        return True
+        # If it is not in the outbox either, it may just have arrived from there.
+        return cancel_in_outbox(self.connection, self.id) or bool(
+            cancelling.cancel_ids(settler, [self.id], terminate=terminate)
+        )
+
+    def retry(self) -> bool:
+        """Make a failed job ready, with all its attempts to come. False if it is not failed."""
+        return bool(retrying.retry(self._store, self._store.find([self.id], small=True)))
+
+    def run_now(self) -> bool:
+        """Make a delayed job ready. False if it is not delayed."""
+        return bool(retrying.run_now(self._store, self._store.find([self.id], small=True)))
 
     def result(self, timeout: options.Duration | None = None) -> R:
         """Wait for the return value. Raises `JobFailed`, or `TimeoutError` if the time runs out."""
@@ -104,7 +117,7 @@ class Handle(Struct, Generic[R], gc=False):
             patience = float("inf") if timeout is None else options.seconds(timeout)
         except ValueError as rule:
             raise InvalidJob(f"timeout={timeout!r} {rule}.") from None
-        if callers.is_held(self._dispatched_as()):
+        if callers.is_held([self.id]):
             raise QueueError(
                 f"{self.name} {self.id} is held until its transaction commits, and the code that "
                 "waits for its result is inside that transaction. Commit first, or dispatch it "
@@ -112,8 +125,8 @@ class Handle(Struct, Generic[R], gc=False):
             )
         began = looked = time.monotonic()
         while True:
-            result, now = results.read(self._store, [self.id]).get(self.id), time.monotonic()
-            if result and result.fate == "succeeded":
+            result, now = results.read(self._store, self.id), time.monotonic()
+            if result and result.state == "succeeded":
                 yield _Step(True, self._value(result))
             if result or now - looked >= _LOOK_FOR_JOB_EVERY or now - began >= patience:
                 looked = now
@@ -127,32 +140,28 @@ class Handle(Struct, Generic[R], gc=False):
         seen = self._sighting()
         if (status := seen.status) == "failed":
             attempts = seen.job.attempts if seen.job else None
-            error = attempts.error if attempts else seen.result.error if seen.result else ""
+            error = attempts.error if attempts else seen.result.value.note if seen.result else ""
             raise JobFailed(f"{self.name} {self.id} failed: {error}")
         if status == "cancelled":
             raise JobFailed(f"{self.name} {self.id} was cancelled.")
-        if status == "unknown" and not self._may_come():
+        if status == "expired":
+            raise JobFailed(f"{self.name} {self.id} expired before it could start.")
+        self._raise_if_held_up()
+        if status == "unknown":
             raise QueueError(
                 f"{self.name} {self.id} is not stored, and neither is its result. Its transaction "
                 "has not committed, it was removed, or its keep_result is over or was never set."
             )
 
-    def _dispatched_as(self) -> list[str]:
-        """The ids of the stored jobs that lead to this one."""
-        return [self.id]
+    def _raise_if_held_up(self) -> None:
+        """Raises if a job that it waits for will not succeed by itself."""
 
-    def _may_come(self) -> bool:
-        return False
-
-    def _value(self, result: Result) -> Any:
-        if not result.value:
-            raise JobFailed(f"{result.name} {self.id} succeeded, but {result.error}.")
+    def _value(self, result: Kept) -> Any:
+        json, note = result.value
+        if not json:
+            raise JobFailed(f"{result.name} {self.id} succeeded, but {note}.")
         handler = handlers.get(result.name)
-        return (
-            handler.returned.decode(result.value, result.error)
-            if handler
-            else msgspec.json.decode(result.value)
-        )
+        return handler.returned.decode(json, note) if handler else msgspec.json.decode(json)
 
 
 class _Step(NamedTuple):
@@ -190,6 +199,18 @@ def in_outbox(connection: str, id: str) -> StoredJob | None:
                 if job.queue.startswith(OUTBOX):
                     return job
     return None
+
+
+def cancel_in_outbox(connection: str, id: str) -> bool:
+    """Whether the job was there. It is then marked, and arrives in its store as cancelled."""
+    if configuration().connection(connection).kind == "sync":
+        return False
+    for room in configuration().waiting_rooms(connection):
+        with suppress(QueueError):
+            for row in room.backend.find([id], small=True):
+                if row.queue.startswith(OUTBOX):
+                    return bool(room.backend.cancel(row.queue, [id], cancelling.UNFINISHED))
+    return False
 
 
 def find(id: str, *, connection: str | None = None) -> Handle[Any]:

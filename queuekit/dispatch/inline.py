@@ -3,24 +3,28 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
+from typing import TYPE_CHECKING
 
-from queuekit.contracts import Backend, Envelope, Reserved
-from queuekit.contracts.presence import CANCEL, SIGNAL
+from msgspec.structs import replace
+
+from queuekit.contracts import Backend, Envelope, Reserved, Wait
+from queuekit.contracts.queues import is_internal
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import WORKFLOW_QUEUE, read_opening
 from queuekit.errors import InvalidJob, suggestion
-from queuekit.execution import finish
+from queuekit.execution import Result, finish
 from queuekit.execution.in_process import InProcess
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.secrets import log_exception
-from queuekit.lifecycle.cancelling import batches_around
-from queuekit.lifecycle.concluding import Ending, conclude
-from queuekit.lifecycle.results import Result
+from queuekit.lifecycle import cancelling, starting
+from queuekit.lifecycle.settler import Settler
+from queuekit.settings.connections import configuration
 
-_following: ContextVar[list[Envelope]] = ContextVar("queuekit.following")
-"""The steps and callbacks that the dispatch under way has yet to run."""
+if TYPE_CHECKING:
+    from queuekit.memory import MemoryBackend
+
+_own_store: ContextVar[Backend] = ContextVar("queuekit.own_store")
 
 
 class _Sync(InProcess):
@@ -28,19 +32,16 @@ class _Sync(InProcess):
 
 
 @cache
-def store() -> Backend:
-    """Holds results and batches, but no jobs."""
+def shared_store() -> "MemoryBackend":
+    """Holds results and history, but no jobs."""
     from queuekit.memory import MemoryBackend
 
-    class Store(MemoryBackend):
-        def push_next(self, jobs: Sequence[Envelope]) -> None:
-            """Each dispatch runs its own workflow, also while others are under way."""
-            if (following := _following.get(None)) is None:
-                run_all(list(jobs))
-            else:
-                following += jobs
+    return MemoryBackend()
 
-    return Store()
+
+def store() -> Backend:
+    """Each dispatch keeps its jobs in a store of its own, so that it runs no other's."""
+    return _own_store.get(None) or shared_store()
 
 
 def run_all(jobs: list[Envelope]) -> None:
@@ -49,55 +50,56 @@ def run_all(jobs: list[Envelope]) -> None:
 
 async def await_all(jobs: list[Envelope], *, blocking: bool = False) -> None:
     """Take the jobs off the list, and run them and all that follows from them."""
-    following = list(jobs)
+    given = list(jobs)
     jobs.clear()
-    token = _following.set(following)
+    for unit, is_workflow in starting.units(given):
+        for some in [starting.started(unit)] if is_workflow else ([job] for job in unit):
+            await _run_to_the_end(some, blocking)
+
+
+async def _run_to_the_end(jobs: Sequence[Envelope], blocking: bool) -> None:
+    from queuekit.history.packing import packer
+    from queuekit.memory.sharing import SharingResults
+
+    own, connection = SharingResults(shared_store()), configuration().connection("sync")
+    own.push([_at_once(job) for job in jobs])
+    # With no specs, nothing is dispatched for a failure, which reaches the caller instead.
+    host = _Sync("sync", Rules(), Settler(own, packer(connection), {}))
+    token, raised = _own_store.set(own), None
     try:
-        while following:
-            # A batch is opened first, so that its members can add to it and cancel it.
-            due = sorted(following, key=lambda job: job.queue != WORKFLOW_QUEUE)
-            following.clear()
-            for job in due:
-                await _run(job, blocking)
+        while queues := sorted(queue for queue, wait in own.survey().waits.items() if not wait):
+            for job, result in await host.work(queues[0], blocking=blocking) or ():
+                error = _exception(job, result)
+                raised = error if raised is None else raised
+                if result.outcome:  # No retry can come, so the workflow need not wait for one.
+                    cancelling.forget(host.settler, own.find([job.id], small=True))
     finally:
-        _following.reset(token)
+        _own_store.reset(token)
+    if raised is not None:
+        raise raised
 
 
-async def _run(envelope: Envelope, blocking: bool) -> None:
-    if envelope.queue == WORKFLOW_QUEUE:
-        return conclude(store(), [], [read_opening(envelope.payload)])
-    if envelope.name not in handlers:
+def _at_once(job: Envelope) -> Envelope:
+    if job.name not in handlers and not is_internal(job.queue):
         raise InvalidJob(
-            f"The sync connection runs jobs in this process, which has no job {envelope.name!r}. "
-            f"Import its module first.{suggestion(envelope.name, handlers)}"
+            f"The sync connection runs jobs in this process, which has no job {job.name!r}. "
+            f"Import its module first.{suggestion(job.name, handlers)}"
         )
-    headers = read_headers(envelope.headers)
-    job = Reserved(
-        envelope.id, envelope.queue, "", envelope.name, envelope.payload, envelope.headers
-    )
-    kept = Result(job.name, job.queue, "failed", error="It did not finish.")
+    wait = job.wait and Wait(job.wait.weight)
+    return replace(job, delay=0, at=None, key="", group="", wait=wait)
+
+
+def _exception(job: Reserved, result: Result) -> BaseException | None:
+    """What the caller is to get. A member's exception is only logged, and its batch goes on."""
+    if not result.outcome:
+        return None
+    if (error := result.exception) is None or isinstance(error, Mismatch):
+        return InvalidJob(f"{job.name}: {error or result.error}")
+    place = read_headers(job.headers).place
+    if not (place and place.batch and isinstance(error, Exception)):
+        return error
     try:
-        if _is_cancelled(job):
-            kept.fate = "cancelled"
-            return None
-        result = await _Sync("sync", Rules()).run(job, blocking=blocking)
-        if result.exception is not None:
-            kept.error = result.error
-            raise result.exception
-        kept.fate = "succeeded"
-        kept.value, kept.error = result.kept or (b"", "")
-    except Mismatch as error:
-        raise InvalidJob(f"{job.name}: {error}") from None
+        raise error
     except Exception:
-        if not headers.member:
-            raise
         log_exception(job, "%s failed. Its batch goes on.", job.name)
-    finally:
-        if headers.followed:
-            conclude(store(), [Ending(job.id, headers, kept)])
     return None
-
-
-def _is_cancelled(job: Reserved) -> bool:
-    batches = batches_around(job)
-    return bool(batches and store().read_records(SIGNAL, [CANCEL + id for id in batches]))

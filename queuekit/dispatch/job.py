@@ -7,9 +7,9 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
-from queuekit.contracts.spec import Headers, JobSpec, Target
+from queuekit.contracts.spec import Headers, JobSpec, Target, read_headers
 from queuekit.dispatch import on_failure
-from queuekit.dispatch.call import Call, Route
+from queuekit.dispatch.call import Call, CallWithPrevious, Route
 from queuekit.dispatch.handle import Handle
 from queuekit.errors import InvalidJob
 from queuekit.jobs import handler as registry
@@ -18,10 +18,11 @@ from queuekit.jobs.checks import encode_by_name
 from queuekit.jobs.decorators import is_async
 from queuekit.jobs.definitions import label_of
 from queuekit.jobs.handler import Handler
-from queuekit.jobs.key_and_group import OPTIONS as FLOW_OPTIONS
+from queuekit.jobs.key_and_group import OPTIONS as KEY_AND_GROUP_OPTIONS
 from queuekit.jobs.key_and_group import KeyAndGroup
 from queuekit.jobs.options import DispatchOptions, JobOptions, check
 from queuekit.jobs.parameters import Parameters
+from queuekit.jobs.placeholder import PREVIOUS
 from queuekit.jobs.secrets import is_secret_name, marked_names
 
 P = ParamSpec("P")
@@ -40,8 +41,10 @@ class Job(Generic[P, R]):
             key: options.pop(key) for key in ("queue", "connection", "priority") if key in options
         }
         name = options.pop("name", None) or registry.default_name(function)
-        flow = {key: options.pop(key) for key in FLOW_OPTIONS if key in options}
-        key_and_group = KeyAndGroup(name, place, parameters, flow) if any(flow.values()) else None
+        chosen = {key: options.pop(key) for key in KEY_AND_GROUP_OPTIONS if key in options}
+        key_and_group = (
+            KeyAndGroup(name, place, parameters, chosen) if any(chosen.values()) else None
+        )
         keep, secrets = options.get("keep_result", 0), marked_names(function)
         history = options.get("history", True)
         target = Target(
@@ -50,6 +53,8 @@ class Job(Generic[P, R]):
             delay=key_and_group.debounce if key_and_group else 0,
             headers=Headers(keep=keep, secrets=secrets, history=history).encode(),
         )
+        if "expires" in options:
+            target = target.expiring(options.pop("expires"))
         has_secrets = secrets or any(map(is_secret_name, parameters.by_name))
         uses = Uses(by_name=bool(has_secrets or (key_and_group and key_and_group.has_templates)))
         if isinstance(callback := options.get("on_failure"), Call):
@@ -150,10 +155,24 @@ def dispatch_by_name(
 
 
 def _bind(route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]) -> Call[Any]:
-    payload = arguments.encode(args, kwargs, route.max_payload)
+    try:
+        payload = arguments.encode(args, kwargs, route.max_payload)
+    except InvalidJob:
+        if not any(each is PREVIOUS for each in (*args, *kwargs.values())):
+            raise
+        return _bind_with_previous(route, arguments, args, kwargs)
     if route.key_and_group:
         return Call(route, payload, *route.key_and_group.of(arguments.named(payload)))
     return Call(route, payload)
+
+
+def _bind_with_previous(
+    route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]
+) -> Call[Any]:
+    """Its group may depend on that value, so a worker works that out once its turn has come."""
+    payload, names = arguments.encode_with_previous(args, kwargs, route.max_payload)
+    headers = replace(read_headers(route.target.headers), previous=names).encode()
+    return CallWithPrevious(replace(route, target=replace(route.target, headers=headers)), payload)
 
 
 def _route(handler: Handler) -> Route:

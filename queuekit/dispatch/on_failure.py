@@ -22,6 +22,7 @@ _FAILURE_DETAILS = ("job_id", "job_name", "error")
 
 
 def with_fixed_arguments(call: Call[Any]) -> FailureJob:
+    call.require_complete()
     return FailureJob(call.route.target, call.payload)
 
 

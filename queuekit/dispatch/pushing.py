@@ -1,27 +1,45 @@
 """Pushes any number of jobs, in batches that a backend accepts."""
 
+from collections.abc import Sequence
+from operator import attrgetter
+
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
 from queuekit.dispatch import failover, handle
 from queuekit.errors import QueueError
+from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
+
+_wait = attrgetter("wait")
 
 
 def push_all(connection: Connection, jobs: list[Envelope]) -> QueueError | None:
     """Take the jobs that are stored off the list, and return the error that stopped the rest."""
     stored = 0
     try:
-        for batch in batches(jobs):
-            duplicates: dict[str, str] | None
-            if connection.fallbacks:
-                duplicates = failover.push(connection, batch)
-            else:
-                duplicates = connection.backend.push(batch)
-            if handle.unanswered and duplicates is not None:
-                handle.answer(batch, duplicates)
-            stored += len(batch)
+        for some, is_workflow in starting.units(jobs) if any(map(_wait, jobs)) else [(jobs, False)]:
+            for batch in [some] if is_workflow else batches(some):
+                (_push_workflow if is_workflow else _push)(connection, batch)
+                stored += len(batch)
     except QueueError as error:
         return error
     finally:
         del jobs[:stored]
     return None
+
+
+def _push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
+    if connection.fallbacks:
+        failover.push_workflow(connection, jobs)
+    else:
+        starting.store_whole(connection.backend, jobs)
+
+
+def _push(connection: Connection, batch: Sequence[Envelope]) -> None:
+    duplicates: dict[str, str] | None
+    if connection.fallbacks:
+        duplicates = failover.push(connection, batch)
+    else:
+        duplicates = connection.backend.push(batch)
+    if handle.unanswered and duplicates is not None:
+        handle.answer(batch, duplicates)

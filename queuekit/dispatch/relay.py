@@ -6,7 +6,7 @@ from time import monotonic
 
 import msgspec
 
-from queuekit.contracts import BATCH_JOBS, Attempts, Envelope, Outcome, Reserved, retry
+from queuekit.contracts import BATCH_JOBS, Attempts, Envelope, Outcome, Reserved, Settlement, retry
 from queuekit.dispatch.outbox_rows import OUTBOX, unwrap
 from queuekit.dispatch.transfer import transfer
 from queuekit.errors import QueueError, WriteRefused
@@ -31,9 +31,10 @@ def deliver(source: Connection, queue: str, seconds: float) -> int:
         try:
             refused = transfer(jobs, destination)
             later = [_put_off(each, refused[each.id]) for each in whole if each.id in refused]
-            store.settle([each for each in whole if each.id not in refused], damaged + later)
+            delivered = [each for each in whole if each.id not in refused]
+            store.settle(Settlement(queue, delivered, outcomes=damaged + later))
         except QueueError:
-            store.settle([], [retry.hand_back(parcel) for parcel in parcels])
+            store.settle(Settlement(queue, outcomes=[retry.hand_back(each) for each in parcels]))
             raise
         count += len(jobs) - len(refused)
     return count

@@ -55,15 +55,15 @@ def from_store(store: Records, id: str, seen: Sighting) -> Any:
     if status == "RUNNING" and not notes.started_at:
         status = "READY"  # it is only reserved
     elif result and status == "SUCCESSFUL":
-        if result.value:
-            value = msgspec.json.decode(result.value)
+        if result.value.json:
+            value = msgspec.json.decode(result.value.json)
         else:
             status = "FAILED"
-            notes.errors.append(error_without_exception(f"The task ran, but {result.error}."))
+            notes.errors.append(error_without_exception(f"The task ran, but {result.value.note}."))
     elif seen.status == "cancelled":
         notes.errors.append(error_without_exception("The task was cancelled."))
     elif status == "FAILED" and not (notes.ended_at and notes.errors):
-        text = attempts.error if attempts else result.error if result else ""
+        text = attempts.error if attempts else result.value.note if result else ""
         notes.errors.append(error_without_exception(text))
         notes.ended_at = job.at if job else None
     return task_result(entry.as_enqueued(notes.enqueued, found.queue), id, notes, status, value)

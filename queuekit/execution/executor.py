@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from queuekit.contracts import Outcome, Reserved
 from queuekit.contracts.spec import read_headers
 from queuekit.errors import Fail, suggestion
-from queuekit.execution import reporting, sentry
+from queuekit.execution import headers, reporting, sentry
 from queuekit.execution.middleware import call_through
 from queuekit.execution.results import SUCCEEDED, Result, after_exception, ending_of
 from queuekit.jobs import tracing
@@ -22,6 +22,7 @@ from queuekit.jobs.handler import Handler, handlers
 from queuekit.jobs.hooks import listeners, middlewares
 from queuekit.jobs.running import Host, Run, Scope, running
 from queuekit.jobs.secrets import log_exception
+from queuekit.lifecycle.results import Value
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ def execute(job: Reserved, host: Host) -> Any:
             handler is None
             or (middlewares or listeners or guards or observers or host.scopes)
             or handler.middleware
-            or ((job.headers or handler.spec.soft_timeout) and may_time_out_softly(job))
+            or ((job.headers or handler.has_time_limits) and headers.need_attention(job, handler))
             or (handler.key_and_group and _unplaced(run, handler))
             or "sentry_sdk" in modules
             or ("opentelemetry.trace" in modules and tracing.tracer())
@@ -145,6 +146,8 @@ class _Execution:
         run, job = self._run, self._run.job
         if (handler := handlers.get(job.name)) is None:
             raise _without_handler(job)
+        if headers.has_expired(job, handler, run.host.now()):
+            return Result("expired")
         if handler.key_and_group and (unplaced := _unplaced(run, handler)):
             return unplaced
         args, kwargs = handler.arguments.decode(job.payload)
@@ -169,15 +172,15 @@ class _Execution:
             return value
 
         if not tracing.tracer():
-            return _success(handler, await _inside(guards, run, start))
+            return _success(run, handler, await _inside(guards, run, start))
         with tracing.processing(run):
-            return _success(handler, await _inside(guards, run, start))
+            return _success(run, handler, await _inside(guards, run, start))
 
     async def _tell(self, result: Result) -> None:
         """Nothing that goes wrong here changes the result."""
         run, ending, is_observed = self._run, result.ending, self._run.job.name in observers
         if ending != "succeeded":
-            if ending in ("unplaced", "deferred") or run.host.is_cancelled(run.job):
+            if ending in ("expired", "unplaced", "deferred") or run.host.is_cancelled(run.job):
                 return
             if ending == "failed" and (run.owns_process or is_observed):
                 reporting.report_failure(run, result, logged_by_framework=is_observed)
@@ -217,7 +220,7 @@ async def _end_with_value(run: Run, handler: Handler, value: Any) -> Result:
             value = await _completed(run, value)
         if guards:
             await _apply_late(guards, run)
-        return _success(handler, value)
+        return _success(run, handler, value)
     except BaseException as error:
         return await _Execution(run, _failure(run, error)).in_scopes()
 
@@ -239,9 +242,11 @@ async def _completed(run: Run, value: Any) -> Any:
     return value
 
 
-def _success(handler: Handler, value: Any) -> Result:
-    if handler.spec.keep_result:
-        return Result("succeeded", value, handler.returned.encode(value))
+def _success(run: Run, handler: Handler, value: Any) -> Result:
+    place = read_headers(run.job.headers).place
+    is_passed_on = place is not None and place.gives_value
+    if handler.spec.keep_result or is_passed_on:
+        return Result("succeeded", value, Value(*handler.returned.encode(value, is_passed_on)))
     return SUCCEEDED if value is None else Result("succeeded", value)
 
 

@@ -1,24 +1,90 @@
 """Runs jobs in the caller's own process, for the `sync` connection and `FakeQueue`."""
 
 import sys
+import time
 from collections.abc import Coroutine
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from queuekit.contracts import Reserved
-from queuekit.errors import SoftTimeout
+from msgspec.structs import replace
+
+from queuekit.contracts import Reserved, retry
+from queuekit.contracts.queues import is_side_queue
+from queuekit.contracts.retry import Rules
+from queuekit.contracts.spec import new_id
+from queuekit.errors import InvalidJob, SoftTimeout
 from queuekit.execution.executor import execute, is_async
 from queuekit.execution.results import Result
+from queuekit.history.finished import Finished
+from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
+from queuekit.lifecycle import previous, side_jobs
+from queuekit.lifecycle.ends import Ends
+from queuekit.lifecycle.placing import placed
+from queuekit.lifecycle.settler import Settler
+from queuekit.settings.connections import configuration
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
+_LEASE = 1e9
+
 
 class InProcess(Host):
     _callers_loop: "AbstractEventLoop | None" = None
+
+    def __init__(self, connection: str | None, rules: Rules, settler: Settler) -> None:
+        super().__init__(connection, rules)
+        self.settler = settler
+
+    async def work(self, queue: str, *, blocking: bool) -> list[tuple[Reserved, Result]] | None:
+        """Do with a queue's next job what a worker does. None if it has no job that is ready.
+
+        Returns the run, unless the job needed none.
+        """
+        store = self.settler.store
+        if not (jobs := store.reserve(queue, 1, new_id(), _LEASE).jobs):
+            return None
+        if is_side_queue(queue):
+            side_jobs.run(self.settler, jobs)
+            return []
+        if jobs[0].cancelled:
+            self.settler.settle(Ends([Finished("cancelled", jobs)]))
+            return []
+        started, began = self.now(), time.monotonic()
+        job, result = await self._run_with_previous(jobs[0], blocking)
+        ends = self._ends(job, result, started, time.monotonic() - began)
+        if self.settler.settle(ends).cancelled:
+            result = replace(result, cancelled=True)
+        return [] if result.ending in ("unplaced", "expired") else [(job, result)]
+
+    async def _run_with_previous(self, job: Reserved, blocking: bool) -> tuple[Reserved, Result]:
+        if previous.takers([job]):
+            limit = configuration().connection(self.connection).max_payload
+            filled = previous.fill_in(self.settler.store, [job], limit)[job.id]
+            if isinstance(filled, str):
+                outcome = retry.after_failure(job, self.rules, self.now(), filled, fatal=True)
+                return job, Result("failed", outcome=outcome, exception=InvalidJob(filled))
+            job = filled
+        return job, await self.run(job, blocking=blocking)
+
+    def _ends(self, job: Reserved, result: Result, started: float, seconds: float) -> Ends:
+        if result.outcome:
+            return Ends([], [retry.timed(result.outcome, started, seconds, "")])
+        if result.place:
+            return Ends([], [placed(job, handlers[job.name].spec.target, *result.place)])
+        if result.ending == "expired":
+            return Ends([Finished("expired", [job])])
+        values = {job.id: result.kept} if result.kept else {}
+        return Ends([Finished("succeeded", [job], [started], [seconds])], [], values)
+
+    def is_cancelled(self, job: Reserved) -> bool:
+        return any(each.cancelled for each in self.settler.store.find([job.id], small=True))
+
+    def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
+        self.settler.settle(Ends([], [retry.with_progress(job, self.rules, done, total)]))
 
     async def run(self, job: Reserved, *, blocking: bool) -> Result:
         """If it is `blocking`, this never suspends. Otherwise it leaves the event loop free."""

@@ -5,28 +5,31 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from queuekit.contracts import Outcome, retry
+from queuekit.contracts.spec import read_headers
 from queuekit.errors import Fail
 from queuekit.jobs import exceptions, options
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Run
 from queuekit.jobs.secrets import Secrets
+from queuekit.lifecycle.results import Value
 
 Ending = Literal["released", "retrying", "failed", "deferred"]
 """How a run ended, if not in success."""
 
 LEASE_LOST = "Its lease was lost"
 """The one reason to stop a handler that is no failure: the job is another worker's now."""
+TERMINATED = "Terminated, because it was cancelled"
 
 
 class Result(Struct):
-    ending: Literal["succeeded", "unplaced"] | Ending
+    ending: Literal["succeeded", "expired", "unplaced"] | Ending
     """An `unplaced` job has not run, because it came without its unique key or its group."""
     value: Any = None
-    kept: tuple[bytes, str] | None = None
-    """If the job keeps its result: the encoded value, or else why it cannot be kept."""
+    kept: Value | None = None
+    """The encoded value, if the job keeps its result or the next step needs it."""
     outcome: Outcome | None = None
-    """What to tell the store, unless the job has succeeded or is unplaced."""
+    """What to tell the store, if the run has ended in an `Ending`."""
     exception: BaseException | None = None
     stopped: bool = False
     """Whether a timeout or a crash ended the run, and not an exception of the handler's own."""
@@ -34,6 +37,8 @@ class Result(Struct):
     """After a final failure: an exception that stands for it, and that is safe to show."""
     place: tuple[str, str] | None = None
     """The key and the group that an unplaced job must get before it runs."""
+    cancelled: bool = False
+    """Set once the job has been settled, if it was cancelled while it ran."""
 
     @property
     def error(self) -> str:
@@ -52,7 +57,9 @@ def after_exception(run: Run, error: BaseException) -> Result:
     if why_stopped == LEASE_LOST:
         return Result("released", outcome=retry.after_release(job, 0), stopped=True)
     scrub = Secrets(job).scrub
-    if isinstance(error, Mismatch) and host.has_store:
+    # No newer worker will do better with a value that the step before has returned.
+    is_wrong_value = isinstance(error, Mismatch) and job.name in handlers and _takes_previous(run)
+    if isinstance(error, Mismatch) and host.has_store and not is_wrong_value:
         outcome = retry.after_unknown(job, host.now(), scrub(str(error)))
         ending: Ending = "failed" if outcome.action == "fail" else "deferred"
         return Result(ending, outcome=outcome, exception=error)
@@ -72,9 +79,13 @@ def after_exception(run: Run, error: BaseException) -> Result:
         host.now(),
         text or scrub(exceptions.describe(error)),
         "" if isinstance(error, Corrupt) else scrub(exceptions.format_traceback(error)),
-        fatal=fatal or not host.has_store,
+        fatal=fatal or is_wrong_value or not host.has_store,
     )
     return Result(ending_of(outcome), outcome=outcome, exception=error, stopped=bool(why_stopped))
+
+
+def _takes_previous(run: Run) -> bool:
+    return bool(read_headers(run.job.headers).previous)
 
 
 def ending_of(failure: Outcome) -> Ending:

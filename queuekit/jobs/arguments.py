@@ -17,6 +17,7 @@ from queuekit.jobs.codec import UNANNOTATED, Codec
 from queuekit.jobs.decorators import declared_parameters, parameters_of
 from queuekit.jobs.parameters import Parameters
 from queuekit.jobs.payloads import Notes, check_size
+from queuekit.jobs.placeholder import PREVIOUS
 from queuekit.jobs.shortcuts import Shortcuts
 from queuekit.jobs.tags import Tag
 
@@ -75,7 +76,7 @@ class Arguments:
         fields = [_field(p, types[p.name], p.name in parameters.required) for p in each]
         self._decode = _decoder(fields)
         """Reads a payload that has no notes, in one step, and fills in the defaults."""
-        self._opening = payloads.opening(len(types))
+        self._prefix = payloads.prefix(len(types))
         """How a decorated job's payload begins if every argument was given by position."""
         self._decode_in_full = _decoder(list(types.items())) if has_one_kind else None
 
@@ -101,7 +102,7 @@ class Arguments:
         if not (meter.has_dict_subclass or self._uses.always_tagged):
             try:
                 payload = values.encode(named)
-                stored = payload if positional is None else payloads.opening(count) + payload[1:]
+                stored = payload if positional is None else payloads.prefix(count) + payload[1:]
                 if len(stored) > limit:
                     check_size(self._name, stored, limit)
                 arrived = asdict(self._decode(payload))
@@ -117,6 +118,16 @@ class Arguments:
                 pass
         return self._encode_each(named, Notes(positional=positional), limit)
 
+    def encode_with_previous(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], limit: int
+    ) -> tuple[bytes, tuple[str, ...]]:
+        """The payload of a call with `PREVIOUS`, and the names of the arguments that are that."""
+        named, count = self._bind(args, kwargs)
+        gaps = tuple(name for name, value in named.items() if value is PREVIOUS)
+        checks.measure(self._name, {n: v for n, v in named.items() if n not in gaps}, limit)
+        positional = count if self._parameters.observed else None
+        return self._encode_each(named, Notes(positional=positional), limit, gaps), gaps
+
     def decode(self, payload: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments with which to call the handler."""
         try:
@@ -124,8 +135,8 @@ class Arguments:
                 return astuple(self._decode(payload)), {}
             if not self._parameters.observed:
                 return self._parameters.call(asdict(self._decode(payload)), None)
-            if self._decode_in_full and payload.startswith(self._opening):
-                return astuple(self._decode_in_full(b"{" + payload[len(self._opening) :])), {}
+            if self._decode_in_full and payload.startswith(self._prefix):
+                return astuple(self._decode_in_full(b"{" + payload[len(self._prefix) :])), {}
         except Exception:  # It has notes, or does not fit.
             pass
         if found := self._shortcuts.decode(payload):
@@ -180,9 +191,14 @@ class Arguments:
         has_surplus = extra in named and extra not in self._empty_variadics
         return bool(args and lacking) or misplaced or has_surplus
 
-    def _encode_each(self, named: dict[str, Any], notes: Notes, limit: int) -> bytes:
+    def _encode_each(
+        self, named: dict[str, Any], notes: Notes, limit: int, gaps: Collection[str] = ()
+    ) -> bytes:
         encoded = {}
         for name, value in named.items():
+            if name in gaps:
+                encoded[name] = Raw(values.encode(repr(PREVIOUS)))
+                continue
             try:
                 encoded[name], tag = self._encode_one(name, value, self._codecs[name], limit)
             except InvalidJob as refusal:

@@ -27,6 +27,7 @@ class Handler:
         "__dict__",
         "__weakref__",
         "function",
+        "has_time_limits",
         "is_async",
         "key_and_group",
         "middleware",
@@ -46,6 +47,8 @@ class Handler:
         self.function = function
         self.spec = spec
         self.is_async = spec.is_async
+        expires = spec.target.expires is not None or read_headers(spec.target.headers).expires_at
+        self.has_time_limits = bool(spec.soft_timeout or expires)
         self.fail_on = fail_on
         self.key_and_group = key_and_group
         self.middleware = middleware
@@ -110,8 +113,8 @@ class Handler:
         headers = read_headers(job.headers)
         if job.key:
             key = uniqueness.FREED + job.key[1:] if job.key[0] != uniqueness.FINISHED else job.key
-        elif (job.attempts and job.attempts.count) or headers.member or headers.rest:
-            # It has run, or a workflow waits for it, so it must not be dropped as a twin.
+        elif (job.attempts and job.attempts.count) or headers.place:
+            # It has run, or a workflow waits for it, so it must not be dropped as a duplicate.
             key = key and uniqueness.FREED + key[1:]
         return key, group
 

@@ -22,6 +22,7 @@ class _SharedOptions(TypedDict, total=False):
     max_attempts: int | None
     timeout: Duration | None
     soft_timeout: Duration | None
+    expires: Duration | datetime
 
 
 class JobOptions(_SharedOptions, total=False):
@@ -201,6 +202,16 @@ def _until(value: object) -> str:
     return word
 
 
+def _expiry(value: object) -> datetime | float:
+    if isinstance(value, datetime):
+        _moment(value)
+        return value
+    try:
+        return _positive_seconds(value)
+    except ValueError as rule:
+        raise ValueError(f"{rule}, or a datetime") from None
+
+
 def _history(value: object) -> bool | str:
     if isinstance(value, bool):
         return value
@@ -247,6 +258,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "max_attempts": _max_attempts,
     "timeout": _positive_seconds,
     "soft_timeout": _positive_seconds,
+    "expires": _expiry,
     "middleware": _middleware,
     "backoff": _backoff,
     "retry_for": _positive_seconds,

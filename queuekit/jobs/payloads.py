@@ -29,7 +29,7 @@ class Notes(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The arguments that a decorator has yet to convert, so that their annotations do not apply."""
 
 
-_OPENING = re.compile(rb'\{"\$call":\{"positional":\d+\},')
+_PREFIX = re.compile(rb'\{"\$call":\{"positional":\d+\},')
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_notes = msgspec.json.Decoder(Notes).decode
 
@@ -40,14 +40,14 @@ def join(arguments: Mapping[str, Raw], notes: Notes) -> bytes:
 
 
 @cache
-def opening(positional: int) -> bytes:
+def prefix(positional: int) -> bytes:
     """What replaces a payload's first brace if its only note is this count."""
     return msgspec.json.encode({NOTES_KEY: Notes(positional=positional)})[:-1] + b","
 
 
 def without_count(payload: bytes) -> bytes:
-    """Takes the notes off a payload, if they are only those that `opening` writes."""
-    found = _OPENING.match(payload)
+    """Takes the notes off a payload, if they are only those that `prefix` writes."""
+    found = _PREFIX.match(payload)
     return b"{" + payload[found.end() :] if found else payload
 
 
@@ -86,6 +86,16 @@ def select(names: Iterable[str], payloads: Iterable[bytes]) -> bytes:
         {name: raw for name, (raw, _) in chosen.items()},
         Notes({name: tag for name, (_, tag) in chosen.items() if tag}),
     )
+
+
+def fill(payload: bytes, names: Iterable[str], value: bytes, tag: Tag) -> bytes:
+    """The payload with this JSON, and its type tag, for each of these arguments."""
+    arguments, notes = split(payload)
+    for name in names:
+        arguments[name] = Raw(value)
+        if tag:
+            notes.types[name] = tag
+    return join(arguments, notes)
 
 
 def check_size(job: str, payload: bytes, limit: int) -> None:

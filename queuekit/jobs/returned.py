@@ -1,4 +1,4 @@
-"""A handler's return value, for a job that keeps its result."""
+"""A handler's return value, for a job that keeps its result or passes it to the next step."""
 
 from contextlib import suppress
 from typing import Any
@@ -23,26 +23,27 @@ class Returned:
     def __init__(self, type_: Any) -> None:
         self._codec = Codec(type_)
 
-    def encode(self, value: Any) -> tuple[bytes, str]:
+    def encode(self, value: Any, always_tag: bool = False) -> tuple[bytes, str]:
+        """`always_tag` is for a value that is rebuilt without this handler's annotation."""
         limit = configuration().connection(current_connection()).max_payload
         try:
-            return self._encode(value, limit)
+            return self._encode(value, limit, always_tag)
         except (RecursionError, values.TooDeep):
             reason = f"it is nested deeper than {values.DEEPEST}"
         except Exception as error:
             reason = ascii(str(error))[1:-1][:300]
         return b"", f"its result cannot be kept: {reason}"
 
-    def _encode(self, value: Any, limit: int) -> tuple[bytes, str]:
+    def _encode(self, value: Any, limit: int, always_tag: bool) -> tuple[bytes, str]:
         meter = Meter(limit + 2)
         if (least := meter.measure([value]) - 2) > limit:
             raise ValueError(f"it takes at least {least:,} bytes, over QUEUE_MAX_PAYLOAD_BYTES")
-        if not meter.has_dict_subclass:
+        if not meter.has_dict_subclass and (meter.is_plain or not always_tag):
             with suppress(TypeError):  # A dict may have keys that need a tag.
                 encoded = values.encode(value)
                 if len(encoded) <= limit and not values.difference(value, self.decode(encoded)):
                     return encoded, ""
-        encoded, tag = self._codec.encode(value)
+        encoded, tag = self._codec.encode(value, always_tag)
         note = msgspec.json.encode(tag).decode() if tag else ""
         if (size := len(encoded) + len(note)) > limit:
             raise ValueError(f"it takes {size:,} bytes, over QUEUE_MAX_PAYLOAD_BYTES")

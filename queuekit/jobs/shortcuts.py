@@ -28,9 +28,9 @@ class Shortcuts:
         """The payload, or None if there is no shortcut for this call."""
         if not self._writers or not (writer := self._writers.get(_spelling(args, kwargs))):
             return None
-        opening, struct = writer
+        prefix, struct = writer
         try:
-            return opening + values.encode(struct(*args, **kwargs))[1:]
+            return prefix + values.encode(struct(*args, **kwargs))[1:]
         except ValueError:  # A string is not valid Unicode.
             return None
 
@@ -50,9 +50,9 @@ class Shortcuts:
         is_direct = named.keys() == {*positional, *kwargs} and not (kwargs and is_renamed)
         is_exact = _UNCHANGING.issuperset(map(type, named.values()))
         if is_direct and is_exact and len(self._writers) < _MOST_SPELLINGS:
-            opening = payloads.opening(len(args)) if self._parameters.observed and named else b"{"
+            prefix = payloads.prefix(len(args)) if self._parameters.observed and named else b"{"
             struct = values.struct(list(named), gc=False)
-            self._writers[_spelling(args, kwargs)] = opening, struct
+            self._writers[_spelling(args, kwargs)] = prefix, struct
 
     def decode(self, payload: bytes) -> tuple[dict[str, Any], tuple[str, ...]] | None:
         """The arguments by name, and the names of those that go by position. Or else None."""

@@ -15,6 +15,7 @@ from uuid import UUID
 import msgspec
 
 from queuekit.jobs import models
+from queuekit.jobs.placeholder import PREVIOUS
 
 DEEPEST = 64
 _SCALARS = frozenset({int, str, float, bool, type(None), bytes})
@@ -69,6 +70,8 @@ def _encode_other(value: Any) -> Any:
         return list(value)
     if (plain := as_base(value)) is not value:
         return plain
+    if value is PREVIOUS:
+        raise TypeError("PREVIOUS must be the whole argument of a named parameter")
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 

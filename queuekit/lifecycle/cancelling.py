@@ -1,110 +1,162 @@
-"""A cancellation is a signal, which workers heed until the job or the batch is gone."""
+"""Cancels jobs, and deletes those that will never run.
 
-from collections.abc import Mapping, Sequence
+A job is cancelled once the store has marked it, because no settlement can overlook that mark.
+Whoever then holds the job ends it: the caller if it is idle, or else its worker. A step that waits
+for its turn is left to the job before it, so each chain always has one job that speaks for it.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from msgspec import DecodeError
-
-from queuekit.contracts import Backend, Reserved, StoredJob, Write
-from queuekit.contracts.batching import chunks
-from queuekit.contracts.presence import CANCEL, SIGNAL
+from queuekit.contracts import BATCH_JOBS, Backend, Signal, State, StoredJob
+from queuekit.contracts.batching import by_queue
+from queuekit.contracts.queues import is_internal, is_side_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import WORKFLOW_QUEUE, Opening, member_id, read_opening
-from queuekit.lifecycle import removing, tallies
-from queuekit.lifecycle.concluding import advance, write_all
-from queuekit.lifecycle.status import UNFINISHED, look_up
-from queuekit.lifecycle.tallies import News, Tally
+from queuekit.contracts.workflow import Span, pages
+from queuekit.history.finished import Finished
+from queuekit.lifecycle import batch_state, batches
+from queuekit.lifecycle.batch_state import BATCH, Summary
+from queuekit.lifecycle.changes import Changes
+from queuekit.lifecycle.ends import Ends
+from queuekit.lifecycle.results import Value
+from queuekit.lifecycle.settler import Settler
 
-_STORED, _COMING = b"job", b"coming"
-_AWAITED_FOR, _OVERTAKEN_FOR = 7 * 86400.0, 600.0
-"""Seconds for a job to come from another store, and for a chain to get ahead of its cancel."""
+UNFINISHED: tuple[State, ...] = ("ready", "delayed", "waiting", "running")
 
 
-def cancel_job(store: Backend, id: str) -> bool:
-    """Whether it was waiting or running."""
-    if look_up(store, id).status not in UNFINISHED:
+def cancel_ids(settler: Settler, ids: Sequence[str], *, terminate: bool = False) -> list[StoredJob]:
+    """Cancel up to `BATCH_JOBS` jobs and batches, and return those that were unfinished."""
+    return cancel(settler, _find(settler.store, ids), terminate=terminate)
+
+
+def cancel(
+    settler: Settler,
+    jobs: Sequence[StoredJob],
+    states: Collection[State] = UNFINISHED,
+    *,
+    terminate: bool = False,
+) -> list[StoredJob]:
+    """Cancel those of the jobs that are still in one of these states, and return them."""
+    store = settler.store
+    marked = _mark(store, jobs, states, terminate)
+    in_turn = [job for job in marked if not batches.awaits_turn(job)]
+    if idle := [job for job in in_turn if job.state != "running" and job.name != BATCH]:
+        for changes in settler.settle(Ends([Finished("cancelled", idle)])).written:
+            _discard_later_steps(settler, changes)
+    for queue, own in by_queue(job for job in in_turn if job.name == BATCH).items():
+        store.signal([Signal(queue, job.id) for job in own])
+        # A batch that wakes cancels its members too, but none may start once this has returned.
+        for batch in batches.load(store, own).values():
+            members = batch.state.unfinished_jobs() if batch.state.cancelled else []
+            for ids in pages(members, BATCH_JOBS):
+                cancel_ids(settler, ids, terminate=terminate)
+    return marked
+
+
+def cancel_batch(settler: Settler, id: str, *, terminate: bool = False) -> bool:
+    """Whether it was unfinished, and is now sure not to succeed."""
+    before = batches.summary(settler.store, id)
+    if before is None or before.state not in UNFINISHED:
         return False
-    store.write_record(SIGNAL, CANCEL + id, _STORED, None)
-    _withdraw_if_waiting(store, id, keep_if_absent=False)
-    return True
+    if not cancel_ids(settler, [id], terminate=terminate):
+        return False
+    after = batches.summary(settler.store, id)  # Its last member may have ended just in time.
+    return after is not None and (after.cancelling or after.state == "cancelled")
 
 
-def cancel_on_arrival(store: Backend, ids: Sequence[str]) -> None:
-    """For jobs that are on their way from another store."""
-    write_all(store, [Write(SIGNAL, CANCEL + id, _COMING, _AWAITED_FOR) for id in ids])
+def forget(settler: Settler, jobs: Sequence[StoredJob]) -> set[str]:
+    """Delete those of the jobs that are failed, tell their workflows, and return their ids."""
+    store, forgotten = settler.store, set()
+    for queue, own in by_queue(jobs).items():
+        alone = {job.id for job in own if not read_headers(job.headers).place}
+        forgotten |= store.remove(queue, "failed", list(alone)) if alone else set()
+        # The mark makes sure that a job which is retried meanwhile ends as cancelled.
+        linked = _mark(store, [job for job in own if job.id not in alone], ["failed"])
+        while linked:
+            changes = Changes(queue)
+            for job in linked:
+                changes.removed.append(job.id)
+                if place := read_headers(job.headers).place:
+                    changes.follow(place, "forgotten")
+                changes.discard += _inside(store, job)
+            if not (conflicts := changes.write(store, settler.pack)):
+                forgotten.update(changes.removed)
+                _discard_later_steps(settler, changes)
+                break
+            linked = [job for job in linked if job.id not in conflicts.stale]
+    return forgotten
 
 
-def cancel_later_steps(store: Backend, ids: Sequence[str]) -> None:
-    """The step before them may succeed before its worker hears that it is cancelled."""
-    write_all(store, [Write(SIGNAL, CANCEL + id, _STORED, _OVERTAKEN_FOR) for id in ids])
+def discard(settler: Settler, ids: Sequence[str], *, record: bool) -> None:
+    """Delete up to `BATCH_JOBS` jobs that will never have their turn. Nothing follows from them.
+
+    With `record`, they count as cancelled. The callbacks of the batches among them go first,
+    because only their batches know of them.
+    """
+    store = settler.store
+    for queue, jobs in by_queue(_find(store, ids)).items():
+        for job in jobs:
+            for inner in pages(_callbacks(store, job), BATCH_JOBS):
+                discard(settler, inner, record=False)
+        while jobs := [job for job in jobs if job.state != "running"]:
+            changes = Changes(queue)
+            changes.removed = [job.id for job in jobs]
+            if record:
+                _record_cancelled(settler, changes, jobs)
+            if not (conflicts := changes.write(store, settler.pack)):
+                break
+            jobs = [job for job in jobs if job.id not in conflicts.stale]
 
 
-def cancelled_jobs(signals: Mapping[str, bytes]) -> list[str]:
+def _record_cancelled(settler: Settler, changes: Changes, jobs: Sequence[StoredJob]) -> None:
+    if plain := [job for job in jobs if job.name != BATCH]:
+        changes.finished.append(Finished("cancelled", plain))
+    for job in plain:
+        settler.keep(changes, job, read_headers(job.headers), "cancelled", Value(b""))
+    for job in (job for job in jobs if job.name == BATCH):
+        with suppress(*batch_state.DAMAGE):
+            plan = batches.plan_of(settler.store, job)
+            size = plan.members.size
+            summary = Summary("cancelled", size, 0, 0, size, plan.names, plan.dispatched_at)
+            changes.results.append(batches.as_result(job, "cancelled", summary))
+
+
+def _discard_later_steps(settler: Settler, changes: Changes) -> None:
+    """Do at once what the write has left to a follow-up, so that it needs no worker."""
+    if follow_up := changes.discarding:
+        for ids in pages(changes.discard, BATCH_JOBS):
+            discard(settler, ids, record=True)
+        settler.store.remove(follow_up.queue, "ready", [follow_up.id])
+
+
+def _callbacks(store: Backend, job: StoredJob) -> list[Span]:
+    """The jobs of a batch's callbacks. Any other job has none."""
+    if job.name == BATCH:
+        with suppress(*batch_state.DAMAGE):
+            branches = batches.plan_of(store, job).callbacks.values()
+            return [span for branch in branches for span in branch.jobs]
+    return []
+
+
+def _inside(store: Backend, job: StoredJob) -> list[Span]:
+    """The jobs of a batch's members and callbacks."""
+    if job.name == BATCH:
+        with suppress(*batch_state.DAMAGE):
+            return [*batches.plan_of(store, job).members.jobs, *_callbacks(store, job)]
+    return []
+
+
+def _mark(
+    store: Backend, jobs: Iterable[StoredJob], states: Collection[State], terminate: bool = False
+) -> list[StoredJob]:
     return [
-        key.removeprefix(CANCEL)
-        for key, value in signals.items()
-        if key.startswith(CANCEL) and value in (_STORED, _COMING)
+        marked
+        for queue, own in by_queue(jobs).items()
+        for marked in store.cancel(queue, [job.id for job in own], states, terminate=terminate)
     ]
 
 
-def batches_around(job: Reserved) -> tuple[str, ...]:
-    """Those that take it with them when they are cancelled."""
-    headers = read_headers(job.headers)
-    return (headers.member.batch, *headers.within) if headers.member else ()
-
-
-def cancel_batch(store: Backend, id: str, *, on_its_way: bool = False) -> bool:
-    """Whether it was unfinished. Workers drop the members that are not found here."""
-    tally = read_batch(store, id) or (Tally() if on_its_way else None)
-    if tally is None or tally.fate:
-        return False
-    advance(store, {id: News(stop=True)})
-    for part, size in tallies.read_parts(store, id, tally).items():
-        for indexes in chunks(range(size)):
-            jobs = _unfinished(store, [member_id(part or id, index) for index in indexes])
-            removing.withdraw(store, [job for job in jobs if job.state != "running"])
-    return True
-
-
-def read_batch(store: Backend, id: str) -> Tally | None:
-    """Also before a worker has opened it."""
-    openings = [each for each in openings_in(store.find([id])) if each.plan]
-    found = tallies.read(store, [id])
-    tally = found[id][0] if found else Tally()
-    if tally.size is None and openings:
-        tally.size, tally.allow_failures = openings[0].size, openings[0].allow_failures
-    return tally if found or openings else None
-
-
-def openings_in(jobs: Sequence[StoredJob]) -> list[Opening]:
-    """Without the corrupt ones, which a worker reports."""
-    openings = []
-    for job in jobs:
-        if job.queue == WORKFLOW_QUEUE:
-            with suppress(DecodeError):
-                openings.append(read_opening(job.payload))
-    return openings
-
-
-def lift(ids: Sequence[str]) -> list[Write]:
-    return [Write(SIGNAL, CANCEL + id, b"", 0) for id in ids]
-
-
-def tidy(store: Backend, signals: Mapping[str, bytes]) -> None:
-    """Finish with signals that have stood for a while, since their writers may have died."""
-    for key in signals:
-        if key.startswith(removing.REMOVAL):
-            removing.finish_abandoned(store, key)
-    for id in cancelled_jobs(signals):
-        _withdraw_if_waiting(store, id, keep_if_absent=signals[CANCEL + id] == _COMING)
-
-
-def _withdraw_if_waiting(store: Backend, id: str, *, keep_if_absent: bool) -> None:
-    jobs = _unfinished(store, [id])
-    removed = removing.withdraw(store, [job for job in jobs if job.state != "running"])
-    if removed or not (jobs or keep_if_absent):
-        store.write_records(lift([id]))
-
-
-def _unfinished(store: Backend, ids: Sequence[str]) -> list[StoredJob]:
-    return [job for job in store.find(ids) if job.state != "failed" and job.queue[0] != "@"]
+def _find(store: Backend, ids: Sequence[str]) -> list[StoredJob]:
+    """Without the rows of an outbox in the same store, which have their jobs' ids."""
+    found = store.find(ids, small=True)
+    return [job for job in found if is_side_queue(job.queue) or not is_internal(job.queue)]

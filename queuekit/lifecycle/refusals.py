@@ -8,15 +8,13 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from queuekit.contracts import Attempts, Backend, Envelope, Outcome, Reserved
-from queuekit.contracts.batching import batches
-from queuekit.contracts.spec import Headers, read_headers
+from queuekit.contracts import Attempts, Backend, Envelope, Outcome, Reserved, Settlement
 from queuekit.errors import WriteRefused
+from queuekit.lifecycle.results import Value
 
 log = logging.getLogger("queuekit")
 T = TypeVar("T")
@@ -37,26 +35,8 @@ def isolate(
     return isolate(write, items[:half]) + isolate(write, items[half:])
 
 
-def settle(store: Backend, done: Sequence[Reserved], outcomes: Sequence[Outcome]) -> set[str]:
-    """`Backend.settle`. A job that cannot be settled in any form counts as stale."""
-    with suppress(WriteRefused):
-        return store.settle(done, outcomes)
-    stale: set[str] = set()
-
-    def write(items: Sequence[Reserved | Outcome]) -> None:
-        jobs = [item for item in items if isinstance(item, Reserved)]
-        stale.update(store.settle(jobs, [item for item in items if isinstance(item, Outcome)]))
-
-    everything: list[Reserved | Outcome] = [*done, *outcomes]
-    for item, error in isolate(write, everything):
-        job = item.job if isinstance(item, Outcome) else item
-        if not (isinstance(item, Outcome) and _write_first(write, _plainer(item, error))):
-            log.error("%s %s cannot be settled, so its lease will end. %s", job.name, job.id, error)
-            stale.add(job.id)
-    return stale
-
-
-def _plainer(outcome: Outcome, error: WriteRefused) -> Iterable[Outcome]:
+def plainer(outcome: Outcome, error: WriteRefused) -> Iterable[Outcome]:
+    """The forms of an outcome to try in turn, once it has been refused."""
     if successor := outcome.successor:
         yield replace(outcome, successor=in_ascii(successor))
         yield failure(outcome.job, error)
@@ -64,7 +44,7 @@ def _plainer(outcome: Outcome, error: WriteRefused) -> Iterable[Outcome]:
         yield replace(outcome, attempts=_escaped(attempts))
         # The notes hold the count of failures, so only the traceback is taken out of them.
         notes = json.dumps(json.loads(attempts.notes or "{}") | {"traceback": ""})
-        reason = _line(f"Its error cannot be kept. {error}")
+        reason = line(f"Its error cannot be kept. {error}")
         yield replace(outcome, attempts=replace(attempts, error=reason, notes=notes))
 
 
@@ -75,27 +55,28 @@ def failure(job: Reserved, error: WriteRefused) -> Outcome:
     return Outcome(job, "fail", _escaped(attempts))
 
 
-def push_next(store: Backend, jobs: Sequence[Envelope]) -> list[tuple[Envelope, str]]:
-    """Push jobs that follow from others, and return those that were refused, with the reason.
+def without_value(error: WriteRefused) -> Value:
+    """What stands in for a return value that the store does not take."""
+    return Value(b"", f"its result cannot be kept: {str(error).rstrip('.')}")
 
-    Nobody is waiting to hear of the refusal, so a failed job with the same id records it.
+
+def push_even_if_full(store: Backend, job: Envelope) -> WriteRefused | None:
+    """A worker must be able to store what lets it go on, or a full store is never drained."""
+    try:
+        store.settle(Settlement(job.queue, jobs=[job]))
+    except WriteRefused as error:
+        return error
+    return None
+
+
+def record_of(job: Envelope, error: WriteRefused) -> Envelope:
+    """A failed job that records a refusal which nobody was waiting to hear of.
+
+    Its payload is no JSON object, so a retry fails it again and never calls the handler.
     """
-    refused = []
-    for batch in batches(jobs):
-        for job, error in isolate(store.push_next, batch):
-            log.error("%s %s cannot be stored, so it has failed. %s", job.name, job.id, error)
-            reason = _line(f"Refused: {error}")
-            _write_first(store.push_next, [_record_of(job, reason)])
-            refused.append((job, reason))
-    return refused
-
-
-def _record_of(job: Envelope, reason: str) -> Envelope:
-    """Its payload is no JSON object, so a retry fails it again and never calls the handler."""
-    headers = read_headers(job.headers)
-    kept = Headers(member=headers.member, within=headers.within).encode()
-    attempts, name = Attempts(error=reason), _line(job.name)[:255]
-    return Envelope(job.id, job.queue, name, b"null", kept, attempts=attempts, failed=True)
+    log.error("%s %s cannot be stored, so it has failed. %s", job.name, job.id, error)
+    attempts, name = Attempts(error=line(f"Refused: {error}")), line(job.name)[:255]
+    return Envelope(job.id, job.queue, name, b"null", attempts=attempts, failed=True)
 
 
 def in_ascii(job: Envelope) -> Envelope:
@@ -106,13 +87,8 @@ def in_ascii(job: Envelope) -> Envelope:
 def _escaped(attempts: Attempts) -> Attempts:
     """The notes are JSON, so their escapes lose nothing."""
     notes = re.sub(r"[^\0-\x7f]+", lambda found: json.dumps(found[0])[1:-1], attempts.notes)
-    return replace(attempts, error=_line(attempts.error), notes=notes)
+    return replace(attempts, error=line(attempts.error), notes=notes)
 
 
-def _line(text: str) -> str:
+def line(text: str) -> str:
     return text.encode("ascii", "backslashreplace").decode()[:500]
-
-
-def _write_first(write: Callable[[Sequence[T]], object], forms: Iterable[T]) -> bool:
-    """Write the first of these forms that the store takes, and say whether there was one."""
-    return any(not isolate(write, [form]) for form in forms)

@@ -1,54 +1,52 @@
-"""The outcomes that jobs with `keep_result` leave behind."""
+"""What a job with `keep_result`, or a batch, leaves behind."""
 
-from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from queuekit.contracts import Records, Write
+from queuekit.contracts import Result, Results
 
-Fate = Literal["succeeded", "failed", "cancelled"]
-_KIND = "result"
+EndState = Literal["succeeded", "failed", "cancelled", "expired"]
 
 
-class Result(Struct, array_like=True, gc=False):
+class Value(NamedTuple):
+    """A handler's return value, as `jobs.returned` encodes it."""
+
+    json: bytes
+    note: str = ""
+    """Beside the JSON this is its type tag, if it needs one. Without, it says why there is none."""
+
+
+class Kept(Struct, array_like=True, gc=False):
     name: str
     queue: str
-    fate: Fate
-    value: bytes = b""
-    """JSON. If it is empty, `error` says why."""
-    error: str = ""
-    kept_for: float = 0
+    state: EndState
+    value: Value
+
+    def as_result(self, id: str, seconds: float) -> Result:
+        return Result(id, msgspec.msgpack.encode(self), seconds)
 
 
-_decode = msgspec.msgpack.Decoder(Result).decode
+_decode = msgspec.msgpack.Decoder(Kept).decode
 
 
-def read(store: Records, ids: Sequence[str]) -> dict[str, Result]:
-    return {id: _decode(record.value) for id, record in store.read_records(_KIND, ids).items()}
+def marker(id: str, seconds: float) -> Result:
+    """A result without content, which lets the write that stores it happen only once."""
+    return Result(id, b"", seconds, exclusive=True)
 
 
-def write(id: str, result: Result, seconds: float) -> Write:
-    return Write(_KIND, id, msgspec.msgpack.encode(replace(result, kept_for=seconds)), seconds)
+def decode(value: bytes) -> Kept | None:
+    """None for a marker."""
+    if not value:
+        return None
+    try:
+        return _decode(value)
+    except msgspec.DecodeError as error:
+        return Kept("The job", "", "succeeded", Value(b"", f"its result is corrupt: {error}"))
 
 
-def without_value(refused: Write, reason: str) -> Write:
-    """What to write in place of a result that the store does not take."""
-    error = f"its result cannot be kept: {reason.rstrip('.')}"
-    result = replace(_decode(refused.value), value=b"", error=error)
-    return write(refused.key, result, result.kept_for)
-
-
-def copies(source: Records, destination: Records) -> list[Write]:
-    """Those that the destination lacks, or knows only as failures, for the time they have left."""
-    known = destination.read_records(_KIND)
-    writes = []
-    for id, record in source.read_records(_KIND).items():
-        result = _decode(record.value)
-        had_failed = id in known and _decode(known[id].value).fate == "failed"
-        retried = had_failed and result.fate != "failed"
-        if (id not in known or retried) and (left := result.kept_for - record.age) > 0.001:
-            writes.append(write(id, result, left))
-    return writes
+def read(store: Results, id: str, queue: str | None = None) -> Kept | None:
+    """A job that was moved to its own queue can have one in each. A success or a cancel is last."""
+    found = [kept for each in store.read_results([id], queue) if (kept := decode(each.value))]
+    return min(found, key=lambda kept: kept.state == "failed", default=None)

@@ -1,30 +1,51 @@
 """Where a job is, by its id."""
 
+import time
 from typing import Literal
 
 from msgspec import Struct
 
-from queuekit.contracts import Backend, StoredJob
+from queuekit.contracts import Backend, Reserved, State, StoredJob
+from queuekit.contracts.queues import is_internal
+from queuekit.contracts.retry import read_notes
+from queuekit.contracts.spec import read_headers
 from queuekit.lifecycle import results
-from queuekit.lifecycle.results import Result
+from queuekit.lifecycle.batch_state import BATCH
+from queuekit.lifecycle.results import Kept
 
-Status = Literal["ready", "delayed", "running", "failed", "succeeded", "cancelled", "unknown"]
-UNFINISHED = ("ready", "delayed", "running")
+Status = State | Literal["succeeded", "cancelled", "expired", "unknown"]
 
 
 class Sighting(Struct):
     job: StoredJob | None
-    result: Result | None
+    result: Kept | None
 
     @property
     def status(self) -> Status:
-        """A result is written a moment before its job is deleted."""
-        if self.result and not (self.job and self.result.fate == "failed"):
-            return self.result.fate
-        return self.job.state if self.job else "unknown"
+        if self.job:
+            return status_of(self.job)
+        return self.result.state if self.result else "unknown"
+
+
+def status_of(job: StoredJob) -> Status:
+    """A job that can never start counts as finished, although it may not be deleted yet."""
+    if job.state in ("running", "failed"):
+        return job.state
+    if job.cancelled:
+        return "cancelled"
+    expires_at = read_headers(job.headers).expires_at
+    return "expired" if has_expired(job, expires_at, time.time()) else job.state
+
+
+def has_expired(job: Reserved | StoredJob, expires_at: float | None, now: float) -> bool:
+    """A job that has started once never expires. One that workers have only put off does."""
+    if expires_at is None or now < expires_at:
+        return False
+    return not job.attempts or bool(not job.attempts.count and read_notes(job.attempts).deferrals)
 
 
 def look_up(store: Backend, id: str) -> Sighting:
-    """In the order in which a job travels, so that one on the move is not missed."""
-    jobs = [job for job in store.find([id]) if job.queue[0] != "@"]
-    return Sighting(jobs[0] if jobs else None, results.read(store, [id]).get(id))
+    """The job first: the write that deletes it stores its result, so one of them is seen."""
+    jobs = [job for job in store.find([id]) if not is_internal(job.queue)]
+    kept = results.read(store, id)
+    return Sighting(jobs[0] if jobs else None, kept if kept and kept.name != BATCH else None)

@@ -218,6 +218,15 @@ class MemoryBackend(Backend):
                 self._queues[queue].revive(job, attempts[job.id], now)
             return {job.id for job in jobs}
 
+    def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
+        with _lock:
+            now = self.clock()
+            jobs = [job for job in self._named(queue, ids, now) if job.state(now) == "delayed"]
+            for job in jobs:
+                job.place, job.retry_at = min(job.place, now), min(job.retry_at, now)
+                self._watchers.notify(queue)
+            return {job.id for job in jobs}
+
     def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
         with _lock:
             return self._results.read(ids, queue, self.clock())

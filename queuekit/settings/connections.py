@@ -116,6 +116,11 @@ class Configuration:
                 self._connections[name] = self._connections.setdefault(found.name, found)
         return self._connections[name]
 
+    def connection_of(self, backend: Backend) -> Connection:
+        """The connection that has opened this backend, or else the default one."""
+        opened = (each for each in list(self._connections.values()) if each._backend is backend)
+        return next(opened, None) or self.connection()
+
     def outbox(self) -> Connection | None:
         """The application's own database, if jobs for another store can wait there."""
         return self._outbox

@@ -28,7 +28,8 @@ from queuekit.workflows import schedules
 Arguments = Mapping[str, Any] | None
 _SLACK = 5e-4
 """For the rounding of times."""
-_REMOVABLE: tuple[State, ...] = ("ready", "delayed", "failed")
+_NO_ERRORS = ("released", "cancelled")
+_REMOVABLE: tuple[State, ...] = ("ready", "delayed", "waiting", "failed")
 
 
 class FakeQueue:
@@ -102,6 +103,7 @@ class FakeQueue:
         sender.flush()
         self._log.clear()
         for store in self._stores.values():
+            store.forget_waiting()
             for queue, state in product(store.counts(), _REMOVABLE):
                 while jobs := store.browse(queue, state, 0, BATCH_JOBS):
                     store.remove(queue, state, [job.id for job in jobs])
@@ -172,7 +174,7 @@ class FakeQueue:
 
     def _check(self, runs: list[Run], latest: list[Run], allow_errors: bool) -> None:
         for run in latest:
-            if run.exception is not None and run.outcome != "released" and not allow_errors:
+            if run.exception is not None and run.outcome not in _NO_ERRORS and not allow_errors:
                 with suppress(Exception):  # Not every exception takes a note.
                     run.exception.add_note(
                         f"Raised by attempt {run.attempt} of the job {run.name}. If the test "

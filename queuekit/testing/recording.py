@@ -1,13 +1,16 @@
 """A store in memory that remembers what was dispatched to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import time
 from typing import Any
 
-from queuekit.contracts import Envelope, uniqueness
+from msgspec import structs
+
+from queuekit.contracts import Conflicts, Envelope, Settlement, Signal, Signalled, uniqueness
+from queuekit.contracts.queues import is_internal
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.payloads import plain_arguments
@@ -53,22 +56,57 @@ class Recording(MemoryBackend):
         self._connection = connection
         self._time = clock
         self._log = log
+        self._waiting: dict[str, Envelope] = {}
+        """A waiting job counts as dispatched only once its turn has come."""
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
-        if any(job.at for job in jobs):
+        self._move_clock(jobs)
+        duplicates = super().push(jobs)
+        self._note(jobs, duplicates)
+        return duplicates
+
+    def settle(self, settlement: Settlement) -> Conflicts:
+        if settlement.jobs or settlement.signals:
+            self._move_clock(settlement.jobs)
+        if not (conflicts := super().settle(settlement)):
+            self._note(settlement.jobs, {})
+            self._note(self._woken(settlement.signals), {})
+        return conflicts
+
+    def signal(self, signals: Sequence[Signal]) -> Signalled:
+        self._move_clock([])
+        answer = super().signal(signals)
+        self._note(self._woken(signals), answer.duplicates)
+        return answer
+
+    def forget_waiting(self) -> None:
+        self._waiting.clear()
+
+    def _move_clock(self, jobs: Sequence[Envelope]) -> None:
+        if any(job.at or (job.wait and job.wait.not_before) for job in jobs):
             # It was probably computed from the real time, so "in an hour" must be an hour away.
             self._time.reach(time())
-        self._time.now += INSTANT  # or ids would decide the order
-        duplicates = super().push(jobs)
+        self._time.now += INSTANT  # Without this, ids would decide the order.
+
+    def _woken(self, signals: Sequence[Signal]) -> list[Envelope]:
+        jobs = (self._waiting.pop(each.id, None) for each in signals)
+        return [
+            structs.replace(job, delay=job.wait.delay, at=job.wait.not_before, wait=None)
+            for job in jobs
+            if job and job.wait
+        ]
+
+    def _note(self, jobs: Iterable[Envelope], duplicates: Mapping[str, str]) -> None:
         for job in jobs:
-            if job.queue.startswith("@"):
+            if is_internal(job.queue):
                 continue
-            if job.id not in duplicates:
+            if job.wait:
+                self._waiting[job.id] = job
+            elif job.id not in duplicates:
                 self._log.setdefault(job.id, self._describe(job))
             elif job.key[0] == uniqueness.DEBOUNCED:
                 first = duplicates[job.id]
                 self._log[first] = replace(self._describe(job), id=first)
-        return duplicates
 
     def _describe(self, job: Envelope) -> Dispatched:
         at = None if job.at is None else datetime.fromtimestamp(job.at, UTC)

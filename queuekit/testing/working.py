@@ -4,32 +4,18 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from itertools import count
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
-from queuekit.contracts import Backend, Reserved, retry
-from queuekit.contracts.presence import SIGNAL
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
+from queuekit.contracts import Reserved
 from queuekit.execution.in_process import InProcess
-from queuekit.execution.results import Ending
-from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import once
+from queuekit.execution.results import Ending, Result
+from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import Connection
 from queuekit.testing.recording import arguments_of
 from queuekit.transactions import callers
 from queuekit.worker.options import Options
-from queuekit.worker.supervisor.link import Link
-from queuekit.worker.supervisor.reporting.joblog import JobLog
-from queuekit.worker.supervisor.reporting.recorder import Recorder
-from queuekit.worker.supervisor.settling.placing import placed
-from queuekit.worker.supervisor.settling.results import Results
-from queuekit.worker.supervisor.settling.settler import Settler
-from queuekit.worker.supervisor.threads import Threads
 
 T = TypeVar("T")
-
-_LEASE = 1e9
-_tokens = (f"test{number}" for number in count())
 
 
 @dataclass(frozen=True)
@@ -38,16 +24,11 @@ class Run:
 
     name: str
     arguments: dict[str, Any]
-    outcome: Literal["succeeded"] | Ending
+    outcome: Literal["succeeded", "cancelled"] | Ending
     attempt: int
     id: str = field(repr=False)
     value: Any = None
     exception: BaseException | None = None
-
-
-class _NoThreads:
-    async def run(self, function: Callable[..., Any], *args: Any) -> Any:
-        return function(*args)
 
 
 class Worker(InProcess):
@@ -56,63 +37,18 @@ class Worker(InProcess):
     def __init__(
         self, connection: Connection, clock: Callable[[], float], loop: asyncio.Runner
     ) -> None:
-        super().__init__(connection.name, Options().rules(connection))
-        self._store: Backend = connection.backend
+        rules = Options().rules(connection)
+        super().__init__(connection.name, rules, Settler(connection.backend))
         self._clock = clock
         self._loop = loop
-        self._results = Results(JobLog(silent=True), Recorder(), keeps_order=True)
-        link = Link(connection, cast(Threads, _NoThreads()))
-        self._settler = Settler(link, self._results, _all_held, lambda queue: None)
 
     async def take(self, queue: str, *, blocking: bool) -> list[Run] | None:
         """The queue's next job, if it has one. Not every job needs a run."""
-        results, store = self._results, self._store
-        if not (jobs := store.reserve(queue, 1, next(_tokens), _LEASE).jobs):
-            return None
-        job, runs = jobs[0], []
-        if job.name in handlers:
-            results.specs[job.name] = handlers[job.name].spec
-        if queue == WORKFLOW_QUEUE:
-            results.followed.add(jobs, [])
-        elif once.repeats(store, once.guarded(jobs)):
-            results.plain.add(jobs, [])
-        elif self.is_cancelled(job):
-            results.cancelled(jobs)
-        else:
-            runs = await self._run_and_note(job, blocking)
-        await self._settler.flush()
-        return runs
-
-    async def _run_and_note(self, job: Reserved, blocking: bool) -> list[Run]:
-        results, result = self._results, await self.run(job, blocking=blocking)
-        if result.ending == "unplaced":
-            assert result.place
-            results.add([placed(job, handlers[job.name].spec.target, *result.place)])
-            return []
-        cancelled = self.is_cancelled(job)
-        if result.ending != "succeeded":
-            assert result.outcome
-            results.ended(result.ending, result.outcome, 0)
-        elif cancelled:
-            results.cancelled([job])
-        elif result.kept:
-            results.returned(job, 0, *result.kept)
-        else:
-            results.succeeded([job], [0])
-        attempt = job.attempts.count + 1 if job.attempts else 1
-        which = job.name, arguments_of(job.name, job.payload)
-        return [Run(*which, result.ending, attempt, job.id, result.value, result.exception)]
+        runs = await self.work(queue, blocking=blocking)
+        return None if runs is None else [_run_of(*each) for each in runs]
 
     def now(self) -> float:
         return self._clock()
-
-    def is_cancelled(self, job: Reserved) -> bool:
-        signals = {key: each.value for key, each in self._store.read_records(SIGNAL).items()}
-        self._results.cancellations.update(signals)
-        return self._results.cancellations.covers(job)
-
-    def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
-        self._store.settle([], [retry.with_progress(job, self.rules, done, total)])
 
     def new_context(self) -> Context:
         """What a handler dispatches does not belong to a session that the test has open."""
@@ -124,5 +60,9 @@ class Worker(InProcess):
         return self._loop.run(coroutine, context=copy_context())
 
 
-async def _all_held(jobs: list[Reserved]) -> list[Reserved]:
-    return jobs
+def _run_of(job: Reserved, result: Result) -> Run:
+    assert result.ending != "expired" and result.ending != "unplaced"
+    attempt = job.attempts.count + 1 if job.attempts else 1
+    outcome = "cancelled" if result.cancelled else result.ending
+    arguments = arguments_of(job.name, job.payload)
+    return Run(job.name, arguments, outcome, attempt, job.id, result.value, result.exception)

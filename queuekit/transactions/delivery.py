@@ -11,6 +11,7 @@ from queuekit.contracts.batching import batches
 from queuekit.dispatch import inline, outbox_rows
 from queuekit.dispatch.handle import answer
 from queuekit.jobs.secrets import log_exception
+from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
 from queuekit.transactions import courier, outbox, placement, upkeep
 from queuekit.transactions.callers import Observer
@@ -111,7 +112,7 @@ class Delivery:
             direct, relayed = self._split(connection, table)
             hold = _hold(connection) if leased else 0
             rows += [
-                *direct,
+                *starting.all_started(direct),
                 *(outbox_rows.wrap(job, connection.primary.name, hold) for job in relayed),
             ]
         placement.sharing(table).push_on(lender, batches(rows))
@@ -145,12 +146,15 @@ class Delivery:
         for connection, jobs in self._jobs.items():
             if connection.kind != "sync":
                 continue
-            for job in jobs:
-                answer([job], {})
-                try:
-                    run([job])
-                except Exception:
-                    log_exception(job, "%s failed, after its transaction had committed.", job.name)
+            for unit, is_workflow in starting.units(jobs):
+                for some in [list(unit)] if is_workflow else ([job] for job in unit):
+                    answer(some, {})
+                    first = some[0]
+                    try:
+                        run(some)
+                    except Exception:
+                        text = "%s failed, after its transaction had committed."
+                        log_exception(first, text, first.name)
 
     def fail(self) -> None:
         """Rows share the commit's fate, whatever that was. Jobs in memory cannot."""

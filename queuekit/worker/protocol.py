@@ -10,6 +10,7 @@ from queuekit.contracts import Attempts, Outcome, Reserved
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import JobSpec
 from queuekit.execution.results import Ending
+from queuekit.lifecycle.results import Value
 from queuekit.worker.options import Options
 
 
@@ -98,18 +99,23 @@ class Idle(Message):
 class Report(Message):
     slot: int
     ending: Ending
-    action: Literal["release", "fail", "keep", "replace"]
+    action: Literal["release", "fail", "keep", "replace", "wait"]
     attempts: Attempts | None
     delay: float | None
     failure: bool
 
 
 class Returned(Message):
-    """A job that keeps its result has succeeded."""
+    """A job has succeeded, and its result or the next step needs its value."""
 
     slot: int
-    value: bytes
-    error: str
+    value: Value
+
+
+class Expired(Message):
+    """A job has not run, because the time by which it had to start has passed."""
+
+    slot: int
 
 
 class Unplaced(Message):
@@ -128,7 +134,17 @@ class Progressed(Message):
 
 ToRunner = Start | Run | Cancel | Interrupt | Tell | Announce | Stop
 ToSupervisor = (
-    Loading | Ready | Broken | Announced | Unfit | Idle | Report | Returned | Unplaced | Progressed
+    Loading
+    | Ready
+    | Broken
+    | Announced
+    | Unfit
+    | Idle
+    | Report
+    | Returned
+    | Expired
+    | Unplaced
+    | Progressed
 )
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -7,19 +7,24 @@ from typing import Any
 
 import msgspec
 
+from queuekit.contracts import Envelope, Signal
 from queuekit.contracts.batching import sized
-from queuekit.contracts.spec import Member, derived_id, read_headers
-from queuekit.contracts.workflow import Opening, launch_members, part_id
-from queuekit.dispatch import inline
+from queuekit.contracts.spec import derived_id, read_headers
+from queuekit.contracts.workflow import Link, Span
+from queuekit.dispatch.call import Call
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.jobs import tracing
 from queuekit.jobs.running import running
-from queuekit.lifecycle import tallies
-from queuekit.lifecycle.tallies import News
+from queuekit.lifecycle import starting
+from queuekit.lifecycle.batch_state import BATCH, added_signal
 from queuekit.settings.connections import configuration
-from queuekit.workflows.building import Builder, Part, Workflow, batch, check_carried
 from queuekit.workflows.handles import BatchHandle
+from queuekit.workflows.layout import Layout, Node
+from queuekit.workflows.workflow import Part, batch, connection_of
+
+_Addition = tuple[list[Envelope], Signal]
+"""Waiting jobs, and the signal that tells the batch to start them."""
 
 _additions: ContextVar[Mapping[str, int]] = ContextVar(
     "queuekit.additions", default=MappingProxyType({})
@@ -28,70 +33,61 @@ _additions: ContextVar[Mapping[str, int]] = ContextVar(
 
 
 class CurrentBatch(BatchHandle):
-    member: Member | None
-    within: tuple[str, ...]
+    member_of: Link | None
+    """None in a callback."""
 
     def add(self, calls: Iterable[Part]) -> None:
         """Dispatch more members now, whatever transaction is open. If this job runs again and
         adds the same calls, they are not added twice."""
-        self._store(self._openings(calls))
+        self._store(self._additions(calls))
 
     def aadd(self, calls: Iterable[Part]) -> Coroutine[Any, Any, None]:
         """`add` without blocking the event loop."""
         import asyncio
 
-        return asyncio.to_thread(self._store, self._openings(calls))
+        return asyncio.to_thread(self._store, self._additions(calls))
 
-    def _store(self, openings: list[Opening]) -> None:
-        store = store_of(self.connection)
-        for opening in openings:
-            if store.read_records(tallies.PARTS + self.id, [opening.part]):
-                continue
-            if configuration().connection(self.connection).kind == "sync":
-                inline.run_all([opening.as_job()])
-            else:
-                store.push([opening.as_job()])
-            # Before this member ends, or the batch could end without them.
-            tallies.update(store, {self.id: News(openings=[opening])})
+    def _store(self, additions: list[_Addition]) -> None:
+        """The batch has each signal before this member ends, so it cannot end without them."""
+        for jobs, signal in additions:
+            span = Span(jobs[0].id, len(jobs))
+            starting.store_and_signal(store_of(self.connection), jobs, span, signal)
 
-    def _openings(self, calls: Iterable[Part]) -> list[Opening]:
-        if self.member is None:
+    def _additions(self, calls: Iterable[Part]) -> list[_Addition]:
+        if self.member_of is None:
             raise InvalidJob(
                 "Only a member can add to its batch. In a callback, dispatch a new one."
             )
-        member = running.get().job
-        parts, openings = batch(calls).parts, []
-        builder = Builder(read_headers(member.headers).metadata)
-        drafts = [msgspec.msgpack.encode(_shape(part)) for part in parts]
-        content = derived_id(member.id, drafts)
-        times = _additions.get().get(content, 0)
-        for number, some in enumerate(sized(parts, map(len, drafts))):
-            part = part_id(derived_id(content, times, number), len(some))
-            nodes = builder.members(some, part)
+        member, parts = running.get().job, batch(calls).parts
+        own = configuration().connection(self.connection)
+        if parts and (asked := connection_of(parts)).primary is not own.primary:
+            raise InvalidJob(f"This batch is on {self.connection}, and not {asked.name}.")
+        shapes = [msgspec.msgpack.encode(_shape(part)) for part in parts]
+        content = derived_id(member.id, shapes)
+        times, additions = _additions.get().get(content, 0), []
+        for number, some in enumerate(sized(parts, map(len, shapes))):
+            # A second run makes the same ids. They begin as the batch's does, to sort near it.
+            prefix = self.id[:8] + derived_id(content, times, number)[:16]
+            layout = Layout(prefix, own.max_payload, read_headers(member.headers).metadata)
+            part, jobs = layout.added(some, self.member_of)
             if tracing.tracer():
-                tracing.stamp(builder.jobs)
-                builder.jobs.clear()
-            jobs = launch_members(nodes, self.id, part, self.within, once=True)
-            check_carried(jobs, connection := builder.connection())
-            if connection.primary is not configuration().connection(self.connection).primary:
-                raise InvalidJob(f"This batch is on {self.connection}, and not {connection.name}.")
-            openings.append(Opening(self.id, part, len(some), jobs=jobs))
+                tracing.stamp([job for job in jobs if job.name != BATCH])
+            additions.append((jobs, added_signal(self.member_of, part)))
         _additions.set({**_additions.get(), content: times + 1})
-        return openings
+        return additions
 
 
-def _shape(part: Part) -> object:
+def _shape(part: Node) -> object:
     """What makes a part the same as in an earlier run."""
-    if isinstance(part, Workflow):
-        return [_shape(each) for each in (*part.parts, *(part.callbacks or {}).values())]
-    return part.route.target.name, part.route.target.queue, part.payload
+    if isinstance(part, Call):
+        return part.route.target.name, part.route.target.queue, part.payload
+    return [_shape(each) for each in (*part.parts, *(part.callbacks or {}).values())]
 
 
 def current_batch() -> CurrentBatch:
     """The batch of which the calling job is a member, or a callback."""
     run = running.get(None)
-    headers = read_headers(run.job.headers if run else "")
-    if not run or not (id := headers.member.batch if headers.member else headers.about):
+    place = read_headers(run.job.headers).place if run else None
+    if not (run and place and (link := place.batch or place.callback_of)):
         raise QueueError("current_batch() was called outside a batch's members and callbacks.")
-    connection = configuration().connection(run.host.connection)
-    return CurrentBatch(id, connection.name, headers.member, headers.within)
+    return CurrentBatch(link.id, configuration().connection(run.host.connection).name, place.batch)

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import DecodeError, Struct
+from msgspec import Struct
 
-from queuekit.contracts.workflow import Opening, read_opening
-from queuekit.dispatch.handle import Handle, in_outbox, store_of, tidy_id
+from queuekit.contracts.batching import chunks
+from queuekit.dispatch.handle import Handle, cancel_in_outbox, in_outbox, store_of, tidy_id
 from queuekit.errors import InvalidJob, JobFailed
 from queuekit.jobs.options import Duration
-from queuekit.lifecycle import cancelling
-from queuekit.lifecycle.status import UNFINISHED, Status
-from queuekit.lifecycle.tallies import Tally
+from queuekit.lifecycle import batch_state, batches, cancelling
+from queuekit.lifecycle.batch_state import BATCH, Summary
+from queuekit.lifecycle.cancelling import UNFINISHED
+from queuekit.lifecycle.settler import Settler
+from queuekit.lifecycle.status import Status
 from queuekit.settings.connections import configuration
 
 R = TypeVar("R", covariant=True)
-
-_PASSED = ("succeeded", "unknown")
 
 
 class BatchProgress(NamedTuple):
@@ -40,71 +40,64 @@ class BatchHandle(Struct):
     connection: str
 
     def status(self) -> Status:
-        """`running` until every member has ended. `unknown` before it starts, or once pruned."""
-        tally = self._tally()
-        return "unknown" if tally is None else tally.fate or "running"
+        """`waiting` until its turn, and then `running` until every member has ended."""
+        summary = self._summary()
+        return summary.state if summary else "unknown"
 
     def progress(self) -> BatchProgress:
-        tally = self._tally() or Tally()
-        return BatchProgress(tally.total, tally.succeeded, tally.failed, tally.cancelled)
+        summary = self._summary() or Summary("waiting", 0, 0, 0, 0)
+        return BatchProgress(summary.total, summary.succeeded, summary.failed, summary.cancelled)
 
-    def cancel(self) -> bool:
-        """Keep its waiting members from starting, and tell the running ones."""
-        coming = bool(self._in_outbox())
-        return cancelling.cancel_batch(store_of(self.connection), self.id, on_its_way=coming)
+    def cancel(self, *, terminate: bool = False) -> bool:
+        """Keep its members from starting, and tell or `terminate` the running ones."""
+        settler = Settler(store_of(self.connection))
+        if cancelling.cancel_batch(settler, self.id, terminate=terminate):
+            return True
+        # If it is not in the outbox either, it may just have arrived from there.
+        return cancel_in_outbox(self.connection, self.id) or cancelling.cancel_batch(
+            settler, self.id, terminate=terminate
+        )
 
-    def _tally(self) -> Tally | None:
+    def _summary(self) -> Summary | None:
         store = store_of(self.connection)
-        if tally := cancelling.read_batch(store, self.id):
-            return tally
-        if opening := self._in_outbox():
-            return Tally(opening.size or None)
-        return cancelling.read_batch(store, self.id)  # it may just have arrived
-
-    def _in_outbox(self) -> Opening | None:
-        if parcel := in_outbox(self.connection, self.id):
-            with suppress(DecodeError):  # it is a job's parcel
-                return read_opening(parcel.payload)
-        return None
-
-    def _stage(self) -> Status:
-        """Its status, which is not `succeeded` until the next step is stored."""
-        if (tally := self._tally()) is None:
-            return "unknown"
-        return "running" if "succeeded" in tally.due else tally.fate or "running"
+        if summary := batches.summary(store, self.id):
+            return summary
+        if (row := in_outbox(self.connection, self.id)) and row.name == BATCH:
+            with suppress(*batch_state.DAMAGE):
+                return Summary("running", batch_state.read_plan(row.payload).members.size, 0, 0, 0)
+        return batches.summary(store, self.id)  # It may just have arrived.
 
 
 class StepHandle(Handle[R]):
-    """A job that is stored only once the steps before it have succeeded."""
+    """A job that starts only once the steps before it have succeeded."""
 
-    before: Sequence[Any] = ()
+    steps: Sequence[Any] = ()
+    """Those of its chain."""
+    position: int = 0
 
     def __repr__(self) -> str:
         return f"<StepHandle {self.name} {self.id}>"
 
-    def _stage(self) -> Status:
-        """Its status, which is not `succeeded` until the next step is stored."""
-        seen = self._sighting()
-        return "running" if seen.status == "succeeded" and seen.job else seen.status
-
-    def _dispatched_as(self) -> list[str]:
-        return [self.id, *(step.id for step in self.before)]
-
-    def _may_come(self) -> bool:
-        _, status = _reached(self.before)
-        if status in ("failed", "cancelled"):
-            raise JobFailed(f"{self.name} will not run: an earlier step is {status}.")
-        return status not in _PASSED or self.status() != "unknown"
+    def _raise_if_held_up(self) -> None:
+        reached = _reached(self.steps[: self.position])
+        if reached and reached[1] in ("failed", "cancelled", "expired"):
+            raise JobFailed(f"{self.name} will not run: an earlier step is {reached[1]}.")
 
 
-def _reached(steps: Sequence[Any]) -> tuple[int, Status]:
-    """The step that a chain has come to. Each is stored before the last is gone, so a search from
-    the start cannot be overtaken."""
-    status: Status = "unknown"
+def _reached(steps: Sequence[Any]) -> tuple[int, Status] | None:
+    """The first of these steps that is stored and has not succeeded, and its status.
+
+    All steps are stored from the start, so a chain cannot overtake this search.
+    """
+    if not steps:
+        return None
+    store = store_of(steps[0].connection)
+    found = (store.find([step.id for step in some], small=True) for some in chunks(steps))
+    stored = {job.id for jobs in found for job in jobs}
     for index, step in enumerate(steps):
-        if (status := step._stage()) not in _PASSED:
+        if step.id in stored and (status := step.status()) not in ("succeeded", "unknown"):
             return index, status
-    return len(steps), status
+    return None
 
 
 class ChainHandle(Struct):
@@ -118,16 +111,19 @@ class ChainHandle(Struct):
 
     def status(self) -> Status:
         """That of the step that it has come to."""
-        return _reached(self.steps)[1]
+        if reached := _reached(self.steps):
+            return reached[1]
+        # The steps are all gone, or all still in the outbox.
+        last: Status = self.steps[-1].status()
+        return self.steps[0].status() if last in UNFINISHED else last
 
-    def cancel(self) -> bool:
+    def cancel(self, *, terminate: bool = False) -> bool:
         """Cancel the step that it has come to, after which no other follows."""
-        index, status = _reached(self.steps)
-        if status not in UNFINISHED:
+        if self.status() not in UNFINISHED:
             return False
-        later = self.steps[index + 1 :]
-        cancelling.cancel_later_steps(store_of(self.steps[0].connection), [s.id for s in later])
-        return any(step.cancel() for step in self.steps[index:]) or bool(later)
+        index, _ = _reached(self.steps) or (0, "")
+        # A step that has ended just now has left the turn to the next one.
+        return any(step.cancel(terminate=terminate) for step in self.steps[index:])
 
     def result(self, timeout: Duration | None = None) -> Any:
         """That of its last step."""

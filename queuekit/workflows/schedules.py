@@ -5,12 +5,15 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import Backend, Envelope, Record, Records, Write
-from queuekit.contracts.spec import Headers, JobSpec, derived_id
+from queuekit.contracts import Backend, Record, Records, Settlement, Write
+from queuekit.contracts.spec import JobSpec, derived_id
 from queuekit.jobs import cron
+from queuekit.lifecycle import results
 
 CRON = "cron"
 _MOST_SKEW = 3600.0
+_TICK_REMEMBERED = 86400.0
+"""A worker that tries to dispatch a tick again within so many seconds stores nothing."""
 
 
 class _Mark(Struct, array_like=True):
@@ -32,9 +35,9 @@ def dispatch_due(store: Backend, spec: JobSpec, now: float) -> bool:
         since = mark.at if mark.at <= now + _MOST_SKEW else now - record.age
         if (tick := cron.latest_tick(spec.cron, spec.timezone, since, now)) is None:
             return False
-        target, headers = spec.target, Headers(keep=spec.keep_result, once=True).encode()
-        id = derived_id(CRON, target.name, tick)
-        store.push([Envelope(id, target.queue, target.name, b"{}", headers, target.priority)])
+        job = spec.target.envelope(derived_id(CRON, spec.target.name, tick), b"{}")
+        job.delay, once = 0, results.marker(derived_id(job.id), _TICK_REMEMBERED)
+        store.settle(Settlement(job.queue, jobs=[job], results=[once]))
         mark = _Mark(tick, True)
     else:
         mark = _Mark(now, False)

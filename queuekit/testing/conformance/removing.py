@@ -86,3 +86,9 @@ class Removing:
         given = {"a": Attempts(notes=AWKWARD), "b": None, "c": Attempts(7, 1, "error")}
         assert backend.revive(QUEUE, given) == set(given)
         assert {each.id: each.attempts for each in take(backend)} == given
+
+    def test_end_delay_makes_only_delayed_jobs_ready(self, backend: Backend) -> None:
+        one_of_each(backend)
+        assert backend.end_delay(QUEUE, list(EACH)) == {"delayed"}
+        assert {each.id: each.state for each in snapshot(backend)} == EACH | {"delayed": "ready"}
+        assert "delayed" in ids(take(backend))

@@ -19,7 +19,7 @@ from queuekit.execution import Result, execute, sentry
 from queuekit.execution.results import SUCCEEDED
 from queuekit.jobs.handler import handlers
 from queuekit.worker.board import DONE, REPORTED, RUNNING, SKIPPED, Board
-from queuekit.worker.protocol import Idle, Message, Report, Returned, Unfit, Unplaced
+from queuekit.worker.protocol import Expired, Idle, Message, Report, Returned, Unfit, Unplaced
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.host import RunnerHost
 from queuekit.worker.runner.loop import loop_thread
@@ -184,7 +184,9 @@ class RunQueue:
 def _message(slot: int, result: Result) -> Message | None:
     """None for a success, for which the board has all that the supervisor needs."""
     if result.ending == "succeeded":
-        return Returned(slot, *result.kept) if result.kept else None
+        return Returned(slot, result.kept) if result.kept else None
+    if result.ending == "expired":
+        return Expired(slot)
     if result.ending == "unplaced":
         assert result.place
         return Unplaced(slot, *result.place)

@@ -17,11 +17,11 @@ from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
+from queuekit.worker.supervisor.background.commands import Commands
 from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.background.metrics import Metrics
 from queuekit.worker.supervisor.background.relayer import Relayer
 from queuekit.worker.supervisor.background.reloading import reload_on_change
-from queuekit.worker.supervisor.background.signals import Signals
 from queuekit.worker.supervisor.background.status_file import StatusFile
 from queuekit.worker.supervisor.background.ticker import Ticker
 from queuekit.worker.supervisor.leasing.leases import Leases
@@ -81,7 +81,9 @@ class Supervisor:
         self._joblog = JobLog()
         self._recorder = Recorder()
         serial = options.processes == options.concurrency == 1
-        self._results = Results(self._joblog, self._recorder, keeps_order=serial)
+        self._results = Results(
+            worker_id(options), self._joblog, self._recorder, keeps_order=serial
+        )
         self._pool = Pool(options, self._results, self._changed)
         self._shutdown = Shutdown(options.grace)
         self._working: _Working | None = None
@@ -142,9 +144,9 @@ class Supervisor:
         await heartbeat.arrive()
         gc.freeze()
 
-        signals = Signals(link, self._pool, self._results.cancellations)
+        commands = Commands(self._pool, self._results)
         early_reserve = EarlyReserve(schedule.serves, changed)
-        queue_watcher = QueueWatcher(link, schedule, early_reserve, signals.heed, changed)
+        queue_watcher = QueueWatcher(link, leases.expect, early_reserve, commands.heed, changed)
         relayer = Relayer(self._threads, options.connection)
         ticker = Ticker(link, self._results.specs)
         balancer = Balancer(options, schedule, self._pool)
@@ -169,10 +171,10 @@ class Supervisor:
         async def take_jobs() -> None:
             if options.id:  # a dead predecessor's jobs come before newer ones
                 await asyncio.wait([recovery], timeout=2)
-            await queue_watcher.survey()  # no job may start before the cancellations are known
+            await queue_watcher.survey()
             await self._take_jobs(intake, look_again)
 
-        for duty in (take_jobs(), relayer.run(), ticker.run(), signals.tidy()):
+        for duty in (take_jobs(), relayer.run(), ticker.run()):
             self._begin(duty)
         self._begin(banner.describe_store(link))
         self._begin(self._recorder.run(link))

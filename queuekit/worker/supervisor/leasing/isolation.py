@@ -10,7 +10,7 @@ from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.runners.runner import Runner
 from queuekit.worker.supervisor.settling.results import Results
-from queuekit.worker.supervisor.settling.settler import Settler
+from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 
 _PATIENCE = 1.0
 """Seconds for which others wait behind one, before they go back for another worker to take."""
@@ -18,12 +18,12 @@ _PATIENCE = 1.0
 
 class Isolation:
     def __init__(
-        self, rules: Rules, pool: Pool, results: Results, settler: Settler, changed: Notifier
+        self, rules: Rules, pool: Pool, results: Results, settling: SettleLoop, changed: Notifier
     ) -> None:
         self._rules = rules
         self._pool = pool
         self._results = results
-        self._settler = settler
+        self._settling = settling
         self._changed = changed
         self._waiting: deque[Reserved] = deque()
         self._next: list[Reserved] = []
@@ -84,7 +84,7 @@ class Isolation:
 
     async def _run_on(self, runner: Runner, job: Reserved) -> None:
         self._next = []
-        if runner.serving and not self._results.cancellations.covers(job):
+        if runner.serving and job.id not in self._results.cancelled:
             runner.give([job], monotonic())
             self._pool.attend()
             await self._changed.until(lambda: runner.dead or not runner.holding.load)
@@ -101,4 +101,4 @@ class Isolation:
             self._results.died(outcome, 0)
             self._pool.attend()
             return False
-        return not await self._settler.settle([], [outcome])
+        return await self._settling.keep(outcome)

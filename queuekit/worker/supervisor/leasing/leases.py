@@ -1,27 +1,28 @@
 """All the jobs that a worker holds, from reserve to settle."""
 
 import asyncio
-import logging
 import secrets
+import time
 from collections.abc import Callable, Coroutine
+from operator import attrgetter
 from typing import Any
 
-from queuekit.contracts import BATCH_JOBS, Reserved, grouping
+from queuekit.contracts import BATCH_JOBS, Reserved, grouping, retry
+from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import Rules
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
-from queuekit.lifecycle import once
+from queuekit.history.packing import packer
+from queuekit.lifecycle import previous
+from queuekit.lifecycle.settler import Settler
 from queuekit.worker.supervisor.leasing.isolation import Isolation
 from queuekit.worker.supervisor.leasing.renewer import Renewer
+from queuekit.worker.supervisor.leasing.side_work import SideWork
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.results import Results
-from queuekit.worker.supervisor.settling.settler import Settler
+from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 
-log = logging.getLogger("queuekit")
-
-_PATIENCE = 1.0
-"""Seconds for which reserves wait for what a full store may refuse until they have drained it."""
+_cancelled, _headers = attrgetter("cancelled"), attrgetter("headers")
 
 
 class Leases:
@@ -42,13 +43,23 @@ class Leases:
         self._changed = changed
         self._arriving: list[Reserved] = []
         self._lost: set[tuple[str, str]] = set()
-        self._settler = Settler(link, results, self._still_held, lambda q: expect(q, 0))
-        self._isolation = Isolation(rules, pool, results, self._settler, changed)
+        self._rules = rules
+        self._expect_jobs = expect
+        pack = packer(link.connection, results.worker, results.specs)
+        settler = Settler(link.backend, pack, results.specs)
+        self._settling = SettleLoop(link, settler, results, self.expect)
+        self.side_work = SideWork(link, settler, self.prefix, self.expect, changed)
+        self._isolation = Isolation(rules, pool, results, self._settling, changed)
         self._renewer = Renewer(link, self.jobs, self._lose, pool.note_lease_end, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
-        settling = self._settler.duties(self._changed)
-        return [*settling, self._isolation.run(), self._renewer.run(), self._guard_slots()]
+        duties = self.side_work.run(), self._isolation.run(), self._renewer.run()
+        return [self._settling.run(self._changed), *duties, self._guard_slots()]
+
+    def expect(self, queue: str, at: float = 0) -> None:
+        """A reserve may find a job in this queue by then, on the monotonic clock."""
+        (self.side_work.expect if is_side_queue(queue) else self._expect_jobs)(queue, at)
+        self._changed.notify()
 
     @property
     def unfinished(self) -> int:
@@ -56,41 +67,52 @@ class Leases:
 
     @property
     def any(self) -> bool:
-        return bool(self.unfinished or self._settler.backlog)
+        return bool(self.unfinished or self._settling.backlog or self.side_work.is_busy)
 
     def jobs(self) -> list[Reserved]:
-        return self._arriving + self._pool.jobs() + self._isolation.jobs() + self._settler.jobs()
+        unstarted = self._arriving + self._isolation.jobs() + self.side_work.jobs
+        return unstarted + self._pool.jobs() + self._settling.jobs()
 
     def wanted(self) -> int:
         """How many more to reserve now."""
-        if self._renewer.behind or self.results.plain.urgent:
+        if self._renewer.behind or self.results.outgoing.urgent:
             return 0
-        if self.results.followed.urgent_for_under(_PATIENCE):
-            return 0
-        if self._settler.backlog > 3 * BATCH_JOBS:
+        if self._settling.backlog > 3 * BATCH_JOBS:
             return 0
         return max(self._pool.wanted() - self._isolation.load, 0)
 
     async def add(self, jobs: list[Reserved], trip: float) -> None:
-        results = self.results
-        if jobs[0].queue == WORKFLOW_QUEUE:
-            return results.followed.add(jobs, [])
+        if any(map(_cancelled, jobs)) or self.results.cancelled:
+            known = self.results.cancelled
+            if cancelled := [job for job in jobs if job.cancelled or job.id in known]:
+                self.results.drop_cancelled(cancelled)
+                jobs = [job for job in jobs if not (job.cancelled or job.id in known)]
+        if any(map(_headers, jobs)) and (takers := previous.takers(jobs)):
+            jobs = await self._with_previous_values(jobs, takers)
         if any(grouping.has_slots(job.group) for job in jobs if job.group):
             self._arriving = jobs
             await self._renewer.cover_arrivals()
             jobs, self._arriving = await self._still_held(jobs), []
-        if guarded := once.guarded(jobs):
-            self._arriving = jobs
-            repeats = await self._link.persist(
-                once.repeats, self._link.backend, guarded, urgent=True
-            )
-            jobs, self._arriving = await self._still_held(jobs), []
-            results.plain.add([job for job in jobs if job.id in repeats], [])
-            jobs = [job for job in jobs if job.id not in repeats]
-        if results.cancellations.ids:
-            results.cancelled([job for job in jobs if results.cancellations.covers(job)])
-            jobs = [job for job in jobs if job.id not in results.dropped]
-        return self._pool.give(self._isolation.divert(jobs), trip)
+        self._pool.give(self._isolation.divert(jobs), trip)
+
+    async def _with_previous_values(
+        self, jobs: list[Reserved], takers: list[Reserved]
+    ) -> list[Reserved]:
+        """Fails the jobs whose value is missing or too large, and returns the others."""
+        link, self._arriving = self._link, jobs
+        filled = await link.persist(
+            previous.fill_in, link.backend, takers, link.connection.max_payload, urgent=True
+        )
+        jobs, self._arriving = await self._still_held(jobs), []
+        runnable = []
+        for job in jobs:
+            if isinstance(found := filled.get(job.id, job), Reserved):
+                runnable.append(found)
+            else:
+                failure = retry.after_failure(job, self._rules, time.time(), found, fatal=True)
+                self.results.died(failure, 0)
+                self._pool.attend()
+        return runnable
 
     def _lose(self, leases: set[tuple[str, str]]) -> None:
         self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
-from queuekit.contracts import Outcome, Reserved
+from queuekit.contracts import Outcome, Reserved, StoredJob
 from queuekit.contracts.retry import read_notes
 from queuekit.execution.results import Ending
 
@@ -15,10 +16,12 @@ log = logging.getLogger("queuekit")
 LINES_A_SECOND = 200
 """For each kind of ending, so that successes never crowd out failures."""
 
+_Job = Reserved | StoredJob
 _LEVELS = {
     "done": logging.INFO,
     "released": logging.INFO,
     "cancelled": logging.INFO,
+    "expired": logging.WARNING,
     "deferred": logging.WARNING,
     "retrying": logging.WARNING,
     "failed": logging.ERROR,
@@ -26,12 +29,11 @@ _LEVELS = {
 
 
 class JobLog:
-    def __init__(self, *, silent: bool = False) -> None:
-        self._silent = silent
+    def __init__(self) -> None:
         self._written: Counter[str] = Counter()
         self._omitted: dict[str, Counter[str]] = {}
 
-    def succeeded(self, jobs: list[Reserved], took: list[float]) -> None:
+    def succeeded(self, jobs: Sequence[_Job], took: Sequence[float]) -> None:
         for job, seconds in zip(self._admit("done", jobs), took, strict=False):
             _write("done", job, _duration(seconds), seconds=round(seconds, 6))
 
@@ -54,9 +56,9 @@ class JobLog:
         if self._admit("released", [job]):
             _write("released", job, "stopped with its runner, at no cost in attempts")
 
-    def cancelled(self, jobs: list[Reserved]) -> None:
-        for job in self._admit("cancelled", jobs) if jobs else ():
-            _write("cancelled", job, "")
+    def dropped(self, why: Literal["cancelled", "expired"], jobs: Sequence[_Job]) -> None:
+        for job in self._admit(why, jobs):
+            _write(why, job, "")
 
     def summarise(self) -> None:
         for event, names in self._omitted.items():
@@ -66,8 +68,8 @@ class JobLog:
         self._written.clear()
         self._omitted = {}
 
-    def _admit(self, event: str, jobs: list[Reserved]) -> list[Reserved]:
-        if self._silent or not log.isEnabledFor(_LEVELS[event]):
+    def _admit(self, event: str, jobs: Sequence[_Job]) -> Sequence[_Job]:
+        if not jobs or not log.isEnabledFor(_LEVELS[event]):
             return []
         if not self._written:
             asyncio.get_running_loop().call_later(1, self.summarise)
@@ -78,7 +80,7 @@ class JobLog:
         return jobs[:room]
 
 
-def _write(event: str, job: Reserved, text: str, **details: Any) -> None:
+def _write(event: str, job: _Job, text: str, **details: Any) -> None:
     attempt = job.attempts.count + 1 if job.attempts else 1
     fields = {"event": event, "job": job.name, "id": job.id, "queue": job.queue, "attempt": attempt}
     log.log(_LEVELS[event], text, extra={"queuekit": fields | details})

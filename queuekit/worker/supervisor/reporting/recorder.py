@@ -1,4 +1,4 @@
-"""Adds up what the worker's jobs do, for the store's history and for metrics."""
+"""Adds up what the worker's jobs do, for the metrics in the store and on `--metrics-port`."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from queuekit import metrics
-from queuekit.contracts import Reserved
+from queuekit.contracts import Reserved, StoredJob
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.execution.results import Ending
 from queuekit.metrics import Bucket, Figures, step_of
@@ -31,12 +31,12 @@ class Recorder:
         self._unsent: Bucket = {}
         self._lifetime: Bucket = {}
 
-    def reserved(self, jobs: list[Reserved], waited: float) -> None:
-        step, sample = step_of(waited), _sample(jobs)
-        for job in sample:
-            _count(self._recent[_series(job)].wait, step, len(jobs) / len(sample))
+    def reserved(self, jobs: list[Reserved], waited: Sequence[float]) -> None:
+        sample = _sample(jobs)
+        for job, seconds in zip(sample, _sample(waited), strict=True):
+            _count(self._recent[_series(job)].wait, step_of(seconds), len(jobs) / len(sample))
 
-    def succeeded(self, jobs: list[Reserved], took: list[float]) -> None:
+    def succeeded(self, jobs: Sequence[Reserved | StoredJob], took: Sequence[float]) -> None:
         if len(set(map(_name, jobs))) == len(set(map(_queue, jobs))) == 1:  # cheaper than counting
             self._recent[_series(jobs[0])].done += len(jobs)
         else:
@@ -81,7 +81,7 @@ class Recorder:
         metrics.merge(self._unsent, recent)
         metrics.merge(self._lifetime, recent)
 
-    def _time(self, job: Reserved, seconds: float, weight: float) -> None:
+    def _time(self, job: Reserved | StoredJob, seconds: float, weight: float) -> None:
         _count(self._recent[_series(job)].run, step_of(seconds), weight)
         self.mean_seconds[job.queue] = (
             0.9 * self.mean_seconds.get(job.queue, seconds) + 0.1 * seconds

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from time import monotonic
 
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.reserving import balance
@@ -30,8 +29,7 @@ class Balancer:
         if self._options.balance != "off" and len(due) > 1:
             self._contended = True
             held = Counter(map(attrgetter("queue"), self._pool.jobs()))
-            picked = balance.pick(due, held, self._weights, room)
-            queue, room = (WORKFLOW_QUEUE, room) if WORKFLOW_QUEUE in due else picked
+            queue, room = balance.pick(due, held, self._weights, room)
         self._schedule.take(queue)
         return queue, room
 

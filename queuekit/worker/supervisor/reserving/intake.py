@@ -8,7 +8,7 @@ from itertools import count
 from time import monotonic
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
+from queuekit.contracts.queues import is_side_queue
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.leasing.leases import Leases
@@ -19,8 +19,6 @@ from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
 from queuekit.worker.supervisor.reserving.schedule import Schedule
 
 _LOOK_EVERY = 0.5
-_OPENINGS = 100
-"""Of batches, at a time. They need no runner."""
 
 
 class Intake:
@@ -55,6 +53,7 @@ class Intake:
     def close(self) -> None:
         self._closed = True
         self._early_reserve.withdraw()
+        self._leases.side_work.close()
 
     async def run(self, look_again: Callable[[], Awaitable[None]]) -> str:
         """Until it is closed or has met a limit, which it names."""
@@ -92,7 +91,7 @@ class Intake:
 
     def _ask(self, token: str, limit: int, queue: str) -> Reservation:
         """On a thread, for one reserve at a time."""
-        limit = _OPENINGS if queue == WORKFLOW_QUEUE else min(limit, self._fits.get(queue, limit))
+        limit = min(limit, self._fits.get(queue, limit))
         got = self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
         if size := sum(len(job.payload) for job in got.jobs):
             self._fits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
@@ -120,8 +119,7 @@ class Intake:
             if reorderings != results.reorderings:  # jobs that come before these have gone back
                 results.hand_back(got.jobs)
             elif got.jobs:
-                if queue != WORKFLOW_QUEUE:
-                    results.recorder.reserved(got.jobs, got.waited)
+                results.recorder.reserved(got.jobs, got.waited)
                 await self._leases.add(got.jobs, monotonic() - began)
         self._asking = False
         self._changed.notify()
@@ -129,11 +127,13 @@ class Intake:
     async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
         """Whether any job is ready. One that its group's limits hold back is, and is waited for."""
         if monotonic() - self._seen_ready_at > _LOOK_EVERY:
+            side_work = self._leases.side_work
+            rounds = side_work.rounds
             await look_again()
             if self._schedule.wait(monotonic()) == 0:
                 return True
             if not await self._link.persist(self._any_ready):
-                return False
+                return side_work.is_busy or side_work.rounds != rounds
             self._seen_ready_at = monotonic()
         wait = self._schedule.wait(monotonic())
         await self._changed.wait(_LOOK_EVERY if wait is None else min(wait, _LOOK_EVERY))
@@ -142,4 +142,5 @@ class Intake:
     def _any_ready(self) -> bool:
         store = self._link.backend
         ready = {queue for queue, counts in store.counts().items() if counts.ready}
-        return any(map(self._schedule.serves, ready - store.survey().paused))
+        ready -= store.survey().paused
+        return any(is_side_queue(queue) or self._schedule.serves(queue) for queue in ready)

@@ -11,7 +11,6 @@ from queuekit.errors import ConfigError
 from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
-from queuekit.worker.supervisor.reserving.schedule import Schedule
 
 log = logging.getLogger("queuekit")
 
@@ -22,13 +21,13 @@ class QueueWatcher:
     def __init__(
         self,
         link: Link,
-        schedule: Schedule,
+        expect: Callable[[str, float], None],
         early_reserve: EarlyReserve,
         surveyed: Callable[[Survey], None],
         changed: Notifier,
     ) -> None:
         self._link = link
-        self._schedule = schedule
+        self._expect = expect
         self._early_reserve = early_reserve
         self._surveyed = surveyed
         self._changed = changed
@@ -40,7 +39,7 @@ class QueueWatcher:
         survey = await self._link.persist(self._link.backend.survey)
         now = monotonic()
         for queue, wait in survey.waits.items():
-            self._schedule.expect(queue, now + wait)
+            self._expect(queue, now + wait)
         self._surveyed(survey)
         self._changed.notify()
 
@@ -78,5 +77,5 @@ class QueueWatcher:
             self._in_doubt = True
             return self._doubt.notify()
         for queue in queues:
-            self._schedule.expect(queue, 0)
+            self._expect(queue, 0)
         return self._changed.notify()

@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 
 from queuekit.contracts.queues import is_internal
-from queuekit.contracts.workflow import WORKFLOW_QUEUE
 
 
 class Schedule:
     def __init__(self, queues: Sequence[str], *, strict: bool = True) -> None:
         """Without any queues, or unless `strict`, they come in turn."""
-        self._served = [WORKFLOW_QUEUE, *queues] if queues else []
+        self._served = list(queues)
         self._strict = strict and bool(queues)
         self._due: dict[str, float] = {}
 
     def serves(self, queue: str) -> bool:
         if self._served:
             return queue in self._served
-        return queue == WORKFLOW_QUEUE or not is_internal(queue)
+        return not is_internal(queue)
 
     def expect(self, queue: str, at: float) -> None:
-        """A reserve may find a job by then. News can be stale, so it never postpones a look."""
+        """A reserve may find a job by then. A hint can be stale, so it never postpones a look."""
         if self.serves(queue):
             self._due[queue] = min(at, self._due.get(queue, at))
 

@@ -55,18 +55,21 @@ class Holding:
             if not jobs:
                 return
 
-    def take_done(self) -> tuple[list[Reserved], list[float]]:
-        """The jobs that have succeeded, and the seconds that each took."""
+    def take_done(self) -> tuple[list[Reserved], list[float], list[float]]:
+        """The jobs that have succeeded, when each started, and the seconds that each took."""
         self._board.called[0] = 0
         jobs: list[Reserved | None] = []
+        since: list[float] = []
         took: list[float] = []
         for start, end in self._runs(DONE):
+            since += self._board.since[start:end].tolist()
             took += self._board.took[start:end].tolist()
             jobs += self._free(start, end)
-        return cast(list[Reserved], jobs), took
+        return cast(list[Reserved], jobs), since, took
 
-    def take_reported(self, slot: int) -> tuple[Reserved, float]:
-        return cast(Reserved, self._free(slot, slot + 1)[0]), self._board.took[slot]
+    def take_reported(self, slot: int) -> tuple[Reserved, float, float]:
+        job = cast(Reserved, self._free(slot, slot + 1)[0])
+        return job, self._board.since[slot], self._board.took[slot]
 
     def revoke(self, now: float) -> None:
         """Ask for the jobs that have not started. `take_revoked` has them a moment later."""

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
-from queuekit.execution.results import LEASE_LOST
+from queuekit.execution.results import LEASE_LOST, TERMINATED
+from queuekit.lifecycle.placing import placed
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
     Announced,
     Broken,
     Cancel,
+    Expired,
     Idle,
     Interrupt,
     Loading,
@@ -34,7 +36,6 @@ from queuekit.worker.supervisor.runners.holding import Holding
 from queuekit.worker.supervisor.runners.pace import Pace
 from queuekit.worker.supervisor.runners.process import Process
 from queuekit.worker.supervisor.runners.start_up import StartUp
-from queuekit.worker.supervisor.settling.placing import placed
 from queuekit.worker.supervisor.settling.results import Results, throttles
 
 log = logging.getLogger("queuekit")
@@ -80,6 +81,7 @@ class Runner:
         self._changed = changed
         self.pace = Pace(options.concurrency)
         self._finished_at = self._announces_first_until = -math.inf
+        self._told_cancelled: set[str] = set()
         self._halts: dict[str, _Halt] = {}
         self._kill_at = self._stalled_since = math.inf
         self._stopped = self._killed = self._abandoned = False
@@ -142,21 +144,24 @@ class Runner:
                 self._halt(job, LEASE_LOST, now)
 
     def heed_cancellations(self, *, also_waiting: bool) -> None:
-        cancellations = self._results.cancellations
-        if also_waiting and any(map(cancellations.covers, self.holding.jobs())):
-            self.holding.revoke(monotonic())
-        ids = {job.id for job, _ in self.holding.started() if cancellations.covers(job)}
-        if ids - cancellations.told:
-            cancellations.told |= ids
-            self.process.send(Tell(ids))
+        cancelled, now = self._results.cancelled, monotonic()
+        if also_waiting and any(job.id in cancelled for job in self.holding.jobs()):
+            self.holding.revoke(now)
+        running = {job.id: job for job, _ in self.holding.started() if job.id in cancelled}
+        if running.keys() - self._told_cancelled:
+            self._told_cancelled = set(running)
+            self.process.send(Tell(self._told_cancelled))
+        for id, job in running.items():
+            if cancelled[id] and id not in self._halts:
+                self._halt(job, TERMINATED, now)
 
     def collect(self, now: float) -> bool:
         """Pass on what has finished, and tell whether jobs are waiting to start."""
         since = self.holding.waiting_since()  # first: the last to start has others' ends before it
-        done, took = self.holding.take_done()
+        done, started, took = self.holding.take_done()
         if done:
             self._finished(len(done), sum(took), now)
-            self._results.succeeded(done, took)
+            self._results.succeeded(done, started, took)
         if since is not None and now - since > _WAIT_BEHIND_OTHERS:
             full = len(self.holding.started()) >= self._concurrency
             if full or now - since > _WAIT_WITH_ROOM:
@@ -171,7 +176,7 @@ class Runner:
         """Stop overdue jobs, and the runner itself when its time has come."""
         if not self.ready:
             self._start_up.report_if_slow(now)
-        if self._results.cancellations.ids:
+        if self._results.cancelled:
             self.heed_cancellations(also_waiting=False)
         started = self.holding.started()
         running = {job.id for job, _ in started}
@@ -257,25 +262,28 @@ class Runner:
         self._finished_at = now
         self._jobs_left -= jobs
 
-    def _take_reported(self, slot: int) -> tuple[Reserved, float]:
-        job, took = self.holding.take_reported(slot)
+    def _take_reported(self, slot: int) -> tuple[Reserved, float, float]:
+        job, since, took = self.holding.take_reported(slot)
         self._halts.pop(job.id, None)
         self._finished(1, took, monotonic())
-        return job, took
+        return job, since, took
 
     def _receive(self, message: ToSupervisor) -> None:
         match message:
             case Idle():
                 self.collect(monotonic())
             case Report(slot, ending, action, attempts, delay, failure):
-                job, took = self._take_reported(slot)
+                job, since, took = self._take_reported(slot)
                 outcome = Outcome(job, action, attempts, delay, failure)
                 if throttles(outcome):
                     self.holding.revoke(monotonic())
                     self.pace.forget()
-                self._results.ended(ending, outcome, took)
-            case Returned(slot, value, error):
-                self._results.returned(*self._take_reported(slot), value, error)
+                self._results.ended(ending, outcome, since, took)
+            case Returned(slot, value):
+                job, since, took = self._take_reported(slot)
+                self._results.succeeded([job], [since], [took], value)
+            case Expired(slot):
+                self._results.expired(self._take_reported(slot)[0])
             case Unplaced(slot, key, group):
                 job = self._take_reported(slot)[0]
                 assert self.ready
@@ -283,7 +291,7 @@ class Runner:
                 self._results.add([placed(job, target, key, group)], urgent=True)
             case Progressed(id, done, total):
                 for job in (job for job, _ in self.holding.started() if job.id == id):
-                    self._results.plain.note(
+                    self._results.outgoing.add_progress(
                         retry.with_progress(job, self._rules(job), done, total)
                     )
             case Announced(id):

@@ -1,0 +1,40 @@
+"""Checks a job's headers before it runs."""
+
+from contextlib import suppress
+
+import msgspec
+
+from queuekit.contracts import Reserved
+from queuekit.contracts.spec import Headers, check_headers, time_of
+from queuekit.jobs.arguments import Corrupt, Mismatch
+from queuekit.jobs.handler import Handler
+from queuekit.lifecycle import status
+
+
+def need_attention(job: Reserved, handler: Handler) -> bool:
+    """Whether the job has a time limit that the executor keeps, or headers that it cannot read."""
+    if not handler.has_time_limits:
+        with suppress(msgspec.DecodeError):
+            headers = check_headers(job.headers)
+            return bool(headers.soft_timeout or headers.expires_at)
+    return True
+
+
+def has_expired(job: Reserved, handler: Handler, now: float) -> bool:
+    """Raises for headers that cannot be read, since a job must not run without its options."""
+    expires_at, seconds = _checked(job).expires_at, handler.spec.target.expires
+    if expires_at is None and seconds is not None and (dispatched_at := time_of(job.id)):
+        expires_at = dispatched_at + seconds  # It was dispatched without its code.
+    return status.has_expired(job, expires_at, now)
+
+
+def _checked(job: Reserved) -> Headers:
+    try:
+        return check_headers(job.headers or "{}")
+    except msgspec.DecodeError as error:
+        if "unknown field" not in str(error):
+            raise Corrupt(f"Corrupt headers: {error}") from None
+        raise Mismatch(
+            f"Another release of queuekit has dispatched this job ({error}). If that is an older "
+            "one, run `queuekit migrate`. Otherwise upgrade this worker."
+        ) from None

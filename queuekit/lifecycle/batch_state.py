@@ -1,0 +1,251 @@
+"""A batch as plain data, and how the signals that it gets change it. Nothing here does I/O.
+
+A batch is one job in a side queue, whose payload is its `Plan`. Its members signal it as they end.
+It adds those signals to its `State`, which it keeps as a signal to itself.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from queuekit.contracts import Attempts, Signal
+from queuekit.contracts.spec import new_id
+from queuekit.contracts.workflow import Link, Span
+from queuekit.lifecycle import previous
+from queuekit.lifecycle.results import Value
+
+BATCH = "@batch"
+"""The name of a batch's job."""
+
+STARTED = Attempts(notes="{}")
+"""Marks a batch whose turn has come, and which has taken on starting its members."""
+
+STATE, _ADDED, _ENDED = "!state", "added:", "ended:"
+"""The names of its signals. In this order, a part is known before its members' ends are read."""
+
+FULL_WEIGHT = 1000
+"""A batch wakes once so many members have succeeded, or all that are left. Other signals weigh as
+much by themselves."""
+
+Verdict = Literal["succeeded", "failed", "cancelled"]
+Callback = Literal["catch", "then", "finally"]
+
+
+class MemberState(IntEnum):
+    PENDING = 0
+    SUCCEEDED = 1
+    FAILED = 2
+    """It is among the failed jobs, so a retry can still make it succeed."""
+    CANCELLED = 3
+    FAILED_FOR_GOOD = 4
+
+
+class Part(Struct, array_like=True):
+    """The members that a batch began with, or those that one call has added."""
+
+    id: str
+    heads: Sequence[Span]
+    """The first job of each member, in their order."""
+    jobs: Sequence[Span]
+    """All their jobs, apart from the callbacks of batches among them."""
+    size: int
+
+
+class Branch(Struct, array_like=True):
+    """A callback, which may itself be a workflow."""
+
+    head: Link
+    jobs: Sequence[Span]
+
+
+class Plan(Struct, omit_defaults=True):
+    members: Part
+    callbacks: dict[Callback, Branch] = {}
+    allow_failures: bool = False
+    most_value_bytes: int = 0
+    """What the members' values may take together. 0 if nothing uses them."""
+    names: Sequence[str] = ()
+    """Those of its first few kinds of job, for people to recognise it by."""
+    dispatched_at: float = 0
+
+
+class MemberEnd(Struct, array_like=True, omit_defaults=True, gc=False):
+    part: str
+    index: int
+    state: MemberState
+    value: Value | None = None
+
+
+class Task(Struct, array_like=True):
+    """Something to do to any number of jobs, which can take the batch more than one run."""
+
+    action: Literal["start", "cancel", "erase"]
+    jobs: Sequence[Span]
+
+
+class Summary(Struct):
+    """What people are told about a batch. It is also the result that the batch leaves."""
+
+    state: Literal["waiting", "running"] | Verdict
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    names: Sequence[str] = ()
+    dispatched_at: float = 0
+    cancelling: bool = False
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.succeeded - self.failed - self.cancelled
+
+
+class State(Struct):
+    members: bytearray = msgspec.field(default_factory=bytearray)
+    """The `MemberState` of each member, in their order."""
+    parts: dict[str, tuple[int, Part]] = {}
+    """By id, the parts that can still change, each with the position of its first member."""
+    values: dict[int, Value] = {}
+    value_bytes: int = 0
+    given: Value = previous.NONE
+    """The value of the step before the batch, for its members."""
+    tasks: list[Task] = []
+    cancelled: bool = False
+    """Whether it was cancelled as a whole, before all its members had ended."""
+    done: list[str] = []
+    """The callbacks that it has started, and the verdicts that it has passed on."""
+
+    @property
+    def pending(self) -> int:
+        return self.members.count(MemberState.PENDING)
+
+    @property
+    def failed(self) -> int:
+        return sum(map(self.members.count, (MemberState.FAILED, MemberState.FAILED_FOR_GOOD)))
+
+    @property
+    def is_final(self) -> bool:
+        return not self.pending and MemberState.FAILED not in self.members
+
+    def verdict(self, plan: Plan) -> Verdict | None:
+        if self.pending:
+            return None
+        if self.failed and not (plan.allow_failures or self.cancelled):
+            return "failed"
+        is_cancelled = self.cancelled or MemberState.CANCELLED in self.members
+        return "cancelled" if is_cancelled else "succeeded"
+
+    def due(self, plan: Plan) -> list[str]:
+        """The callbacks to start now, and the verdict to pass on to what surrounds the batch."""
+        due = ["catch"] if self.failed else []
+        if verdict := self.verdict(plan):
+            due += ["then"] * (verdict == "succeeded") + ["finally", verdict]
+        return [each for each in due if each not in self.done]
+
+    def summary(self, plan: Plan) -> Summary:
+        succeeded, cancelled = map(
+            self.members.count, (MemberState.SUCCEEDED, MemberState.CANCELLED)
+        )
+        verdict = self.verdict(plan)
+        counts = len(self.members), succeeded, self.failed, cancelled
+        cancelling = self.cancelled and not verdict
+        return Summary(verdict or "running", *counts, plan.names, plan.dispatched_at, cancelling)
+
+    def value(self, plan: Plan) -> Value:
+        """The list of the members' values."""
+        if not plan.most_value_bytes:
+            return previous.NONE
+        if self.value_bytes > plan.most_value_bytes:
+            return Value(b"", "the values of the batch's members take over QUEUE_MAX_PAYLOAD_BYTES")
+        positions = range(len(self.members))
+        return previous.as_list([self.values.get(each, previous.NONE) for each in positions])
+
+    def add_part(self, part: Part, *, is_started: bool = False) -> None:
+        if part.id in self.parts:
+            return
+        self.parts[part.id] = len(self.members), part
+        self.members += bytes(part.size)
+        if not is_started:
+            # Of a cancelled batch, the members are marked before they start, and ended after that.
+            cancel = [Task("cancel", part.jobs)] if self.cancelled else []
+            self.tasks += [*cancel, Task("start", part.heads), *cancel]
+
+    def cancel(self) -> None:
+        """Too late once every member has been seen to end."""
+        if self.cancelled or "finally" in self.done:
+            return
+        self.cancelled = True
+        cancel = Task("cancel", self.unfinished_jobs())
+        self.tasks = [cancel, *self.tasks, Task("cancel", cancel.jobs)] if self.tasks else [cancel]
+
+    def unfinished_jobs(self) -> list[Span]:
+        return [span for _, part in self.parts.values() for span in part.jobs]
+
+    def apply(self, plan: Plan, signals: Iterable[Signal]) -> None:
+        changed = set()
+        for signal in sorted(signals, key=lambda each: each.name):
+            if signal.name == previous.SIGNAL:
+                self.given = previous.read_value(signal.value)
+            elif signal.name.startswith(_ADDED):
+                self.add_part(msgspec.msgpack.decode(signal.value, type=Part))
+            elif signal.name.startswith(_ENDED):
+                for end in _decode_ends(signal.value):
+                    self._count(plan, end)
+                    changed.add(end.part)
+        for id in changed & self.parts.keys():
+            start, part = self.parts[id]
+            states = self.members[start : start + part.size]
+            if MemberState.PENDING not in states and MemberState.FAILED not in states:
+                del self.parts[id]
+
+    def _count(self, plan: Plan, end: MemberEnd) -> None:
+        """An end may be signalled twice, or out of order. Only a failure is ever revised."""
+        if end.part not in self.parts:
+            return
+        position = self.parts[end.part][0] + end.index
+        before = self.members[position]
+        if before == MemberState.FAILED and end.state == MemberState.CANCELLED:
+            self.members[position] = MemberState.FAILED_FOR_GOOD
+        elif before in (MemberState.PENDING, MemberState.FAILED):
+            self.members[position] = end.state
+            if end.value:
+                self.value_bytes += len(end.value.json)
+                if self.value_bytes <= plan.most_value_bytes:
+                    self.values[position] = end.value
+
+    def as_signal(self, batch: Link) -> Signal:
+        packed = zlib.compress(msgspec.msgpack.encode(self), 1)
+        return Signal(batch.queue, batch.id, STATE, packed, weight=0)
+
+
+_decode_ends = msgspec.msgpack.Decoder(list[MemberEnd]).decode
+_decode_state = msgspec.msgpack.Decoder(State).decode
+read_plan = msgspec.msgpack.Decoder(Plan).decode
+
+DAMAGE = (msgspec.DecodeError, zlib.error, IndexError)
+"""What reading a damaged batch raises."""
+
+
+def stored_state(plan: Plan, attempts: Attempts | None, signals: Iterable[Signal]) -> State:
+    """The state as the batch's last run has left it."""
+    for signal in signals:
+        if signal.name == STATE:
+            return _decode_state(zlib.decompress(signal.value))
+    state = State()
+    state.add_part(plan.members, is_started=bool(attempts and attempts.notes == STARTED.notes))
+    return state
+
+
+def ends_signal(batch: Link, ends: Sequence[MemberEnd]) -> Signal:
+    all_succeeded = all(end.state == MemberState.SUCCEEDED for end in ends)
+    weight = len(ends) if all_succeeded else FULL_WEIGHT
+    return Signal(batch.queue, batch.id, _ENDED + new_id(), msgspec.msgpack.encode(ends), weight)
+
+
+def added_signal(batch: Link, part: Part) -> Signal:
+    packed = msgspec.msgpack.encode(part)
+    return Signal(batch.queue, batch.id, _ADDED + part.id, packed, FULL_WEIGHT)

@@ -1,0 +1,87 @@
+"""Reads batches from a store."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from queuekit.contracts import Backend, Reserved, Result, StoredJob
+from queuekit.contracts.queues import main_queue
+from queuekit.contracts.spec import read_headers
+from queuekit.lifecycle import batch_state, previous, results
+from queuekit.lifecycle.batch_state import BATCH, Plan, State, Summary
+from queuekit.lifecycle.results import EndState, Kept, Value
+
+KEPT_FOR = 7 * 86400.0
+"""Seconds for which a batch stays readable once it can change no more."""
+
+_DAMAGED = Summary("failed", 0, 0, 0, 0)
+
+
+class OpenBatch(NamedTuple):
+    """A batch whose job is stored, with all the signals that have reached it."""
+
+    job: StoredJob
+    plan: Plan
+    state: State
+
+    @property
+    def summary(self) -> Summary:
+        summary = self.state.summary(self.plan)
+        if self.job.state == "failed":
+            summary.state = "failed"
+        elif awaits_turn(self.job):
+            summary.state = "cancelled" if self.job.cancelled else "waiting"
+        return summary
+
+
+def awaits_turn(job: StoredJob) -> bool:
+    """Whether it is a job of a workflow that waits for the one before it."""
+    is_unstarted = job.state == "waiting" and not job.attempts
+    return is_unstarted and read_headers(job.headers).place is not None
+
+
+def load(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, OpenBatch]:
+    """By id, those of these batches of one queue that are not damaged."""
+    signals = {job.id: [] for job in jobs}  # type: ignore[var-annotated]
+    for signal in previous.stored_signals(store, jobs[0].queue, list(signals)) if jobs else ():
+        signals[signal.id].append(signal)
+    found = {}
+    for job in jobs:
+        try:
+            plan = plan_of(store, job)
+            state = batch_state.stored_state(plan, job.attempts, signals[job.id])
+            if job.cancelled:
+                state.cancel()
+            state.apply(plan, signals[job.id])
+        except batch_state.DAMAGE:
+            continue
+        found[job.id] = OpenBatch(job, plan, state)
+    return found
+
+
+def plan_of(store: Backend, job: StoredJob) -> Plan:
+    """The job may have been read without a payload that is not small."""
+    whole = [job] if job.payload else store.find([job.id])
+    return batch_state.read_plan(whole[0].payload if whole else b"")
+
+
+def summary(store: Backend, id: str) -> Summary | None:
+    """None if there is no such batch."""
+    jobs = [job for job in store.find([id], small=True) if job.name == BATCH]
+    batch = load(store, jobs[:1]).get(id)
+    # If it has closed since it was found, its signals were gone. Its result is then there.
+    if closed := summary_in(results.read(store, id, main_queue(jobs[0].queue) if jobs else None)):
+        return closed
+    return batch.summary if batch else _DAMAGED if jobs else None
+
+
+def summary_in(kept: Kept | None) -> Summary | None:
+    if kept is None or kept.name != BATCH:
+        return None
+    return msgspec.json.decode(kept.value.json, type=Summary)
+
+
+def as_result(job: Reserved | StoredJob, state: EndState, summary: Summary) -> Result:
+    value = Value(msgspec.json.encode(summary))
+    return Kept(BATCH, main_queue(job.queue), state, value).as_result(job.id, KEPT_FOR)

@@ -1,0 +1,37 @@
+"""Work that follows from a write, and that the write itself cannot do.
+
+The write stores it as a job of its side queue, so it is never lost. Any worker then does it.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from queuekit.contracts import Envelope, Signal
+from queuekit.contracts.queues import side_queue
+from queuekit.contracts.spec import new_id
+from queuekit.contracts.workflow import Span
+
+FOLLOW_UP = "@follow-up"
+"""The name of these jobs."""
+
+
+class FollowUp(Struct, omit_defaults=True):
+    signals: Sequence[Signal] = ()
+    jobs: Sequence[Envelope] = ()
+    """For one queue."""
+    connection: str | None = None
+    """That of `jobs`. None is the default one."""
+    discard: Sequence[Span] = ()
+    """Steps that will never have their turn."""
+    erase: Sequence[Span] = ()
+    """Jobs to delete without a record, because their workflow was never stored whole."""
+    starts: Span | None = None
+    """All the jobs of the workflow which `signals` starts. They must be stored before this is."""
+
+    def as_job(self, queue: str, id: str = "") -> Envelope:
+        return Envelope(id or new_id(), side_queue(queue), FOLLOW_UP, msgspec.msgpack.encode(self))
+
+
+read_follow_up = msgspec.msgpack.Decoder(FollowUp).decode
