@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import pytest
 
+from queuekit.contracts import COMMAND, FORMAT, BlockEntry, Filter, Signal
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
-from queuekit.testing.conformance.steps import HOUR, QUEUE, hold, ids, job, snapshot, take
+from queuekit.testing.conformance.steps import HOUR, QUEUE, hold, ids, job, settle, snapshot, take
 from tests.backends.sql import table
 from tests.support import wait_until
 
@@ -17,15 +18,28 @@ def operations(backend, held):
         lambda: backend.push([job("b")]),
         lambda: take(backend),
         lambda: backend.renew([held], HOUR),
-        lambda: backend.settle([held]),
+        lambda: settle(backend, [held]),
+        lambda: backend.signal([Signal(QUEUE, "a", "s")]),
+        lambda: backend.read_signals(QUEUE, ["a"]),
         lambda: backend.reclaim(QUEUE, held.token, crashed=True),
         lambda: backend.pause(QUEUE, None),
-        lambda: backend.write_record("signal", "restart", b"", None),
-        lambda: backend.read_records("signal"),
+        lambda: backend.write_record(COMMAND, "restart", b"", None),
+        lambda: backend.read_records(COMMAND),
         lambda: backend.browse(QUEUE, "ready", 0, 1),
+        lambda: backend.scan(QUEUE, "ready", Filter(), 1),
         lambda: backend.find(["a"]),
+        lambda: backend.cancel(QUEUE, ["a"], ["ready"]),
         lambda: backend.remove(QUEUE, "ready", ["a"]),
-        lambda: backend.revive(QUEUE, ["a"]),
+        lambda: backend.revive(QUEUE, {"a": None}),
+        lambda: backend.scan_records(COMMAND),
+        lambda: backend.read_results(["a"]),
+        lambda: backend.list_history(1),
+        lambda: backend.read_history([BlockEntry(QUEUE, "0" * 32, "a", "a", b"", 0)]),
+        lambda: backend.replace_history(QUEUE, ["0" * 32], None),
+        lambda: backend.trim_history("", 0),
+        backend.history_size,
+        backend.scan_results,
+        backend.expire_results,
         backend.survey,
         backend.watch,
         backend.counts,
@@ -44,7 +58,7 @@ def test_an_unreachable_store_is_named_and_used_again_when_it_is_back(store, con
             with pytest.raises(ConnectionFailed, match=rf"^Cannot connect to .*:{proxy.port}\b"):
                 operation()
         proxy.heal()
-        assert fresh.settle([held]) == set()
+        settle(fresh, [held])
         assert used.counts() == {}
 
 
@@ -56,7 +70,8 @@ def test_a_connection_that_closed_while_idle_costs_no_error(store, connect):
         backend.counts()
         proxy.cut()
         proxy.heal()  # by now the client's end has been closed
-        assert backend.settle([held]) == set()
+        settle(backend, [held])
+        assert backend.counts() == {}
 
 
 def test_a_push_whose_reply_is_lost_is_not_sent_again(store, connect):
@@ -90,15 +105,17 @@ def test_a_silent_store_times_out(store, connect):
 def test_a_store_of_a_newer_format_is_refused_and_left_alone(store, backend, connect):
     def stamp(format):
         if store.kind == "redis":
-            return store.server.execute("HSET", f"{store.prefix}:{{@}}:meta", "format", format)
+            return store.server.execute("HSET", f"{store.prefix}:{{@}}:meta", "migrated_to", format)
         value = f"CAST('{format}' AS BLOB)" if store.kind == "sqlite" else f"'{format}'"
         return store.server.execute(f"UPDATE {table(store, 'records')} SET value = {value}")
 
     held = hold(backend, "a", 0)
     before = snapshot(backend, "ab"), backend.survey()
-    stamp(2)
+    stamp(FORMAT + 1)
     for operation in operations(connect(store.env), held):
-        with pytest.raises(ConfigError, match=r"format 2.*reads format 1.*Upgrade"):
+        with pytest.raises(
+            ConfigError, match=f"format {FORMAT + 1}.*reads format {FORMAT}.*Upgrade"
+        ):
             operation()
-    stamp(1)
+    stamp(FORMAT)
     assert (snapshot(backend, "ab"), backend.survey()) == before

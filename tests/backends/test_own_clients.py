@@ -8,7 +8,7 @@ import redis.asyncio
 from sqlalchemy import event
 
 from queuekit.errors import ConfigError, OutcomeUnknown
-from queuekit.testing.conformance.steps import PATIENCE, hold, ids, job, take
+from queuekit.testing.conformance.steps import PATIENCE, hold, ids, job, settle, take
 from tests.backends.sql import engine_of, table
 
 
@@ -22,7 +22,7 @@ def exercise(backend):
         assert watcher.wait(PATIENCE) in (None, {"default"})
     (held,) = take(backend, 1)
     assert held.payload == b"\xff"
-    assert backend.settle([held]) == set()
+    settle(backend, [held])
     assert "error" not in {each.level for each in backend.diagnose()}
 
 

@@ -5,12 +5,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from queuekit.contracts import Attempts, Outcome
+from queuekit.contracts import Attempts, Block, Filter, Outcome, Result, Signal, Wait
+from queuekit.contracts.queues import side_queue
 from queuekit.errors import BackendFull, ConfigError, OutcomeUnknown, WriteRefused
 from queuekit.testing.conformance.steps import (
     EACH,
     HOUR,
+    PAST,
     PATIENCE,
     QUEUE,
     STATES,
@@ -20,11 +23,14 @@ from queuekit.testing.conformance.steps import (
     limited,
     numbered,
     one_of_each,
+    settle,
     take,
 )
+from queuekit_redis import keys as key_map
 from tests.servers import Redis
 
 ROOT = Path(__file__).parents[2]
+SIDE = side_queue(QUEUE)
 
 
 @pytest.fixture
@@ -41,12 +47,19 @@ def documented_acl():
 
 
 def fill(backend):
-    """Jobs in every condition, a pause and a record."""
+    """Jobs in every condition, with signals, a result, a block of history, a pause and a record."""
     leases = one_of_each(backend)
-    backend.push([job("urgent", priority=5), job("bulky", payload=b"x" * 5000)])
+    backend.remove(QUEUE, "ready", ["ready", "due", "expired"])
+    leases["cancelled"] = hold(backend, "cancelled", key="fc")
+    backend.cancel(QUEUE, ["cancelled"], ["running"])
+    backend.push([job("blocked", key="fc"), job("ready"), job("due", at=PAST), job("expired")])
+    backend.push([job("urgent", priority=5), job("bulky", payload=b"x" * 5000), job("side", SIDE)])
+    backend.push([job(f"w{fails}", wait=Wait(9, HOUR, fails)) for fails in (False, True)])
+    backend.signal([Signal(QUEUE, "wTrue", name, b"value") for name in "abc"])
     groups = limited("slots", concurrency=1), limited("ordered", concurrency=1, ordered=1), "free"
     for n, group in enumerate(groups):
         backend.push([job(f"g{n}{mode}", key=f"{mode}{mode}{n}", group=group) for mode in "sdf"])
+    settle(backend, results=[Result("r", b"1", HOUR)], history=Block("1" * 32, "a", "b", b"", b"x"))
     backend.pause(QUEUE, HOUR)
     backend.write_record("worker", "a", b"", HOUR)
     return leases
@@ -57,14 +70,22 @@ def drain(backend, leases):
     backend.pause(QUEUE, 0)
     assert backend.renew([leases["running"]], HOUR) == set()
     assert backend.reclaim(QUEUE, leases["running"].token, crashed=True) == 1
-    assert backend.revive(QUEUE, ["failed"]) == {"failed"}
+    assert backend.revive(QUEUE, {"failed": None}) == {"failed"}
     assert backend.remove(QUEUE, "delayed", ["delayed"]) == {"delayed"}
-    backend.settle([], [Outcome(each, "release", Attempts(1), 0) for each in take(backend)])
+    assert not backend.signal([Signal(QUEUE, id) for id in ("waiting", "wTrue")]).absent
+    assert ids(backend.cancel(QUEUE, ["wFalse"], ["waiting"])) == ["wFalse"]
+    done = [replace(leases["cancelled"], cancelled=True)]
+    settle(backend, done, removed=["wFalse"], consumed=[("wTrue", "b")])
+    settle(backend, results=[Result("r", b"", 0)])
+    settle(backend, [], [Outcome(each, "release", Attempts(1), 0) for each in take(backend)])
     first = take(backend, 1)[0]
-    backend.settle([], [Outcome(first, "replace", successor=job(first.id, key="sk", group="g"))])
-    while held := take(backend):
-        assert backend.settle(held) == set()
+    successor = job(first.id, key="sk", group="g")
+    settle(backend, [], [Outcome(first, "replace", successor=successor)])
+    for queue in QUEUE, SIDE:
+        while held := take(backend, queue=queue):
+            settle(backend, held)
     assert backend.counts() == {}
+    assert backend.trim_history("", 0).bytes == 0
 
 
 @pytest.mark.stores("redis")
@@ -73,7 +94,11 @@ def test_no_key_has_a_ttl_and_a_drain_leaves_only_the_baseline(store, backend):
         return set(store.server.execute("KEYS", f"{store.prefix}:*"))
 
     leases = fill(backend)
-    assert len(keys()) > 10
+    assert len(keys()) > 25
+    mapped = {name.split("<")[0] for name in re.findall(r"^    (\S+)", key_map.__doc__, re.M)}
+    used = {re.search(r"}:(?:side:)?(\w+:?)", key)[1] for key in keys()}
+    assert used <= mapped
+    assert all(f"`{name}" in (ROOT / "docs/redis.md").read_text() for name in mapped)
     assert {store.server.execute("TTL", key) for key in keys()} == {-1}
     drain(backend, leases)
     baseline = "{@}:meta", "{@}:queues", "{default}:meta"
@@ -123,19 +148,19 @@ def test_data_over_a_limit_is_refused_and_is_no_outage(server, connect, limit):
     for size in 2_000_000, 18_000_000:
         with pytest.raises(WriteRefused, match=limit):
             backend.write_record("result", "a", b"x" * size, 60)
-    assert backend.settle([hold(backend, "a")]) == set()
+    settle(backend, [hold(backend, "a")])
 
 
 def test_a_full_server_refuses_jobs_and_can_be_drained(server, connect):
     leases = fill(connect(server.env))
     server.execute("CONFIG", "SET", "maxmemory", "1")
     backend = connect(server.env)
-    for queue in QUEUE, "new":
+    for queue in QUEUE, SIDE, "new":
         with pytest.raises(BackendFull, match="maxmemory"):
             backend.push([job(id, queue) for id in numbered(3)])
-    for traits in {"key": "snew"}, {"key": "dd0"}, {"group": "free"}:
+    for fields in {"key": "snew"}, {"key": "dd0"}, {"group": "free"}, {"wait": Wait()}:
         with pytest.raises(BackendFull, match="maxmemory"):
-            backend.push([job("a", **traits)])
+            backend.push([job("a", **fields)])
     drain(backend, leases)
 
 
@@ -148,9 +173,9 @@ def test_jobs_that_no_replica_confirms_are_reported(store, backend, connect):
 
 def test_the_documented_acl_names_every_command_of_the_scripts():
     scripts = "".join(path.read_text() for path in ROOT.glob("queuekit_redis/src/*/lua/**/*.lua"))
-    commands = {f"+{name.lower()}" for name in re.findall(r"call\w*\('(\w+)'", scripts)}
+    commands = {f"+{name.lower()}" for name in re.findall(r"(?:call|later)\('(\w+)'", scripts)}
     assert "+zadd" in commands
-    assert commands <= set(documented_acl())
+    assert commands <= {rule.removesuffix("|usage") for rule in documented_acl()}
 
 
 @pytest.mark.stores("redis", "cluster", "redis62", "redis8", "valkey")
@@ -163,11 +188,16 @@ def test_the_documented_acl_is_enough(store, connect):
     if store.name != "cluster":
         env["REDIS_URL"] = env["REDIS_URL"].removesuffix("/0") + "/1"
     backend = connect(env)
+    backend.migrate()
     with closing(backend.watch()) as watcher:
-        leases = fill(backend)
-        assert watcher.wait(PATIENCE) == {QUEUE}
+        backend.push([job("side", SIDE)])
+        assert watcher.wait(PATIENCE) == {SIDE}
+    leases = fill(backend)
     assert sorted(ids(backend.find(list(EACH)))) == sorted(EACH)
     assert all(backend.browse(QUEUE, state, 0, 10) for state in STATES)
+    assert all(backend.scan(QUEUE, state, Filter(), 10).items for state in STATES)
+    assert backend.scan_results().items and backend.scan_records("worker").items
+    assert backend.read_history(backend.list_history(1))
     assert backend.survey().paused == {QUEUE}
     assert {each.topic for each in backend.diagnose() if each.level != "ok"} == {"persistence"}
     drain(backend, leases)
@@ -176,3 +206,6 @@ def test_the_documented_acl_is_enough(store, connect):
         node.execute("ACL", "SETUSER", store.prefix, "-hsetnx")
     with pytest.raises(ConfigError, match=r"denies a command.*docs/redis\.md"):
         backend.push([job("a")])
+    assert [each.fix[:12] for each in backend.diagnose() if each.level == "error"] == [
+        "Add +hsetnx "
+    ]

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from queuekit.contracts import BATCH_BYTES, Block, BlockEntry, HistorySize
+from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Block, BlockEntry, HistorySize
 from queuekit.contracts.queues import main_queue
 from queuekit_redis.store import Store
 
-_SEARCH_PAGE = 4000
-"""The index entries that one call reads in a search by id."""
+_INDEX_PAGE = 4000
+"""The most index entries that one call reads."""
 _TRIM_PAGE = 100
 """The blocks of one queue that one call deletes. Each may take a megabyte."""
 _TRIES = 3
@@ -81,8 +81,7 @@ def free(store: Store, queues: Sequence[str], wanted_bytes: int) -> int:
     """Delete the oldest blocks of these main queues, and return how many bytes they took."""
     freed = 0
     while freed < wanted_bytes:
-        replies = store.run_all([("history_index", q, (_TRIM_PAGE, "oldest")) for q in queues])
-        pages = dict(zip(queues, replies, strict=True))
+        pages = store.on_queues("history_index", queues, _TRIM_PAGE, "oldest")
         if not (dropped := _drop_oldest(store, pages, "", wanted_bytes - freed)):
             break
         freed += dropped
@@ -117,7 +116,7 @@ def _size(pages: dict[str, Any]) -> HistorySize:
 def _newest_first(
     store: Store, limit: int, before: str, id: str, queue: str | None
 ) -> Iterator[_Indexed]:
-    count = _SEARCH_PAGE if id else limit
+    count = _INDEX_PAGE if id else min(limit, _INDEX_PAGE)
     args = count, "newest", before
     if queue is None:
         pages, _ = store.on_main_queues("history_index", args)
@@ -148,7 +147,7 @@ def _read(store: Store, part: str, wanted: Iterable[tuple[str, bytes]]) -> dict[
         by_queue[queue].append(name)
     for queue, names in by_queue.items():
         while names:
-            values = store.run("read_history", queue, part, BATCH_BYTES, *names)
+            values = store.run("read_history", queue, part, BATCH_BYTES, *names[:BATCH_JOBS])
             found |= {
                 n: value for n, value in zip(names, values, strict=False) if value is not None
             }

@@ -1,7 +1,7 @@
 """Reads jobs and their signals, and does what an operator asks of them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec.json import encode
@@ -41,7 +41,12 @@ class Position(msgspec.Struct, omit_defaults=True):
 
 
 def counts(store: Store) -> dict[str, Counts]:
-    replies = with_side_queues(store.on_main_queues("counts")[0])
+    return read_counts(store.on_main_queues("counts")[0])
+
+
+def read_counts(by_main_queue: dict[str, Any]) -> dict[str, Counts]:
+    """Reads the replies of counts.lua."""
+    replies = with_side_queues(by_main_queue)
     return {
         queue: Counts(ready, delayed, running, failed, optional_seconds(age), waiting)
         for queue, (ready, delayed, running, failed, waiting, age) in replies.items()

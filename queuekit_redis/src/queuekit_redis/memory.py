@@ -1,9 +1,8 @@
 """What happens when Redis is at its maxmemory: room is made, or the error says what holds it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from queuekit.contracts import Counts
-from queuekit.contracts.queues import main_queue
 from queuekit.errors import BackendFull
 from queuekit_redis import history, inspection, server
 from queuekit_redis.scripts import FULL, UNLISTED
@@ -15,16 +14,14 @@ _FIRST_STEP = 1 << 18
 _MARGIN = 1.25
 """Up to this multiple of maxmemory, settlements may still add more than they free."""
 _MOST_QUEUES_NAMED = 5
-_STATES = ("ready", "running", "delayed", "waiting", "failed")
 _REMEDIES = {
     "ready": "Let workers drain the queues",
     "running": "Let workers drain the queues",
     "delayed": "Wait for the delayed jobs, or cancel some",
     "waiting": "Wait for the waiting jobs, or cancel some",
     "failed": "Retry the failed jobs, or delete them with `queuekit prune`",
-    "results": "Keep smaller results or shorten keep_result, remove some with `queuekit prune`",
-    "other": "Move the other data to another Redis",
 }
+"""By the state that most jobs are in."""
 
 
 def retry_refused(store: Store, call: Call, reply: Any, replicas: int = 0) -> Any:
@@ -33,10 +30,12 @@ def retry_refused(store: Store, call: Call, reply: Any, replicas: int = 0) -> An
     Returns its last reply, which is `FULL` only if nothing is left that may be dropped.
     """
     queue, step = call[1], _FIRST_STEP
-    while reply == UNLISTED or (reply == FULL and _make_room(store, queue, step)):
+    while reply in (UNLISTED, FULL):
         if reply == UNLISTED:
             store.register(queue)
-        else:
+        elif not _expire_results(store, queues := _queues_beside(store, queue)):
+            if not history.free(store, queues, step):
+                break
             step *= 2
         (reply,) = store.run_all([call], replicas)
     return reply
@@ -49,41 +48,52 @@ def is_far_past_limit(store: Store, queue: str) -> bool:
 
 def explain(store: Store, queue: str) -> BackendFull:
     """The error for a write to this queue. It names what takes the memory of the queue's server."""
-    queues, usage = _queues_beside(store, queue), _usage(store, queue)
-    replies = store.run_all([("memory", name, ()) for name in queues])
-    job_bytes, result_bytes, results = (sum(reply[n] for reply in replies) for n in range(3))
-    counts = {q: own for q, own in inspection.counts(store).items() if main_queue(q) in queues}
-    by_state = {state: sum(getattr(own, state) for own in counts.values()) for state in _STATES}
-    jobs = sum(by_state.values())
-    measured = min(job_bytes, result_bytes) >= 0
-
-    # Each holder has its bytes, or else its number, then its description and the key of its remedy.
-    holders = []
-    if jobs:
-        text = f"{_counted(jobs, 'job')} ({_by_queue(counts)})"
-        holders.append((job_bytes if measured else jobs, text, max(_STATES, key=by_state.get)))  # type: ignore[arg-type]
-    if results:
-        text = _counted(results, "kept result")
-        holders.append((result_bytes if measured else results, text, "results"))
-    other = usage.data - job_bytes - result_bytes if usage and measured else 0
-    # The estimates are rough, so a small remainder is more likely their error than other data.
-    if not holders or (usage and other > usage.data / 5):
-        holders.append((other, "other data than these queues' jobs and results", "other"))
-    holders.sort(reverse=True)
-
-    named = [f"about {_megabytes(n)} in {t}" if measured and n > 0 else t for n, t, _ in holders]
+    usage = _usage(store, queue)
+    holders = sorted(_holders(store, _queues_beside(store, queue), usage), reverse=True)
+    named = [f"about {_megabytes(h.size)} in {h.text}" if h.size else h.text for h in holders]
     limit = f" of {_megabytes(usage.limit)}" if usage else ""
     return BackendFull(
         f"{store.address} is at its maxmemory{limit}, and has no history left to drop. It holds "
-        f"{', and '.join(named)}. {_REMEDIES[holders[0][2]]}, or raise maxmemory."
+        f"{', and '.join(named)}. {holders[0].remedy}, or raise maxmemory."
     )
 
 
-def _make_room(store: Store, queue: str, wanted_bytes: int) -> bool:
-    """Drop expired results, or else the oldest history. Returns whether there was any."""
-    queues = _queues_beside(store, queue)
-    expired = store.run_all([("expire_results", name, ()) for name in queues])
-    return any(count for count, _ in expired) or history.free(store, queues, wanted_bytes) > 0
+class _Holder(NamedTuple):
+    """Something that takes memory. The greatest is the one to act on."""
+
+    size: int
+    """Estimated bytes, or 0 if the server does not tell."""
+    number: int
+    text: str
+    remedy: str
+
+
+def _holders(store: Store, queues: list[str], usage: server.MemoryUsage | None) -> list[_Holder]:
+    replies = store.on_queues("memory", queues).values()
+    job_bytes, result_bytes, results = (sum(reply[n] for reply in replies) for n in range(3))
+    if job_bytes < 0:
+        job_bytes, result_bytes, usage = 0, 0, None
+    counts = inspection.read_counts(store.on_queues("counts", queues))
+    by_state = {state: sum(getattr(own, state) for own in counts.values()) for state in _REMEDIES}
+    holders = []
+    if jobs := sum(by_state.values()):
+        remedy = _REMEDIES[max(by_state, key=by_state.__getitem__)]
+        text = f"{_counted(jobs, 'job')} ({_by_queue(counts)})"
+        holders.append(_Holder(job_bytes, jobs, text, remedy))
+    if results:
+        remedy = "Keep smaller results, shorten keep_result, remove results with `queuekit prune`"
+        holders.append(_Holder(result_bytes, results, _counted(results, "kept result"), remedy))
+    other = max(usage.data - job_bytes - result_bytes, 0) if usage else 0
+    # The estimates are rough, so a small remainder is more likely their error than other data.
+    if not holders or (usage and other > usage.data / 5):
+        text = "other data, such as a cache or another application's keys"
+        holders.append(_Holder(other, 0, text, "Move the other data to another Redis"))
+    return holders
+
+
+def _expire_results(store: Store, queues: list[str]) -> bool:
+    """Returns whether any had expired."""
+    return any(count for count, _ in store.on_queues("expire_results", queues).values())
 
 
 def _queues_beside(store: Store, queue: str) -> list[str]:
@@ -99,7 +109,7 @@ def _usage(store: Store, queue: str) -> server.MemoryUsage | None:
 
 def _by_queue(counts: dict[str, Counts]) -> str:
     def states(queue: str) -> dict[str, int]:
-        return {state: n for state in _STATES if (n := getattr(counts[queue], state))}
+        return {state: n for state in _REMEDIES if (n := getattr(counts[queue], state))}
 
     largest = sorted(counts, key=lambda queue: -sum(states(queue).values()))
     parts = [

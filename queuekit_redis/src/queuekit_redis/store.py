@@ -47,8 +47,11 @@ class Store:
         listing, *replies = self.run_all(calls)
         by_queue = dict(zip(known, replies[len(beside) :], strict=True))
         if new := [queue for queue in self._read_list(listing) if queue not in by_queue]:
-            by_queue |= zip(new, self.run_all([(name, q, args) for q in new]), strict=True)
+            by_queue |= self.on_queues(name, new, *args)
         return by_queue, replies[: len(beside)]
+
+    def on_queues(self, name: str, queues: Sequence[str], *args: Argument) -> dict[str, Any]:
+        return dict(zip(queues, self.run_all([(name, q, args) for q in queues]), strict=True))
 
     def register(self, queue: str) -> None:
         """List the queue's main queue, which must happen before anything is stored under it."""
