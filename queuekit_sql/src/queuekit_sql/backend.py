@@ -1,62 +1,68 @@
 """Each operation of the backend contract, run on a pooled connection."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from pathlib import Path
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
-
-from sqlalchemy import Engine
-from sqlalchemy.exc import ArgumentError
 
 from queuekit.contracts import (
     BATCH_JOBS,
+    COMMAND,
+    Attempts,
     Backend,
+    Block,
+    BlockEntry,
+    Conflicts,
     ConnectionSettings,
     Counts,
     Envelope,
+    Filter,
     Finding,
-    Outcome,
+    HistorySize,
+    KeptResult,
+    Page,
     Record,
     Reservation,
     Reserved,
+    Settlement,
+    Signal,
+    Signalled,
     State,
     StoredJob,
     Survey,
+    Upgrade,
     Watcher,
     Write,
-    grouping,
 )
 from queuekit.contracts.sharing import Address, Lent
 from queuekit.errors import ConfigError
-from queuekit_sql import dialects, exporting, urls, waking
-from queuekit_sql.database import Database
-from queuekit_sql.inspecting import Inspecting
-from queuekit_sql.leasing import Leasing
+from queuekit_sql import exporting, urls, waking
 from queuekit_sql.notifying import Notifier
-from queuekit_sql.options import BadOption
+from queuekit_sql.opening import open_database
+from queuekit_sql.parts import Parts
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.records import PAUSE, Records
 from queuekit_sql.schema import Schema
-from queuekit_sql.settling import Settling
 from queuekit_sql.sharing import Sharing
+from queuekit_sql.states import can_start
 
 T = TypeVar("T")
 
 
 class SqlBackend(Backend):
     def __init__(self, settings: ConnectionSettings) -> None:
-        self._database = database = _open(settings)
+        self._database = database = open_database(settings)
         self._dialect = dialect = database.dialect
-        self._may_skip = settings.text("QUEUE_SKIP_LOCKED", "auto").lower() == "auto"
-        if not self._may_skip:
+        may_skip = settings.text("QUEUE_SKIP_LOCKED", "auto").lower() == "auto"
+        if not may_skip:
             try:
-                self._may_skip = settings.flag("QUEUE_SKIP_LOCKED", True)
+                may_skip = settings.flag("QUEUE_SKIP_LOCKED", True)
             except ConfigError:
                 raise settings.invalid("QUEUE_SKIP_LOCKED", "must be auto, true or false") from None
         self._records = Records(dialect)
         self._schema = Schema(database, self._records, settings.flag("QUEUE_AUTO_MIGRATE", True))
         self._pushing = Pushing(dialect)
-        self._settling = Settling(dialect, self._pushing)
+        self._require_schema = self._schema.require
+        self._parts = Parts(database, self._pushing, may_skip_locked=may_skip)
         self._sharing = Sharing(database, self._schema, self._pushing)
         self._notifier = Notifier(database) if dialect.name == "postgresql" else None
         self.address = database.address
@@ -68,20 +74,8 @@ class SqlBackend(Backend):
     def export_settings(self) -> dict[str, str]:
         return {"DATABASE_URL": urls.as_text(exporting.url_of(self._database.engine))}
 
-    @cached_property
-    def _skip_locked(self) -> bool:
-        return self._may_skip and self._database.run(self._dialect.version)[1]
-
-    @cached_property
-    def _leasing(self) -> Leasing:
-        return Leasing(self._dialect, self._pushing.group_events, skip_locked=self._skip_locked)
-
-    @cached_property
-    def _inspecting(self) -> Inspecting:
-        return Inspecting(self._dialect, self._pushing)
-
     def _run(self, work: Callable[..., T], *args: Any) -> T:
-        self._schema.require()
+        self._require_schema()
         return self._database.run(work, *args)
 
     def wake(self, queues: Iterable[str]) -> None:
@@ -90,7 +84,7 @@ class SqlBackend(Backend):
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         duplicates = self._run(self._pushing.push, jobs)
-        self.wake({job.queue for job in jobs})
+        self.wake({job.queue for job in jobs if can_start(job)})
         return duplicates
 
     def shares(self, connection: Lent) -> bool:
@@ -102,23 +96,32 @@ class SqlBackend(Backend):
     def push_on(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
         self._sharing.push(connection, batches)
 
+    def reaches(self, queue: str, other: str) -> bool:
+        return True
+
     def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-        return self._run(self._leasing.reserve, queue, limit, token, seconds)
+        return self._run(self._parts.leasing.reserve, queue, limit, token, seconds)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
-        return self._run(self._settling.renew, jobs, seconds)
+        return self._run(self._parts.leases.renew, jobs, seconds)
 
-    def settle(self, done: Sequence[Reserved], outcomes: Sequence[Outcome] = ()) -> set[str]:
-        stale = self._run(self._settling.settle, done, outcomes)
-        freed = [job for job in done if job.group and grouping.has_limits(job.group)]
-        freed += [o.job for o in outcomes if o.action in ("release", "replace") or o.job.group]
-        self.wake(job.queue for job in freed)
-        return stale
+    def settle(self, settlement: Settlement) -> Conflicts:
+        conflicts, changed_queues = self._run(self._parts.settling.settle, settlement)
+        self.wake(changed_queues)
+        return conflicts
+
+    def signal(self, signals: Sequence[Signal]) -> Signalled:
+        answer, changed_queues = self._run(self._parts.settling.signal, signals)
+        self.wake(changed_queues)
+        return answer
+
+    def read_signals(self, queue: str, ids: Sequence[str], cursor: str = "") -> Page[Signal]:
+        return self._run(self._parts.statements.signals.read, queue, ids, cursor)
 
     def reclaim(self, queue: str, prefix: str, *, crashed: bool) -> int:
         total, count = 0, BATCH_JOBS
         while count == BATCH_JOBS:
-            count = self._run(self._leasing.reclaim, queue, prefix, crashed)
+            count = self._run(self._parts.leasing.reclaim, queue, prefix, crashed)
             total += count
         self.wake([queue] if total else [])
         return total
@@ -128,10 +131,10 @@ class SqlBackend(Backend):
         self.wake([queue])
 
     def survey(self) -> Survey:
-        return self._run(self._records.survey)
+        return self._run(self._parts.surveying.survey)
 
     def watch(self) -> Watcher:
-        self._schema.require()
+        self._require_schema()
         if self._dialect.name == "sqlite":
             return waking.ChangeCounter(self._database)
         return waking.Listener(self._database) if self._listens() else waking.Poller(self.survey)
@@ -141,33 +144,79 @@ class SqlBackend(Backend):
 
     def write_records(self, writes: Sequence[Write]) -> bool:
         written = self._run(self._records.write, writes)
-        self.wake("" for write in writes if written and write.kind == "signal")
+        self.wake("" for write in writes if written and write.kind == COMMAND)
         return written
 
     def read_records(self, kind: str, keys: Sequence[str] | None = None) -> dict[str, Record]:
         return self._run(self._records.read, kind, keys)
 
+    def scan_records(self, kind: str, cursor: str = "") -> Page[tuple[str, Record]]:
+        return self._run(self._records.scan, kind, cursor)
+
     def counts(self) -> dict[str, Counts]:
-        return self._run(self._inspecting.counts)
+        return self._run(self._parts.inspecting.counts)
 
     def browse(self, queue: str, state: State, offset: int, limit: int) -> list[StoredJob]:
-        return self._run(self._inspecting.browse, queue, state, offset, limit)
+        return self._run(self._parts.listing.browse, queue, state, offset, limit)
 
-    def find(self, ids: Sequence[str]) -> list[StoredJob]:
-        return self._run(self._inspecting.find, ids)
+    def scan(
+        self, queue: str, state: State, only: Filter, limit: int, cursor: str = ""
+    ) -> Page[StoredJob]:
+        return self._run(self._parts.listing.scan, queue, state, only, limit, cursor)
+
+    def find(self, ids: Sequence[str], *, small: bool = False) -> list[StoredJob]:
+        return self._run(self._parts.inspecting.find, ids, small)
+
+    def cancel(
+        self, queue: str, ids: Sequence[str], states: Collection[State], *, terminate: bool = False
+    ) -> list[StoredJob]:
+        jobs, has_lease = self._run(self._parts.clearing.cancel, queue, ids, states, terminate)
+        self.wake([""] if has_lease else [])
+        return jobs
 
     def remove(self, queue: str, state: State, ids: Sequence[str]) -> set[str]:
-        removed = self._run(self._inspecting.remove, queue, state, ids)
-        self.wake([queue] if removed else [])  # one of them may have held up its group
+        removed = self._run(self._parts.clearing.remove, queue, state, ids)
+        self.wake([queue] if removed else [])  # One of them may have held up its group.
         return removed
 
-    def revive(self, queue: str, ids: Sequence[str]) -> set[str]:
-        revived = self._run(self._inspecting.revive, queue, ids)
+    def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
+        revived = self._run(self._parts.clearing.revive, queue, attempts)
         self.wake([queue] if revived else [])
         return revived
 
-    def migrate(self) -> None:
-        self._schema.migrate()
+    def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
+        return self._run(self._parts.results.read, ids, queue)
+
+    def scan_results(self, cursor: str = "") -> Page[KeptResult]:
+        return self._run(self._parts.results.scan, cursor)
+
+    def expire_results(self) -> bool:
+        return self._run(self._parts.results.expire)
+
+    def list_history(
+        self, limit: int, before: str = "", *, id: str = "", queue: str | None = None
+    ) -> list[BlockEntry]:
+        return self._run(self._parts.history.newest, limit, before, id, queue)
+
+    def read_history(self, blocks: Sequence[BlockEntry]) -> dict[str, bytes]:
+        return self._run(self._parts.history.read, blocks)
+
+    def replace_history(self, queue: str, keys: Sequence[str], block: Block | None) -> bool:
+        return self._run(self._parts.history.replace, queue, keys, block)
+
+    def trim_history(self, before: str, most_bytes: int) -> HistorySize:
+        left = None
+        while left is None:
+            left = self._run(self._parts.history.trim, before, most_bytes)
+        return left
+
+    def history_size(self) -> HistorySize:
+        return self._run(self._parts.history.size)
+
+    def migrate(self, upgrade: Upgrade | None = None) -> None:
+        unchecked = copy.copy(self)
+        unchecked._require_schema = lambda: None
+        self._schema.migrate(upgrade, unchecked)
 
     def migration_script(self) -> str:
         return self._schema.script()
@@ -177,7 +226,7 @@ class SqlBackend(Backend):
         if self._dialect.name == "sqlite":
             locks, wake = "One writer at a time", "Polling SQLite's change counter"
         else:
-            locks = "FOR UPDATE SKIP LOCKED" if self._skip_locked else "Plain FOR UPDATE"
+            locks = "FOR UPDATE SKIP LOCKED" if self._parts.skips_locked else "Plain FOR UPDATE"
             wake = "LISTEN and NOTIFY" if self._listens() else "A poll, eight times a second"
         return [
             Finding("version", "ok", name),
@@ -191,26 +240,3 @@ class SqlBackend(Backend):
         if self._notifier:
             self._notifier.flush()
         self._database.close()
-
-
-def _open(settings: ConnectionSettings) -> Database:
-    timeout = settings.number("DATABASE_TIMEOUT", 10, 0.1)
-    engine = settings.clients.get("engine")
-    if engine is None:
-        url = urls.read(settings)
-    elif not isinstance(engine, Engine):
-        raise ConfigError(f"configure(engine=...) takes an Engine, not {type(engine).__name__}.")
-    elif problem := urls.unfit(engine.url):
-        raise ConfigError(f"The URL of the engine given to configure() {problem}.")
-    else:
-        url = urls.with_own_driver(engine.url, Path.cwd())
-    dialect = dialects.load(urls.family(url), settings.prefix)
-    if engine is not None:
-        return Database(engine, dialect, urls.describe(url), timeout, owned=False)
-    urls.require_driver(url)
-    try:
-        engine = dialect.engine(url, timeout)
-    except (ArgumentError, ValueError) as error:
-        rule = f"has an option with a wrong value: {str(error).rstrip('.')}"
-        raise urls.refusal(settings, BadOption(rule)) from None
-    return Database(engine, dialect, urls.describe(urls.completed(url)), timeout, owned=True)

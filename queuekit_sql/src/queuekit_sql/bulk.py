@@ -1,7 +1,7 @@
 """Inserts many rows in one statement, as each database does that fastest."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from msgspec.json import encode
@@ -15,13 +15,21 @@ _MANY = 100
 
 
 class Bulk:
-    """For a row whose key exists, it writes only the columns in `overwrite`."""
+    """If a row's primary key exists already, only the columns in `overwrite` are written."""
 
     def __init__(self, dialect: Dialect, table: Table, overwrite: Sequence[str] = ()) -> None:
         self._dialect = dialect
         self._table = table
         self._overwrite = overwrite
-        self._statement = cache(self._build)
+        self._statement = lru_cache(256)(self._build)
+
+    @classmethod
+    def locking(cls, dialect: Dialect, table: Table) -> "Bulk":
+        """One that locks a row that exists, and leaves it as it is.
+
+        PostgreSQL locks it only for an update, so there its first column is set to itself.
+        """
+        return cls(dialect, table, table.c.keys()[:1] if dialect.name == "postgresql" else ())
 
     def rows(self, session: Session, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if rows:
@@ -33,6 +41,7 @@ class Bulk:
             rows = zip(*columns.values(), strict=True)
             params = [dict(zip(keys, row, strict=True)) for row in rows]
             return session.many(self._statement(names, None, True), params)
+        # PostgreSQL gets one array for each column, or a single value if all rows share it.
         varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(values))
         arrays = {f"{n}_": encode(v).decode() if n in varying else v[0] for n, v in columns.items()}
         may_fail = len(columns[names[0]]) >= _MANY and not session.in_transaction
@@ -43,7 +52,10 @@ class Bulk:
     def _all_new(
         self, session: Session, names: Sequence[str], varying: Sequence[str], arrays: Params
     ) -> bool:
-        """ON CONFLICT makes PostgreSQL a quarter slower, and only a repeated push needs it."""
+        """Try a plain INSERT, and say whether it has worked.
+
+        ON CONFLICT makes PostgreSQL a quarter slower, and only a repeated push needs it.
+        """
         try:
             session.count(self._statement(names, varying, False), arrays)
         except Exception as error:
@@ -65,7 +77,7 @@ class Bulk:
         for column in columns:
             type_: Any = Text() if column.type.python_type is str else column.type
             value: Any = new(column.key, type_)
-            if column.key in arrays:  # as JSON, which is written far faster than a driver's array
+            if column.key in arrays:  # JSON is written far faster than the driver's arrays.
                 value = func.json_array_elements_text(cast(cast(new(column.key), Text), JSON))
                 if column.type.python_type is bytes:
                     value = func.decode(value, literal_column("'base64'"))

@@ -7,11 +7,12 @@ from sqlalchemy import bindparam, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, Attempts, Reserved
 from queuekit_sql import key_and_group
-from queuekit_sql.changes import ADDRESS, ById, at_addresses, first_in_order, in_state
+from queuekit_sql.by_order import ADDRESS, at_addresses, first_in_order, if_still
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.paging import fitting
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Params, inline, new
-from queuekit_sql.tables import READY, RUNNING
+from queuekit_sql.statement import Params, Rows, inline, new
+from queuekit_sql.states import READY, RUNNING
 
 
 def attempts(
@@ -33,18 +34,26 @@ def lease(dialect: Dialect) -> Any:
 
 
 def details(job: Any) -> list[Any]:
-    past = job.attempts, job.crashes, job.error, job.notes
-    return [job.id, job.name, job.payload, job.headers, job.key_and_group, *past]
+    """The columns that a reserve reads. Most jobs have none of those after the first six."""
+    rare = job.cancelled, job.attempts, job.crashes, job.error, job.notes
+    return [job.id, job.name, job.payload, job.headers, job.key_and_group, job.ready_at, *rare]
 
 
-def reserved(params: Params, row: Sequence[Any]) -> Reserved:
-    """From a row of `details`, or of its first five."""
-    job = Reserved(row[0], params["queue_"], params["token_"], row[1], row[2], row[3] or "")
-    if row[4]:
-        job.key, job.group = key_and_group.split(row[4])
-    if len(row) > 5 and row[5] is not None:
-        job.attempts = attempts(*row[5:])
-    return job
+def reserved(params: Params, rows: Rows) -> list[Reserved]:
+    """The jobs in rows of `details`, or of just its first six."""
+    queue, token, jobs = params["queue_"], params["token_"], []
+    for row in rows:
+        job = Reserved(row[0], queue, token, row[1], row[2], row[3] or "")
+        if row[4]:
+            job.key, job.group = key_and_group.split(row[4])
+        if len(row) > 6 and (row[6] or row[7] is not None):
+            job.cancelled, job.attempts = bool(row[6]), attempts(*row[7:])
+        jobs.append(job)
+    return jobs
+
+
+def waited(rows: Rows, now: int) -> list[float]:
+    return [(now - row[5]) / 1e6 if row[5] < now else 0.0 for row in rows]
 
 
 class InOneStatement:
@@ -56,28 +65,32 @@ class InOneStatement:
         locked = first.add_columns(ADDRESS.label("address"), job.size).subquery("locked").c
         before = func.sum(locked.size).over(rows=(None, 0)) - locked.size
         sized = select(locked.address, before.label("before")).subquery("sized").c
-        fitting = select(sized.address).where(sized.before < inline(BATCH_BYTES))
+        chosen = select(sized.address).where(sized.before < inline(BATCH_BYTES))
         leased = (
             lease(dialect)
-            .where(at_addresses(fitting))
-            .returning(*details(job), job.priority, job.ready_at)
+            .where(at_addresses(chosen))
+            .returning(*details(job), job.priority, job.queue)
             .cte("leased")
         ).c
-        self._claim = dialect.compile(
-            select(*details(leased)).order_by(leased.priority.desc(), leased.ready_at, leased.id),
-            prepared=True,
+        cancelled = select(leased.id, leased.queue).where(leased.cancelled != null())
+        listed = dialect.insert(dialect.tables.cancellations).from_select(
+            ["id", "queue"], cancelled
         )
+        query = select(*details(leased)).add_cte(listed.cte("listed"))
+        query = query.order_by(leased.priority.desc(), leased.ready_at, leased.id)
+        self._claim = dialect.compile(query, prepared=True)
 
-    def __call__(self, session: Session, params: Params) -> list[Reserved]:
-        return [reserved(params, row) for row in session.rows(self._claim, params)]
+    def __call__(self, session: Session, params: Params) -> Rows:
+        return session.rows(self._claim, params)
 
 
 class InSteps:
-    """Lock and read, then update. Only jobs with bulk or attempts are read again."""
+    """Locks and reads the jobs, then updates them. Only those that are large, are cancelled or
+    have attempts are read a second time."""
 
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
-        simple = (job.size == inline(0)) & (job.attempts == null())
+        simple = (job.size == inline(0)) & (job.attempts == null()) & (job.cancelled == null())
         columns, self._unpack = dialect.packed(simple, job)
         first = first_in_order(dialect, READY, skip_locked=skip_locked)
         self._dialect = dialect
@@ -88,17 +101,18 @@ class InSteps:
             for columns in ([job.id, job.size], details(job))
         )
         # The old state guards against a server that accepts FOR UPDATE and locks nothing.
-        self._lease = ById(dialect, lease(dialect), in_state(dialect, READY))
+        self._lease = if_still(dialect, lease(dialect), READY)
 
-    def __call__(self, session: Session, params: Params) -> list[Reserved]:
+    def __call__(self, session: Session, params: Params) -> Rows:
         session.begin()
         rows = self._unpack(session.rows(self._pick, params))
         if any(row[2] is None for row in rows):
             rows = self._complete(session, params["queue_"], rows)
-        if rows and not self._lease.all(session, [row[0] for row in rows], params):
+        ids = self._dialect.words([row[0] for row in rows])
+        if rows and session.count(self._lease, {**params, "ids": ids}) != len(rows):
             session.rollback()
             return self(session, params)
-        return [reserved(params, row) for row in rows]
+        return rows
 
     def _complete(self, session: Session, queue: str, rows: Sequence[Any]) -> list[Any]:
         def others() -> Params:
@@ -106,12 +120,7 @@ class InSteps:
             return {"ids": ids, "queue_": queue}
 
         sizes = session.mapping(self._sizes, others())
-        total = 0
-        for count, row in enumerate(rows, 1):
-            total += sizes.get(row[0], 0)
-            if total >= BATCH_BYTES:
-                rows = rows[:count]
-                break
+        rows = rows[: fitting(sizes.get(row[0], 0) for row in rows)]
         whole = {row[0]: row for row in session.rows(self._read, others())}
         return [whole.get(row[0], row) for row in rows]
 
@@ -131,10 +140,10 @@ class Chosen:
             update.returning(*details(jobs.c)) if dialect.returns_rows else read
         )
 
-    def __call__(self, session: Session, ids: list[str], params: Params) -> list[Reserved]:
+    def __call__(self, session: Session, ids: list[str], params: Params) -> Rows:
         words = self._dialect.words
         rows = session.rows(self._claim, {**params, "ids": words(ids)}) if ids else []
         found = {row[0]: row for row in rows}
         if found and not self._dialect.returns_rows:
             session.count(self._update, {**params, "ids": words(found)})
-        return [reserved(params, found[id]) for id in ids if id in found]
+        return [found[id] for id in ids if id in found]

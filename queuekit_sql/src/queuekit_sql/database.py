@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine
@@ -77,7 +77,7 @@ class Database:
                     self._recover(checkout, fault)
                     if fault is not Fault.CONFLICT or time.monotonic() > deadline:
                         raise self.explain(error, fault, committing) from error
-                except (WriteRefused, UnicodeEncodeError) as error:  # before anything was sent
+                except (WriteRefused, UnicodeEncodeError) as error:  # That statement was not sent.
                     self._recover(checkout, Fault.REFUSED)
                     raise self.explain(error, Fault.REFUSED) from error
                 except BaseException:
@@ -91,7 +91,8 @@ class Database:
 
     @contextmanager
     def apart(self) -> Iterator["Database"]:
-        """For a caller that holds a connection of its own pool, which may have no other left."""
+        """The same database for a caller that holds a connection of its own engine's pool, and may
+        have taken the last one."""
         if self._owned:
             yield self
             return
@@ -101,6 +102,20 @@ class Database:
             yield Database(engine, self.dialect, self.address, self._timeout, owned=False)
         finally:
             engine.dispose()
+
+    @contextmanager
+    def patient(self) -> Iterator["Database"]:
+        """The same database with a day for each reply, because an old MySQL server rebuilds a table
+        to add a column. The timeouts of the caller's own engine stay as they are."""
+        if not self._owned or self.dialect.name != "mysql":
+            yield self
+            return
+        url = self.engine.url.update_query_dict({"read_timeout": "86400"})
+        engine = self.dialect.engine(url, self._timeout)
+        with closing(
+            Database(engine, self.dialect, self.address, self._timeout, owned=True)
+        ) as own:
+            yield own
 
     def connect(self) -> Checkout:
         try:
@@ -120,7 +135,7 @@ class Database:
             ) from error
         except TypeError as error:
             raise self._wrong_option(error) from None
-        except BadOption as error:  # an option file has changed
+        except BadOption as error:  # An option file has changed.
             raise ConfigError(f"The URL of {self.address} {error}") from None
 
     def _wrong_option(self, cause: object) -> ConfigError:

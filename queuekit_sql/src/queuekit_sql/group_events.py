@@ -12,9 +12,9 @@ import msgspec
 
 from queuekit.contracts import Envelope, Outcome, Reserved, grouping
 from queuekit.contracts.scheduling import NOTHING, UNKNOWN
-from queuekit_sql import key_and_group
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.rows import JobRow
 from queuekit_sql.session import Session
 from queuekit_sql.tables import EVENTS
 
@@ -34,7 +34,7 @@ class GroupEvents:
     def __init__(self, dialect: Dialect) -> None:
         self._bulk = Bulk(dialect, dialect.tables.groups)
 
-    def pushed(self, session: Session, jobs: Sequence[Envelope]) -> None:
+    def pushed(self, session: Session, jobs: Iterable[Envelope | JobRow]) -> None:
         events: dict[tuple[str, str], int] = {}
         for job in jobs:
             if job.group:
@@ -42,10 +42,9 @@ class GroupEvents:
                 events[job.queue, job.group] = min(rank, -job.priority)
         self._append(session, [(*group, rank, PUSHED) for group, rank in events.items()])
 
-    def returned(self, session: Session, queue: str, keys_and_groups: Iterable[str | None]) -> None:
-        """Report that these jobs have become ready again, or have been removed."""
-        groups = {key_and_group.split(each)[1] for each in set(keys_and_groups)} - {""}
-        self._append(session, [(queue, group, UNKNOWN, 0) for group in groups])
+    def returned(self, session: Session, queue: str, groups: set[str]) -> None:
+        """Report that jobs of these groups have become ready again, or have been removed."""
+        self._append(session, [(queue, group, UNKNOWN, 0) for group in groups if group])
 
     def settled(self, session: Session, done: Iterable[Reserved], ended: Sequence[Outcome]) -> None:
         jobs = [*done, *(outcome.job for outcome in ended)]

@@ -1,4 +1,4 @@
-"""A job's key and group, as its row holds them."""
+"""A job's unique key and its group, as its row holds them."""
 
 from functools import lru_cache
 from hashlib import blake2b
@@ -18,10 +18,15 @@ def split(key_and_group: str | None) -> tuple[str, str]:
     return key, group
 
 
-def hold_of(job: Envelope) -> int:
-    if job.failed or job.key[:1] in ("", uniqueness.FREED):
-        return 0
-    return UNTIL_FINISHED if job.key[0] == uniqueness.FINISHED else UNTIL_STARTED
+def hold_of(key: str) -> int:
+    """The value of `holds` for a job that takes this key."""
+    return UNTIL_FINISHED if key[0] == uniqueness.FINISHED else UNTIL_STARTED
+
+
+def wants_key(job: Envelope) -> bool:
+    """Whether the job takes a key, either at its push or when its wait ends."""
+    has_key = job.key[:1] not in ("", uniqueness.FREED)
+    return has_key and not job.cancelled and (job.wait is not None or not job.failed)
 
 
 @lru_cache(maxsize=16384)

@@ -6,35 +6,18 @@ from typing import Any
 from sqlalchemy import bindparam, func, null, select
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
-from queuekit_sql.changes import InOrder, first_in_order
-from queuekit_sql.claiming import InOneStatement, InSteps
+from queuekit_sql import key_and_group
+from queuekit_sql.by_order import InOrder, first_in_order
+from queuekit_sql.cancellations import Cancellations
+from queuekit_sql.claiming import InOneStatement, InSteps, reserved, waited
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.group_events import GroupEvents
 from queuekit_sql.records import is_paused
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
-from queuekit_sql.tables import (
-    DELAYED,
-    EVENTS,
-    FOR_EVER,
-    IN_TURN,
-    LOCK,
-    READY,
-    RESTING,
-    RUNNING,
-    micros,
-)
+from queuekit_sql.states import BECOME_READY, DELAYED, READY, RUNNING, WAITING_TO_RUN
+from queuekit_sql.tables import EVENTS, FOR_EVER, IN_TURN, LOCK, RESTING, micros
 from queuekit_sql.turns import Turns
-
-
-def made_ready(job: Any) -> list[tuple[Any, Any]]:
-    """The values that make a job ready, apart from its place."""
-    rank, group = (job.rank, -job.priority), (job.ready_group, job.group_hash)
-    return [(job.state, inline(READY)), rank, group, (job.token, null())]
-
-
-def to_old_place(job: Any) -> list[tuple[Any, Any]]:
-    return [*made_ready(job), (job.at, job.ready_at)]
 
 
 class Leasing:
@@ -44,16 +27,25 @@ class Leasing:
         due = job.at <= dialect.now
         owned = func.substr(job.token, inline(1), bindparam("length")) == bindparam("prefix")
         self._dialect, self._events = dialect, group_events
+        self._cancellations = Cancellations(dialect)
+        ready = [(job.state, inline(READY)), (job.token, null())]
+        ready += [(job.rank, -job.priority), (job.ready_group, job.group_hash)]
+        old_place = (job.at, job.ready_at)
 
-        def returning(state: int, condition: Any, *more: Any, wait: bool = False) -> InOrder:
+        def making_ready(state: int, condition: Any, *more: Any, wait: bool = False) -> InOrder:
             picked = first_in_order(dialect, state, condition, skip_locked=skip_locked and not wait)
-            return InOrder(dialect, picked, [*to_old_place(job), *more], state)
+            return InOrder(dialect, picked, [*ready, *more], state)
 
-        self._promote = returning(DELAYED, due)
-        self._expire = returning(RUNNING, due, *crash)
+        self._make_ready = {
+            RUNNING: making_ready(RUNNING, due, old_place, *crash),
+            DELAYED: making_ready(DELAYED, due, old_place),
+            WAITING_TO_RUN: making_ready(
+                WAITING_TO_RUN, due, (job.ready_at, job.at), (job.wait, null())
+            ),
+        }
         self._reclaim = {
-            False: returning(RUNNING, owned, wait=True),
-            True: returning(RUNNING, owned, *crash, wait=True),
+            False: making_ready(RUNNING, owned, old_place, wait=True),
+            True: making_ready(RUNNING, owned, old_place, *crash, wait=True),
         }
         groups = dialect.tables.groups
         state = groups.c.state
@@ -62,9 +54,9 @@ class Leasing:
         )
         grouped = grouped.order_by(state)
         grouped = dialect.by_order(grouped.limit(inline(1)), groups)
-        firsts = [dialect.first_at(queue, state) for state in (DELAYED, RUNNING, READY)]
+        firsts = [dialect.first_at(queue, state) for state in (READY, *BECOME_READY)]
         self._look = dialect.compile(
-            select(dialect.now, is_paused(dialect, queue), *firsts, grouped.scalar_subquery()),
+            select(dialect.now, is_paused(dialect, queue), grouped.scalar_subquery(), *firsts),
             prepared=True,
         )
         self._look_at_groups = dialect.compile(
@@ -80,30 +72,41 @@ class Leasing:
     def reserve(
         self, session: Session, queue: str, limit: int, token: str, seconds: float
     ) -> Reservation:
+        reservation = self._reserve(session, queue, limit, token, seconds)
+        if session.in_transaction:  # Otherwise the one statement has listed them itself.
+            cancelled = [(queue, job.id) for job in reservation.jobs if job.cancelled]
+            self._cancellations.add(session, cancelled)
+        return reservation
+
+    def _reserve(
+        self, session: Session, queue: str, limit: int, token: str, seconds: float
+    ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
-        ((now, paused, delayed, running, ready, grouped),) = session.rows(self._look, params)
+        ((now, paused, grouped, ready, *later),) = session.rows(self._look, params)
         if paused:
             return Reservation([], None)
-        sweeps = [(running, self._expire), (delayed, self._promote)]
-        if sweeps := [(at, sweep) for at, sweep in sweeps if at is not None and at <= now]:
-            for _, sweep in sweeps:
-                self._sweep(session, sweep, params)
+        firsts = zip(BECOME_READY, later, strict=True)
+        if due := [state for state, at in firsts if at is not None and at <= now]:
+            for state in due:
+                self._sweep(session, self._make_ready[state], params)
             session.commit()
-            ((now, _, delayed, running, ready, grouped),) = session.rows(self._look, params)
+            ((now, _, grouped, ready, *later),) = session.rows(self._look, params)
 
         params["limit"] = limit
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
         if group_due <= now:
             return self._take_turns(session, params)
-        jobs = [] if ready is None else self._claim(session, params)
-        waited = max(now - ready, 0) / 1e6 if jobs else 0
+        rows = [] if ready is None else self._claim(session, params)
+        jobs = reserved(params, rows)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
-            return Reservation(jobs, 0, waited)
-        times = [at for at in (delayed, running, group_due) if at is not None and at < FOR_EVER]
+            return Reservation(jobs, 0, waited(rows, now))
+        times = [at for at in (*later, group_due) if at is not None and at < FOR_EVER]
         waits = [max(at - now, 0) / 1e6 for at in times]
-        if ready is not None:  # others may hold ready jobs that they will not take after all
+        if (
+            ready is not None
+        ):  # Others may have locked ready jobs that they will not take after all.
             waits.append(seconds if jobs else 0.01)
-        return Reservation(jobs, min(waits, default=None), waited)
+        return Reservation(jobs, min(waits, default=None), waited(rows, now) or ())
 
     def reclaim(self, session: Session, queue: str, prefix: str, crashed: bool) -> int:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}
@@ -112,7 +115,8 @@ class Leasing:
     def _sweep(self, session: Session, sweep: InOrder, params: Params) -> int:
         session.begin()
         keys_and_groups = sweep(session, params)
-        self._events.returned(session, params["queue_"], keys_and_groups)
+        groups = {key_and_group.split(each)[1] for each in set(keys_and_groups)}
+        self._events.returned(session, params["queue_"], groups)
         return len(keys_and_groups)
 
     def _group_due(self, session: Session, params: Params) -> int:

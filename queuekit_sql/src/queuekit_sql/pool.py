@@ -1,4 +1,4 @@
-"""Lends connections of an engine's pool, in autocommit mode, that the server has not closed."""
+"""Checks connections out of an engine's pool, in autocommit mode, and skips closed ones."""
 
 import os
 import time
@@ -32,7 +32,7 @@ class Pool:
         self._trusted_since = 0.0
         self._keeps_spare = owned and dialect.name != "sqlite"
         self._spare: list[Checkout] = []
-        """A checkout and a new cursor cost as much as a small statement, so one stays out."""
+        """One connection stays checked out, because a checkout costs as much as a statement."""
 
     def take(self) -> Checkout:
         while True:
@@ -52,7 +52,7 @@ class Pool:
 
     def discard(self, checkout: Checkout) -> None:
         checkout.pooled.invalidate()
-        self._trusted_since = time.monotonic()  # the idle connections lead to the same server
+        self._trusted_since = time.monotonic()  # The idle connections lead to the same server.
 
     def close(self) -> None:
         while checkout := self._take_spare():
@@ -69,7 +69,7 @@ class Pool:
 
     def _check_out(self) -> Checkout:
         pooled: Any = self._engine.raw_connection()
-        if not self._owned:  # the caller's engine gets it back in its own mode
+        if not self._owned:  # The caller's engine gets it back in its own mode.
             dialect: Any = self._engine.dialect
             dialect.set_isolation_level(pooled.dbapi_connection, "AUTOCOMMIT")
             on_return = pooled._connection_record.finalize_callback

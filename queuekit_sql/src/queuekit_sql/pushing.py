@@ -1,98 +1,160 @@
 """Inserts jobs, on the backend's connection or on the application's."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import BigInteger, select
+from msgspec.structs import replace
+from sqlalchemy import BigInteger
 
-from queuekit.contracts import Envelope
-from queuekit_sql import key_and_group
+from queuekit.contracts import SMALL_PAYLOAD, Envelope
+from queuekit_sql import key_and_group, states
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.group_events import GroupEvents
-from queuekit_sql.holders import Holders
+from queuekit_sql.holders import Admission, Holders
+from queuekit_sql.key_and_group import wants_key
+from queuekit_sql.rows import JobRows
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Statement, new
-from queuekit_sql.tables import BULKY, DELAYED, FAILED, READY, micros
+from queuekit_sql.states import CANCELLED, DELAYED, FAILED, READY, is_queued
+from queuekit_sql.tables import micros
 
 _REQUIRED = ("id", "payload", "queue", "name", "at", "ready_at")
 _OPTIONAL = {
     **dict.fromkeys(("state", "rank", "priority", "size", "ready_group", "group_hash", "holds"), 0),
-    **dict.fromkeys(("key_and_group", "headers", "attempts", "crashes", "error", "notes")),
+    **dict.fromkeys(("takes_key", "key_and_group", "headers", "wait", "cancelled")),
+    **dict.fromkeys(("attempts", "crashes", "error", "notes")),
 }
 _COLUMNS = (*_REQUIRED, *_OPTIONAL)
 _PARAMETERS = [f"{name}_" for name in _COLUMNS]
 _DEFAULTS = [_OPTIONAL.get(name, ...) for name in _COLUMNS]
-_NO_KEY_OR_GROUP = (0, 0, 0, None)
+_NO_KEY_OR_GROUP = (0, 0, 0, None, None)
 _NO_ATTEMPTS = (None,) * 4
 _shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in ("id", "payload")))
 
 
 def _row(job: Envelope, now: int) -> tuple[Any, ...]:
-    at = now + micros(job.delay) if job.at is None else micros(job.at)
-    state = FAILED if job.failed else READY if at <= now else DELAYED
-    rank = -job.priority if state == READY else 0
+    """The values of `_COLUMNS`."""
+    if job.wait is None:
+        at = ready_at = now + micros(job.delay) if job.at is None else micros(job.at)
+        state, wait = FAILED if job.failed else READY if at <= now else DELAYED, None
+    elif is_queued(job):
+        at = ready_at = states.ready_after(job.wait, now)
+        state, wait = READY if at <= now else DELAYED, None
+    else:
+        ready_at, wait = now if job.at is None else micros(job.at), states.encode_wait(job.wait)
+        state, at = states.waiting_state(job.wait, ready_at)
     size = len(job.payload) + len(job.headers)
     past = job.attempts
     return (
-        *(job.id, job.payload, job.queue, job.name, at, at),
-        *(state, rank, job.priority, size if size > BULKY else 0),
+        *(job.id, job.payload, job.queue, job.name, at, ready_at, state),
+        *(-job.priority if state == READY else 0, job.priority),
+        size if size > SMALL_PAYLOAD else 0,
         *(_key_and_group(job, state) if job.key or job.group else _NO_KEY_OR_GROUP),
-        job.headers or None,
+        *(job.headers or None, wait, CANCELLED if job.cancelled else None),
         *((past.count, past.crashes, past.error, past.notes) if past else _NO_ATTEMPTS),
     )
 
 
+def _key_and_group(job: Envelope, state: int) -> tuple[Any, ...]:
+    group_hash, holds, takes_key = key_and_group.hash_of(job.group), 0, None
+    if job.key and wants_key(job):
+        holds, takes_key = (key_and_group.hold_of(job.key), None) if is_queued(job) else (0, 1)
+    both = key_and_group.join(job.key, job.group)
+    return group_hash if state == READY else 0, group_hash, holds, takes_key, both
+
+
 def _columns(jobs: Sequence[Envelope], now: int) -> dict[str, Sequence[Any]]:
-    """Small jobs that differ only in their ids and payloads, as most do, share one row's work."""
+    """The values of each column. Most batches are small jobs that differ only in their ids and
+    payloads, and then the other values are worked out just once."""
     payloads, shapes = [job.payload for job in jobs], list(map(_shape, jobs))
-    small = max(map(len, payloads)) + len(jobs[0].headers) <= BULKY
+    small = max(map(len, payloads)) + len(jobs[0].headers) <= SMALL_PAYLOAD
     if small and shapes.count(shapes[0]) == len(jobs):
         shared = {n: [v] * len(jobs) for n, v in zip(_COLUMNS, _row(jobs[0], now), strict=True)}
         return {**shared, "id": [job.id for job in jobs], "payload": payloads}
     return dict(zip(_COLUMNS, zip(*[_row(job, now) for job in jobs], strict=True), strict=True))
 
 
-def _key_and_group(job: Envelope, state: int) -> tuple[Any, ...]:
-    group_hash = key_and_group.hash_of(job.group)
-    return (
-        group_hash if state == READY else 0,
-        group_hash,
-        key_and_group.hold_of(job),
-        key_and_group.join(job.key, job.group),
-    )
-
-
 class Pushing:
     """Columns that have their default in every row are left out, so plain jobs cost least."""
 
     def __init__(self, dialect: Dialect) -> None:
-        self.holders = Holders(dialect)
         self.group_events = GroupEvents(dialect)
         self._dialect = dialect
-        self._clock = dialect.compile(select(dialect.now))
         self._bulk = Bulk(dialect, dialect.tables.jobs)
         self._one = cache(self._build_one)
+
+    @cached_property
+    def holders(self) -> Holders:
+        return Holders(self._dialect)
+
+    @cached_property
+    def rows(self) -> JobRows:
+        return JobRows(self._dialect)
 
     def push(self, session: Session, jobs: Sequence[Envelope]) -> dict[str, str]:
         if self._dialect.has_packet_limit:
             self._dialect.require_room(session, [len(j.payload) + len(j.headers) for j in jobs])
+        if not any(job.key or job.group for job in jobs):
+            self._insert(session, jobs)
+            return {}
+        jobs, admissions = self._admit(session, jobs)
+        queued = (job for job in jobs if job.group and is_queued(job))
+        self.group_events.pushed(session, queued)
+        self._insert(session, jobs)
         duplicates: dict[str, str] = {}
-        if any(job.key or job.group for job in jobs):
-            jobs, duplicates = self.holders.admit(session, jobs)
-            self.group_events.pushed(session, jobs)
-        if len(jobs) == 1 and jobs[0].at is None:
-            self._push_one(session, jobs[0])
-        elif jobs:
-            columns = _columns(jobs, now=session.rows(self._clock)[0][0])
-            used = {n: v for n, v in columns.items() if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
-            self._bulk.columns(session, used)
+        for queue, admission in admissions.items():
+            duplicates |= admission.duplicates
+            if admission.blocked or admission.signals:
+                self._amend(session, queue, admission)
         return duplicates
 
-    def _push_one(self, session: Session, job: Envelope) -> None:
-        """In one round trip: the row's times are relative to the database's clock."""
+    def _admit(
+        self, session: Session, jobs: Sequence[Envelope]
+    ) -> tuple[list[Envelope], dict[str, Admission]]:
+        """Take the jobs' keys. Returns the jobs to insert, and each queue's admission."""
+        locking = session.in_transaction
+        session.begin()
+        unkeyed: dict[tuple[str, str], Envelope] = {}
+        keyed: dict[str, dict[str, Envelope]] = defaultdict(dict)
+        for job in jobs:
+            if not (job.key and wants_key(job) and is_queued(job)):
+                unkeyed.setdefault((job.queue, job.id), job)
+            elif (job.queue, job.id) not in unkeyed:
+                keyed[job.queue].setdefault(job.id, job)
+        self.holders.lock(session, ((q, j.id, j.key) for q in keyed for j in keyed[q].values()))
+        admitted, admissions = [], {}
+        for queue, own in sorted(keyed.items()):
+            claims = [(job.id, job.key) for job in own.values()]
+            admission = self.holders.admit(session, queue, claims, are_new=True, locking=locking)
+            for id, own_id in admission.admitted.items():
+                admitted.append(own[id] if id == own_id else replace(own[own_id], id=id))
+            admissions[queue] = admission
+        return [*admitted, *unkeyed.values()], admissions
+
+    def _amend(self, session: Session, queue: str, admission: Admission) -> None:
+        """Block the new jobs that must wait, and give those that replace a holder its signals."""
+        ids = admission.blocked | admission.signals.keys()
+        rows = self.rows.lock(session, {(queue, id) for id in ids}).values()
+        for row in rows:
+            if row.id in admission.blocked:
+                row.block()
+            row.signal_count, row.signal_weight = admission.signals.get(row.id, (None, None))
+        self.rows.write(session, rows)
+
+    def _insert(self, session: Session, jobs: Sequence[Envelope]) -> None:
+        if len(jobs) == 1 and jobs[0].at is None and not (jobs[0].wait and is_queued(jobs[0])):
+            self._insert_one(session, jobs[0])
+        elif jobs:
+            columns = _columns(jobs, self._dialect.read_clock(session))
+            used = {n: v for n, v in columns.items() if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
+            self._bulk.columns(session, used)
+
+    def _insert_one(self, session: Session, job: Envelope) -> None:
+        """This takes one round trip, because the statement adds the clock to the row's times."""
         row = zip(_PARAMETERS, _row(job, 0), _DEFAULTS, strict=True)
         values = {parameter: value for parameter, value, default in row if value != default}
         session.count(self._one(tuple(values)), values)

@@ -6,27 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    bindparam,
-    cast,
-    exists,
-    func,
-    null,
-    select,
-    union_all,
-)
+from sqlalchemy import ColumnElement, bindparam, exists, func, select
 from sqlalchemy import literal_column as sql
 
-from queuekit.contracts import Record, Survey, Write
+from queuekit.contracts import Page, Record, Write
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.paging import Pages, make_cursor, read_cursor
 from queuekit_sql.session import Session
 from queuekit_sql.statement import inline, new
 from queuekit_sql.tables import FOR_EVER, key_text, micros
 
-PAUSE, FORMAT_KIND = "@pause", "@format"
+PAUSE = "@pause"
 _COLUMNS = ("kind", "name", "written_at", "expires_at", "value")
 _PRUNE_EVERY, _MOST_PRUNED = 10.0, 5000
 
@@ -51,9 +42,7 @@ class Records:
         )
         self._write_one = dialect.compile(one)
         self._write = Bulk(dialect, table, _COLUMNS[2:])
-        # An insert that finds the row must lock it, which on PostgreSQL takes an update.
-        self._lock = Bulk(dialect, table, ["kind"] if dialect.name == "postgresql" else ())
-        self._clock = dialect.compile(select(now))
+        self._lock = Bulk.locking(dialect, table)
         self._delete = dialect.compile(dialect.by_id(table.delete().where(named), table))
         self._delete_expired = dialect.compile(
             dialect.by_id(table.delete().where(named, ~alive), table)
@@ -64,16 +53,10 @@ class Records:
         read = select(record.name, record.value, now - record.written_at).where(alive)
         self._read_all = dialect.compile(read.where(of_kind))
         self._read_some = dialect.compile(dialect.by_id(read.where(named), table))
-
-        controls = select(record.kind, record.name, cast(null(), BigInteger), record.value).where(
-            record.kind.in_([sql(f"'{PAUSE}'"), sql("'signal'")]), alive
-        )
-        heads = (*dialect.heads(dialect.tables.jobs), *dialect.heads(dialect.tables.groups))
-        head = union_all(*heads).subquery("heads").c
-        queues = select(sql("''"), head.name, func.min(head.at) - now, null()).group_by(head.name)  # type: ignore[var-annotated]
-        self._survey = dialect.compile(
-            union_all(controls, queues.where(head.at < inline(FOR_EVER))), prepared=True
-        )
+        later_ones = select(record.name, record.expires_at - now, now - record.written_at)
+        later_ones = later_ones.where(of_kind, record.name >= bindparam("start"))
+        later_ones = dialect.by_id(later_ones.order_by(record.name), table)
+        self._pages = Pages(dialect, later_ones, func.length(record.value), record.value)
 
     def write(self, session: Session, writes: Sequence[Write]) -> bool:
         if not session.in_transaction and time.monotonic() >= self._prune_at:
@@ -91,7 +74,7 @@ class Records:
             names = {"kind_": kept[0].kind, "name_": kept[0].key, "value_": kept[0].value}
             session.count(self._write_one, {**names, "lifetime": _lifetime(kept[0])})
         elif kept:
-            now = session.rows(self._clock)[0][0]
+            now = self._dialect.read_clock(session)
             rows = [(w.kind, w.key, now, now + _lifetime(w), w.value) for w in kept]
             self._write.rows(session, _COLUMNS, rows)
         for params in self._by_kind((w.kind, w.key) for w in writes if w.seconds == 0):
@@ -107,18 +90,16 @@ class Records:
         rows = session.rows(statement, {"kind_": kind, "names": self._dialect.texts(keys or ())})
         return {key_text(key): Record(bytes(value), age / 1e6) for key, value, age in rows}
 
-    def survey(self, session: Session) -> Survey:
-        survey = Survey({}, set(), {})
-        for kind, key, wait, value in session.rows(self._survey):
-            if key_text(kind) == PAUSE:
-                survey.paused.add(key_text(key))
-            elif kind:
-                survey.signals[key_text(key)] = bytes(value)
-            elif wait is not None:
-                survey.waits[key_text(key)] = max(int(wait), 0) / 1e6
-        for queue in survey.paused:
-            survey.waits.pop(queue, None)
-        return survey
+    def scan(self, session: Session, kind: str, cursor: str) -> Page[tuple[str, Record]]:
+        (start,) = read_cursor(cursor, tuple[str]) if cursor else ("",)
+        rows, more = self._pages.read(session, {"kind_": kind, "start": start})
+        alive = [
+            (key_text(key), Record(bytes(value), age / 1e6))
+            for key, left, age, _, value in rows
+            if left > 0
+        ]
+        # No key has a NUL, so this is the least one that is greater than the last.
+        return Page(alive, make_cursor([key_text(rows[-1][0]) + "\x01"]) if more else None)
 
     def _as_expected(self, session: Session, writes: list[Write]) -> bool:
         """A missing record cannot be locked, so it is first inserted as an expired one."""

@@ -1,152 +1,216 @@
-"""Writes about leased jobs, each of which checks its token."""
+"""Makes a settlement in one transaction, or finds its conflicts and changes nothing."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
-from msgspec.structs import astuple, replace
-from sqlalchemy import bindparam, null, select
+from msgspec.structs import replace
 
-from queuekit.contracts import Outcome, Reserved, grouping
-from queuekit_sql.bulk import Bulk
-from queuekit_sql.changes import ById
-from queuekit_sql.dialects import Dialect
-from queuekit_sql.leasing import made_ready, to_old_place
-from queuekit_sql.pushing import Pushing
+from queuekit.contracts import (
+    Conflicts,
+    Envelope,
+    Outcome,
+    Reserved,
+    Settlement,
+    Signal,
+    Signalled,
+    grouping,
+)
+from queuekit.contracts.queues import main_queue
+from queuekit_sql.history import History
+from queuekit_sql.key_and_group import wants_key
+from queuekit_sql.leases import Leases, worker_of
+from queuekit_sql.results import Results
+from queuekit_sql.rows import JobRow
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Params, inline
-from queuekit_sql.tables import DELAYED, FAILED, micros
-
-_ATTEMPTS = ("attempts", "crashes", "error", "notes")
-_FILLER = {"name": "", "payload": b"", "at": 0, "ready_at": 0}
-_Leases = set[tuple[str, str]]
-"""Ids with their tokens: one call may carry a job under both a stale and a good one."""
-_HOLDER = 16
-"""A worker's tokens share this many characters at their start."""
-
-
-def _action(outcome: Outcome) -> str:
-    if outcome.action != "release" or outcome.delay is None:
-        return "done" if outcome.action == "replace" else outcome.action
-    if grouping.is_ordered(outcome.job.group):
-        return "delay in place" if micros(outcome.delay) else "release"
-    return "delay" if micros(outcome.delay) else "requeue"
+from queuekit_sql.states import DELAYED, can_start, is_queued
+from queuekit_sql.tables import micros
+from queuekit_sql.transaction import Statements, Transaction
 
 
 class Settling:
-    def __init__(self, dialect: Dialect, pushing: Pushing) -> None:
-        job = dialect.tables.jobs.c
-        self._dialect = dialect
-        self._pushing = pushing
-        places = select(job.id, job.queue, job.ready_at).where(dialect.among(job.id, "ids"))
-        self._places = dialect.compile(dialect.by_id(places))
-        self._attempts = Bulk(dialect, dialect.tables.jobs, _ATTEMPTS)
-        self._change = cache(self._build)
+    """Most settlements only delete leased jobs and insert rows, so those are first tried without
+    reading anything. Any other, or one that meets a conflict, locks and reads its jobs."""
 
-    def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
-        return {id for id, _ in self._apply(session, jobs, "renew", {"delay": micros(seconds)})}
+    def __init__(self, sql: Statements, leases: Leases, results: Results, history: History) -> None:
+        self._sql = sql
+        self._leases = leases
+        self._results = results
+        self._history = history
 
-    def settle(
-        self, session: Session, done: Sequence[Reserved], outcomes: Sequence[Outcome]
-    ) -> set[str]:
-        marked = [job for job in done if job.key or job.group]
-        ended = [outcome for outcome in outcomes if outcome.action != "keep"]
-        ended = [each for each in ended if each.job.key or each.job.group or each.successor]
-        noted = [each for each in outcomes if each.attempts and each.action != "replace"]
-        alike: dict[tuple[str, float | None], list[Reserved]] = defaultdict(list)
-        for outcome in outcomes:
-            alike[_action(outcome), outcome.delay].append(outcome.job)
-        if marked or ended or noted or len(alike) + bool(done) > 1:
-            session.begin()
-        over = [*marked, *(outcome.job for outcome in ended if outcome.action != "release")]
-        self._pushing.holders.lock(session, ((job.queue, job.id, job.key) for job in over))
-        places = self._read_places(session, [each.job.id for each in ended if each.successor])
-        stale = self._apply(session, done, "done", {})
-        for (action, delay), jobs in alike.items():
-            stale |= self._apply(session, jobs, action, {"delay": micros(delay or 0)})
-        self._write_attempts(session, noted, stale)
-        if marked or ended:
-            self._let_go(session, marked, ended, stale, places)
-        return {id for id, _ in stale}
+    def settle(self, session: Session, settlement: Settlement) -> tuple[Conflicts, set[str]]:
+        """Also returns the queues in which a reserve may now find something new."""
+        queue, main = settlement.queue, main_queue(settlement.queue)
+        special = [job for job in settlement.done if job.key or job.group or job.cancelled]
+        limited = [job for job in special if grouping.has_limits(job.group)]
+        keys = [(queue, job.id, job.key) for job in special if job.key]
+        is_simple = _only_deletes_and_inserts(settlement) and not any(j.cancelled for j in special)
+        if is_simple and self._fits_one_statement(settlement) and not (keys or limited):
+            if self._leases.finish(session, queue, settlement.done, settlement.history):
+                return Conflicts(), set()
+            is_simple = False
+        changed = {job.queue for job in settlement.jobs if can_start(job)}
+        changed.update(job.queue for job in limited)
+        if is_simple and self._delete_done(session, settlement, keys):
+            self._sql.group_events.settled(session, limited, ())
+            self._sql.pushing.push(session, settlement.jobs)
+        else:
+            transaction = Transaction(self._sql, session)
+            _lock(transaction, settlement)
+            conflicts = _find_conflicts(transaction, settlement)
+            conflicts.taken = self._results.taken(session, main, settlement.results)
+            if conflicts:
+                session.rollback()
+                return conflicts, set()
+            self._change_jobs(session, transaction, settlement)
+            changed |= transaction.changed_queues
+        self._results.write(session, main, settlement.results)
+        if settlement.history:
+            self._history.add(session, main, settlement.history)
+        return Conflicts(), changed
 
-    def _write_attempts(self, session: Session, outcomes: list[Outcome], stale: _Leases) -> None:
-        """An upsert is the one statement that gives each row values of its own on every database.
-        These rows have just been changed, so they are locked and none is inserted."""
-        rows = {
-            (job.id, job.queue): (job.id, job.queue, *astuple(attempts), *_FILLER.values())
-            for job, attempts in ((each.job, each.attempts) for each in outcomes)
-            if attempts and (job.id, job.token) not in stale
-        }
-        self._attempts.rows(session, ("id", "queue", *_ATTEMPTS, *_FILLER), list(rows.values()))
+    def signal(self, session: Session, signals: Sequence[Signal]) -> tuple[Signalled, set[str]]:
+        """Deliver signals without a settlement. It also returns the queues, as `settle` does."""
+        transaction = Transaction(self._sql, session)
+        transaction.lock({(signal.queue, signal.id) for signal in signals})
+        return transaction.deliver(signals), transaction.changed_queues
 
-    def _let_go(
+    def _fits_one_statement(self, settlement: Settlement) -> bool:
+        has_more = settlement.jobs or settlement.results
+        return self._sql.dialect.name == "postgresql" and bool(settlement.done) and not has_more
+
+    def _delete_done(
+        self, session: Session, settlement: Settlement, keys: Sequence[tuple[str, str, str]]
+    ) -> bool:
+        """Begin, and delete the jobs that are done. On a conflict, roll back and return False."""
+        session.begin()
+        self._sql.holders.lock_own(session, keys)
+        if not self._leases.delete(session, settlement.queue, settlement.done):
+            session.rollback()
+            return False
+        self._sql.holders.drop(session, keys)
+        return True
+
+    def _change_jobs(
+        self, session: Session, transaction: Transaction, settlement: Settlement
+    ) -> None:
+        queue, rows = settlement.queue, transaction.rows
+        outcomes = {rows[queue, outcome.job.id]: outcome for outcome in settlement.outcomes}
+        removed = [rows[queue, id] for id in settlement.removed]
+        deleted = [*(rows[queue, job.id] for job in settlement.done), *removed]
+        replaced = {row: _successor(row, each) for row, each in outcomes.items() if each.successor}
+        transaction.consume(queue, settlement.consumed)
+        transaction.delete([*deleted, *replaced], keep_signals=replaced)
+        for row, outcome in outcomes.items():
+            _apply(row, outcome, transaction.now)
+        transaction.write()
+        failed = [row for row, outcome in outcomes.items() if outcome.action == "fail"]
+        transaction.ended(queue, [*deleted, *replaced, *failed])
+        if removed:
+            transaction.regroup(queue, removed)
+        given_up = [each for each in settlement.outcomes if each.action != "keep"]
+        if any(map(_frees_work, given_up)):
+            transaction.changed_queues.add(queue)
+        self._sql.group_events.settled(session, settlement.done, given_up)
+        if pushed := [*replaced.values(), *settlement.jobs]:
+            self._push(session, transaction, settlement, pushed, list(replaced))
+        starting = ((queue, each.job.id) for each in given_up if each.wait or each.successor)
+        started = [transaction.rows[job] for job in starting if job in transaction.rows]
+        transaction.deliver(settlement.signals, started)
+
+    def _push(
         self,
         session: Session,
-        done: list[Reserved],
-        outcomes: list[Outcome],
-        stale: _Leases,
-        places: dict[tuple[str, str], float],
+        transaction: Transaction,
+        settlement: Settlement,
+        jobs: list[Envelope],
+        replaced: list[JobRow],
     ) -> None:
-        """Of the jobs' keys and slots."""
-        done = [job for job in done if (job.id, job.token) not in stale]
-        outcomes = [each for each in outcomes if (each.job.id, each.job.token) not in stale]
-        over = [*done, *(outcome.job for outcome in outcomes if outcome.action != "release")]
-        self._pushing.holders.drop(session, ((job.queue, job.id, job.key) for job in over))
-        self._pushing.group_events.settled(session, done, outcomes)
-        successors = filter(None, (outcome.successor for outcome in outcomes))
-        self._pushing.push(
-            session, [j if j.delay else replace(j, at=places[j.id, j.queue]) for j in successors]
-        )
+        """Push successors and new jobs, and read again those that matter to signals."""
+        self._sql.pushing.push(session, jobs)
+        signalled = {(row.queue, row.id): row for row in replaced if row.signal_count}
+        targets = {(signal.queue, signal.id) for signal in settlement.signals}
+        if not any(job.key for job in jobs):  # Only a job with a key can replace a stored one.
+            targets &= {(job.queue, job.id) for job in jobs}
+        transaction.lock_again(targets | signalled.keys())
+        for job, old in signalled.items():
+            if row := transaction.rows.get(job):
+                row.signal_count, row.signal_weight = old.signal_count, old.signal_weight
+        self._sql.signals.delete_all(session, signalled.keys() - transaction.rows.keys())
 
-    def _read_places(self, session: Session, ids: list[str]) -> dict[tuple[str, str], float]:
-        rows = session.rows(self._places, {"ids": self._dialect.words(ids)}) if ids else []
-        return {(id, queue): at / 1e6 for id, queue, at in rows}
 
-    def _apply(
-        self, session: Session, jobs: Sequence[Reserved], action: str, params: Params
-    ) -> _Leases:
-        """Returns the stale ones."""
-        if not jobs:
-            return set()
-        ids, tokens = {job.id for job in jobs}, {job.token for job in jobs}
-        # Only the token tells an id's leases apart, and a change reports ids alone. And for many
-        # jobs, a statement for each token is cheaper than a list of pairs.
-        if len(tokens) > 1 and (len(ids) < len(jobs) or len(jobs) >= 100 * len(tokens)):
-            session.begin()
-            leases = ([job for job in jobs if job.token == token] for token in tokens)
-            return set().union(*(self._apply(session, own, action, params) for own in leases))
-        change = self._change(action, len(tokens) == 1)
-        params = {**params, "holder": jobs[0].token[:_HOLDER]}
-        if len(tokens) == 1:
-            params = {**params, "held": jobs[0].token}
-        else:
-            params = {**params, "held": self._dialect.words(f"{j.id}:{j.token}" for j in jobs)}
-        changed = change(session, sorted(ids), params)
-        if len(changed) == len(ids):
-            return set()
-        ids.difference_update(changed)
-        return {(job.id, job.token) for job in jobs if job.id in ids}
+def _only_deletes_and_inserts(settlement: Settlement) -> bool:
+    return not (
+        settlement.outcomes
+        or settlement.removed
+        or settlement.consumed
+        or settlement.signals
+        or any(job.key for job in settlement.jobs)
+        or any(result.exclusive for result in settlement.results)
+    )
 
-    def _build(self, action: str, one_token: bool) -> ById:
-        dialect, table = self._dialect, self._dialect.tables.jobs
-        job, later = table.c, dialect.now + bindparam("delay")
-        held = job.token == bindparam("held")
-        if not one_token:
-            held = dialect.among(job.id + ":" + job.token, "held")
-        held = dialect.in_turn(held)
-        if action == "done":
-            return ById(dialect, table.delete(), held)
-        again = [(job.at, later), (job.ready_at, later)]
-        delayed = [(job.state, inline(DELAYED)), (job.token, null())]
-        failed = [(job.state, inline(FAILED)), (job.token, null()), (job.holds, inline(0))]
-        values: list[tuple[Any, Any]] = {
-            "renew": [(job.at, later)],
-            "keep": [(job.token, job.token)],
-            "release": to_old_place(job),
-            "requeue": [*made_ready(job), *again],
-            "delay": [*delayed, *again],
-            "delay in place": [*delayed, (job.at, later)],
-            "fail": [*failed, (job.at, dialect.now)],
-        }[action]  # type: ignore[assignment]
-        return ById(dialect, table.update().ordered_values(*values), held)
+
+def _lock(transaction: Transaction, settlement: Settlement) -> None:
+    queue, outcomes = settlement.queue, settlement.outcomes
+    ending: list[Reserved] = [*settlement.done]
+    ending += [outcome.job for outcome in outcomes if outcome.action in ("fail", "replace")]
+    deleted = {(queue, id) for id in (*(job.id for job in ending), *settlement.removed)}
+    signalled = {(signal.queue, signal.id) for signal in settlement.signals}
+    others = {(queue, outcome.job.id) for outcome in outcomes}
+    others |= {(queue, id) for id, _ in settlement.consumed}
+    keys = [(queue, job.id, job.key) for job in ending if job.key]
+    for job in (*(each.successor for each in outcomes if each.successor), *settlement.jobs):
+        # A waiting job needs its key only if this same write can end its wait.
+        may_start = is_queued(job) or (job.queue, job.id) in signalled or (queue, job.id) in deleted
+        if job.key and wants_key(job) and may_start:
+            keys.append((job.queue, job.id, job.key))
+    leases = settlement.done or [outcome.job for outcome in outcomes]
+    worker = worker_of(leases[0]) if leases else ""
+    transaction.lock(deleted | others | signalled, ending=deleted, keys=keys, worker=worker)
+
+
+def _find_conflicts(transaction: Transaction, settlement: Settlement) -> Conflicts:
+    queue, rows, conflicts = settlement.queue, transaction.rows, Conflicts()
+    leases = [(job, True) for job in settlement.done]
+    leases += [(outcome.job, outcome.action != "keep") for outcome in settlement.outcomes]
+    for job, gives_up_lease in leases:
+        row = rows.get((queue, job.id))
+        if row is None or row.token != job.token:
+            conflicts.stale.add(job.id)
+        elif row.cancelled and gives_up_lease and not job.cancelled:
+            conflicts.cancelled.add(job.id)
+    for id in settlement.removed:
+        row = rows.get((queue, id))
+        if row is None or row.seen_as(transaction.now) == "running":
+            conflicts.stale.add(id)
+    targets = {(signal.queue, signal.id) for signal in settlement.signals}
+    pushed = {(job.queue, job.id) for job in settlement.jobs}
+    conflicts.absent = {id for _, id in targets - rows.keys() - pushed}
+    return conflicts
+
+
+def _frees_work(outcome: Outcome) -> bool:
+    """Whether a reserve may find something new after a lease has been given up like this."""
+    has_deadline = outcome.wait is not None and outcome.wait.seconds is not None
+    return outcome.action in ("release", "replace") or has_deadline or bool(outcome.job.group)
+
+
+def _apply(row: JobRow, outcome: Outcome, now: int) -> None:
+    if outcome.attempts is not None:
+        row.attempts = outcome.attempts
+    if outcome.action == "fail":
+        row.fail(now)
+    elif outcome.action == "wait" and outcome.wait:
+        row.suspend(outcome.wait, now)
+    elif outcome.action == "release":
+        due = now + micros(outcome.delay or 0)
+        keeps_place = outcome.delay is None or grouping.is_ordered(row.group)
+        row.enqueue(row.ready_at if keeps_place else due, now)
+        if due > now:  # A job of an ordered group keeps its place in `ready_at` meanwhile.
+            row.state, row.at = DELAYED, due
+
+
+def _successor(row: JobRow, outcome: Outcome) -> Envelope:
+    """The outcome's successor, which takes the job's place unless it has a time of its own."""
+    job = outcome.successor
+    assert job is not None
+    has_own_time = job.delay or job.at is not None or job.wait
+    return job if has_own_time else replace(job, at=row.ready_at / 1e6)

@@ -1,4 +1,4 @@
-"""Works on a connection that the application lends, inside its transaction."""
+"""Works on one of the application's connections, inside its transaction."""
 
 import os
 import re
@@ -91,8 +91,8 @@ class Sharing:
         with closing(JoinedSession(connection, self._dialect)) as session:
             if connection.family == "sqlite":
                 return self._is_file(session.raw("PRAGMA database_list")[0][2])
-            # Its own first: a restart in between then breaks the lent connection, and so no
-            # wrong answer is remembered.
+            # The backend's own connection is asked first. If the server restarts in between, the
+            # application's connection then breaks, and so no wrong answer is remembered.
             try:
                 own = connection.wait(self._own_identity)
             except LoginRefused as error:

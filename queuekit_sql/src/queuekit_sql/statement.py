@@ -32,7 +32,7 @@ class Statement:
 
     @cached_property
     def writes(self) -> bool:
-        return bool(self.clause.is_dml) or "UPDATE " in self.sql
+        return bool(self.clause.is_dml) or "UPDATE " in self.sql or "DELETE " in self.sql
 
     @cached_property
     def _constants(self) -> dict[str, Any]:
@@ -51,6 +51,11 @@ class Statement:
 def inline(value: int) -> ColumnElement[int]:
     """A constant that the planner can see."""
     return literal_column(str(int(value)), BigInteger)
+
+
+def position(values: Sequence[Any]) -> dict[str, Any]:
+    """The parameters for `Dialect.beyond`."""
+    return {f"position{n}": value for n, value in enumerate(values)}
 
 
 def new(column: str, type_: Any = None) -> BindParameter[Any]:

@@ -1,4 +1,9 @@
-"""The tables. Times are microseconds since the epoch on the database's clock."""
+"""The tables. Times are microseconds since the epoch on the database's clock.
+
+Producers of format 1 still write to `jobs`, `holders`, `groups` and `records`. So those keep their
+stored names, some of which have a plainer `key` in the code, and a column that is added to them
+comes last and may be NULL.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,21 +24,20 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
-FORMAT = 1
-READY, DELAYED, RUNNING, FAILED = range(4)
 IN_TURN, RESTING, EVENTS, LOCK = range(4)
-"""The states of a row of `groups`. A survey reads them as it does a job's."""
+"""The states of a row of `groups`. A survey reads the first three as it reads a job's."""
 FOR_EVER = 10**18
 
-BULKY = 4096
-"""Up to this many bytes, a job's `size` is 0."""
-
 ORDER_COLLATION = "POSIX"
-"""PostgreSQL takes no hints, and would as soon read all of an index that it believes empty. This
-sorts as "C" does, but a condition on the queue then fits either the primary key or the line."""
+"""The collation of `queue` in PostgreSQL's secondary indexes, which stands in for an index hint.
+
+PostgreSQL is happy to read the whole of an index that it believes to be empty. This collation sorts
+as the column's own "C" does, but a condition on the queue can use only an index with its collation.
+So each query decides whether it uses the primary key or the secondary index.
+"""
 
 
-class _Flavour:
+class _Types:
     """The types and options that differ between databases."""
 
     def __init__(self, family: str) -> None:
@@ -44,10 +48,10 @@ class _Flavour:
         self.key: Callable[[int], TypeEngine[Any]] = String
         """Like a word, but trailing spaces count, which on MySQL takes a binary column."""
         self.table: dict[str, Any] = {}
-        self.line: dict[str, Any] = {}
+        self.order: dict[str, Any] = {}
         if family == "postgresql":
             self.word = self.key = partial(String, collation="C")
-            self.line = {"postgresql_ops": {"queue": f'COLLATE "{ORDER_COLLATION}"'}}
+            self.order = {"postgresql_ops": {"queue": f'COLLATE "{ORDER_COLLATION}"'}}
         elif family == "mysql":
             from sqlalchemy.dialects import mysql
 
@@ -61,21 +65,25 @@ class Tables:
         own_schema = family == "postgresql"
         self.metadata = MetaData(schema=prefix if own_schema else None)
         stem = "" if own_schema else f"{prefix}_"
-        zero, own = text("0"), _Flavour(family)
-        self.jobs = Table(
-            f"{stem}jobs",
-            self.metadata,
+        zero, own = text("0"), _Types(family)
+
+        def table(name: str, *parts: Any) -> Table:
+            return Table(stem + name, self.metadata, *parts, **own.table)
+
+        order = "queue", "state", "rank", "at", "id"
+        self.jobs = table(
+            "jobs",
             Column("id", own.word(64), primary_key=True),
             Column("queue", own.word(180), primary_key=True),
+            # One index serves every state. `states` says what `at` means in each of them.
             Column("state", SmallInteger, nullable=False, server_default=zero),
-            # One index serves every state, because these three change their meaning with it.
-            # While the job is ready, `lane` is its group's hash and `nice` is minus its priority;
-            # else both are 0. `at` is when it is due, its lease ends, or it failed.
+            # While the job is ready, these are its group's hash and minus its priority. Else 0.
             Column("lane", BigInteger, key="ready_group", nullable=False, server_default=zero),
             Column("nice", SmallInteger, key="rank", nullable=False, server_default=zero),
             Column("at", BigInteger, nullable=False),
             Column("ready_at", BigInteger, nullable=False),
             Column("priority", SmallInteger, nullable=False, server_default=zero),
+            # The size of the payload and headers, or 0 if that is at most `SMALL_PAYLOAD`.
             Column("size", Integer, nullable=False, server_default=zero),
             Column("home", BigInteger, key="group_hash", nullable=False, server_default=zero),
             Column("holds", SmallInteger, nullable=False, server_default=zero),
@@ -88,47 +96,82 @@ class Tables:
             Column("error", Text),
             Column("notes", own.text),
             Column("payload", own.bytes, nullable=False),
-            Index(
-                f"{stem}jobs_line", "ready_group", "queue", "state", "rank", "at", "id", **own.line
-            ),
-            **own.table,
+            Column("cancelled", SmallInteger),
+            Column("wait", own.word(200)),
+            Column("takes_key", SmallInteger),
+            Column("signal_count", Integer),
+            Column("signal_weight", BigInteger),
+            Index(f"{stem}jobs_line", "ready_group", *order, **own.order),
         )
-        self.holders = Table(
-            f"{stem}holders",
-            self.metadata,
+        self.holders = table(
+            "holders",
             Column("name", own.word(32), primary_key=True),
             Column("queue", own.word(180), primary_key=True),
             Column("id", own.word(64), nullable=False),
-            **own.table,
+            Column("blocker", own.word(64)),
         )
-        self.groups = Table(
-            f"{stem}groups",
-            self.metadata,
+        self.groups = table(
+            "groups",
             Column("id", own.word(40), primary_key=True),
             Column("queue", own.word(180), primary_key=True),
             Column("state", SmallInteger, nullable=False),
             Column("nice", SmallInteger, key="rank", nullable=False),
-            # A turn while the group takes turns, and else when to look at it again.
+            # The number of its turn while the group takes turns, and else when to look at it again.
             Column("at", BigInteger, nullable=False),
             Column("lane", BigInteger, key="group_hash", nullable=False),
-            Column(
-                "head", SmallInteger, key="first_rank"
-            ),  # its `rank` while it rests, when the index needs a 0
+            # A resting group's `rank` is 0 for the sake of the index. This keeps the real one.
+            Column("head", SmallInteger, key="first_rank"),
             Column("spec", String(360), nullable=False),
             Column("usage", own.text),
-            Index(f"{stem}groups_line", "queue", "state", "rank", "at", "id", **own.line),
-            **own.table,
+            Index(f"{stem}groups_line", *order, **own.order),
         )
-        self.records = Table(
-            f"{stem}records",
-            self.metadata,
+        self.records = table(
+            "records",
             Column("kind", own.key(180), primary_key=True),
             Column("name", own.key(180), primary_key=True),
             Column("written_at", BigInteger, nullable=False),
             Column("expires_at", BigInteger, nullable=False),
             Column("value", own.bytes, nullable=False),
             Index(f"{stem}records_expiry", "expires_at"),
-            **own.table,
+        )
+        self.signals = table(
+            "signals",
+            # `job` is `id{queue}`, and `path` adds the name. With one column for each kind of
+            # look-up, a list of many is a plain IN on every database.
+            Column("path", own.word(426), primary_key=True),
+            Column("job", own.word(246), nullable=False),
+            Column("name", own.word(180), nullable=False),
+            Column("weight", Integer, nullable=False),
+            Column("size", Integer, nullable=False),
+            Column("value", own.bytes, nullable=False),
+            Index(f"{stem}signals_job", "job", "name"),
+        )
+        self.cancellations = table(
+            "cancellations",
+            Column("id", own.word(64), primary_key=True),
+            Column("queue", own.word(180), primary_key=True),
+        )
+        self.results = table(
+            "results",
+            Column("id", own.word(64), primary_key=True),
+            Column("queue", own.word(180), primary_key=True),
+            Column("expires_at", BigInteger, nullable=False),
+            Column("size", Integer, nullable=False),
+            Column("value", own.bytes, nullable=False),
+            Index(f"{stem}results_expiry", "expires_at"),
+        )
+        self.history = table(
+            "history",
+            Column("block", own.word(32), key="key", primary_key=True),
+            Column("queue", own.word(180), nullable=False),
+            Column("first_id", own.word(64), nullable=False),
+            Column("last_id", own.word(64), nullable=False),
+            Column("size", Integer, nullable=False),
+            Column("summary", own.bytes, nullable=False),
+            Column("data", own.bytes, nullable=False),
+            Index(f"{stem}history_queue", "queue", "key"),
+            # This one also lets the sizes be added up without reading any block.
+            Index(f"{stem}history_ids", "last_id", "first_id", "key", "size"),
         )
 
 

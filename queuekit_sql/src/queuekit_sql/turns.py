@@ -5,15 +5,16 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from queuekit.contracts import BATCH_JOBS, Reservation, Reserved, grouping
+from queuekit.contracts import BATCH_JOBS, Reservation, grouping
 from queuekit.contracts.scheduling import NOTHING, Scheduler
-from queuekit_sql.changes import in_range
-from queuekit_sql.claiming import Chosen
+from queuekit_sql.by_order import in_range
+from queuekit_sql.claiming import Chosen, reserved, waited
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.groups import Group, Groups
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
-from queuekit_sql.tables import DELAYED, RUNNING
+from queuekit_sql.states import DELAYED, RUNNING
+from queuekit_sql.tables import micros
 
 _FULL = 1 << 62
 
@@ -26,12 +27,11 @@ class Turns:
         job = jobs.c
         self.dialect = dialect
         self.groups = Groups(dialect)
-        self.clock = dialect.compile(select(dialect.now))
         self.firsts = dialect.firsts()
         self.lease = Chosen(dialect)
         running: Any = select(job.group_hash, func.count()).where(in_range(dialect, RUNNING))
         self.running = dialect.compile(dialect.by_order(running.group_by(job.group_hash)))
-        state = job.state + inline(0)  # as in `Chosen`
+        state = job.state + inline(0)  # The sum keeps the planner off the secondary index.
         retrying = (state == inline(DELAYED)) & (job.at != job.ready_at)
         holding = select(job.id, job.group_hash).where(
             dialect.keyed(jobs, job.id, "ids"), retrying | (state == inline(RUNNING))
@@ -53,10 +53,9 @@ class _Reserve:
         self._sql, self._session, self._params = sql, session, params
         self._queue, self._limit = params["queue_"], params["limit"]
         self._plain, self._last_turn = sql.groups.lock(session, self._queue)
-        self._now = session.rows(sql.clock)[0][0] / 1e6
+        self._now = sql.dialect.read_clock(session) / 1e6
         self._changed = sql.groups.with_events(session, self._queue, self._now)
-        self._jobs: list[Reserved] = []
-        self._waited = 0.0
+        self._leased: list[Any] = []
 
         size = min(
             self._limit, max(sql.needed.get(self._queue, BATCH_JOBS), grouping.GROUPS_A_ROUND)
@@ -76,17 +75,18 @@ class _Reserve:
         for group in (self._plain, *self._groups):
             scheduler.add(group)
         for _ in range(grouping.MOST_ROUNDS):
-            if not (shares := scheduler.share_out(self._limit - len(self._jobs))):
+            if not (shares := scheduler.share_out(self._limit - len(self._leased))):
                 break
             self._lease(scheduler, shares)
-        filled = len(self._jobs) == self._limit
+        filled = len(self._leased) == self._limit
         self._sql.needed[self._queue] = scheduler.turns_taken if filled else BATCH_JOBS
         changed = self._changed | scheduler.changed
         changed.pop(0, None)
         state = changed.values(), self._plain, scheduler.last_turn
         self._sql.groups.save(self._session, self._queue, *state, many_groups=many)
         # The next reserve finds out cheaply whether there are more.
-        return Reservation(self._jobs, 0, self._waited)
+        jobs = reserved(self._params, self._leased)
+        return Reservation(jobs, 0, waited(self._leased, micros(self._now)) or ())
 
     def _lease(self, scheduler: Scheduler[Group], shares: list[tuple[Group, int]]) -> None:
         """Read the first ready jobs of each group, and lease those that the scheduler takes."""
@@ -98,10 +98,8 @@ class _Reserve:
         ids = []
         for group, share in shares:
             rows: list[Any] = sorted(ready[group.number])
-            if taken := scheduler.take(group, rows, share):
-                self._waited = max(self._waited, self._now - rows[0][2] / 1e6)
-                ids += taken
-        self._jobs += self._sql.lease(self._session, ids, self._params)
+            ids += scheduler.take(group, rows, share)
+        self._leased += self._sql.lease(self._session, ids, self._params)
 
     def _count_busy(self) -> dict[int, int]:
         """The slots in use, by group. An ordered job keeps its slot while it waits for a retry."""

@@ -45,7 +45,7 @@ class Listener(_OnOwnConnection):
     def wait(self, timeout: float) -> set[str] | None:
         if self._readable(timeout * 1000):
             self._guarded(self._read)
-        elif time.monotonic() - self._heard > 15:  # a link that died silently looks like this
+        elif time.monotonic() - self._heard > 15:  # The link may have died silently.
             self._guarded(lambda: self._connection.execute("SELECT 1"))
             self._heard = time.monotonic()
         messages, self._messages = self._messages, []
@@ -92,7 +92,7 @@ class ChangeCounter(_OnOwnConnection):
 
     def _pause(self) -> float:
         quiet = time.monotonic() - self._changed_at
-        if quiet > 6:  # without even a worker's heartbeat, so the file must be locked
+        if quiet > 6:  # Not even a worker's heartbeat was written, so the file must be locked.
             return 0.2
         return 0.01 if quiet < 0.5 else 0.025
 
@@ -109,9 +109,12 @@ class Poller:
         deadline = time.monotonic() + timeout
         while True:
             time.sleep(min(self._pause, timeout))
-            before, signals, self._seen = self._seen.waits, self._seen.signals, self._survey()
-            if self._seen.signals != signals:
+            last, self._seen = self._seen, self._survey()
+            if self._seen.commands != last.commands:
                 return None
+            if self._seen.cancelled.items() - last.cancelled.items():
+                return None
+            before = last.waits
             changed = self._seen.waits.keys() != before.keys()
             self._pause = 0.02 if changed else min(self._pause * 1.5, 0.125)
             # A wait shrinks as time passes. One that shrinks faster has a new job behind it.

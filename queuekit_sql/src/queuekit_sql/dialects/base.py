@@ -1,7 +1,8 @@
 """What differs between the databases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -17,14 +18,15 @@ from sqlalchemy import (
     literal_column,
     null,
     select,
+    tuple_,
 )
 from sqlalchemy import engine as sa_engine
-from sqlalchemy.schema import CreateIndex, CreateTable
 
 from queuekit.contracts import Finding
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Rows, Statement, inline
-from queuekit_sql.tables import DELAYED, READY, RUNNING, Tables
+from queuekit_sql.statement import Params, Rows, Statement, inline, position
+from queuekit_sql.states import DELAYED, READY, RUNNING, WAITING_TO_RUN
+from queuekit_sql.tables import Tables
 
 Firsts = Callable[[Session, str, Iterable[int], int], Rows]
 
@@ -51,7 +53,6 @@ class Dialect(ABC):
     name: ClassVar[str]
     compiler: ClassVar[sa_engine.Dialect]
     now: ClassVar[ColumnElement[int]]
-    limit: ClassVar[Any] = bindparam("limit")
     begin: ClassVar[str] = "BEGIN"
     returns_rows: ClassVar[bool] = False
     """Whether an UPDATE or a DELETE can say which rows it changed."""
@@ -63,18 +64,27 @@ class Dialect(ABC):
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.tables = Tables(prefix, self.name)
+        self.limit = self.limit_of("limit")
+        self._clock = self.compile(select(self.now), prepared=True)
 
     def compile(self, clause: Any, *, prepared: bool = False) -> Statement:
         return Statement(clause, self.compiler, prepared=prepared)
 
+    def read_clock(self, session: Session) -> int:
+        return int(session.rows(self._clock)[0][0])
+
+    def limit_of(self, parameter: str) -> Any:
+        """A parameter for LIMIT."""
+        return bindparam(parameter)
+
     def allow_scans(self, session: Session) -> None:  # noqa: B027
-        """Before a statement that reads a whole table."""
+        """Call this before a statement that reads a whole table."""
 
     def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
-        """Columns, and what makes rows of (id, name, payload, headers, key_and_group) from them.
-        The payload is None for a job that is not `simple`."""
+        """The columns to select for a reserve, and a function that turns their rows into the first
+        six of `claiming.details`. The payload is None for a job that is not `simple`."""
         small = [case((simple, column)) for column in (job.payload, job.headers)]
-        return [job.id, job.name, *small, job.key_and_group], lambda rows: rows
+        return [job.id, job.name, *small, job.key_and_group, job.ready_at], lambda rows: rows
 
     @abstractmethod
     def engine(self, url: URL, timeout: float) -> Engine:
@@ -124,8 +134,28 @@ class Dialect(ABC):
         """Some rows of one queue, by the first column of their primary key."""
         return self.among(column, parameter) & (table.c.queue == bindparam("queue_"))
 
+    def by_queue(self, jobs: Iterable[tuple[str, str]]) -> Iterator[Params]:
+        """The parameters of `keyed` for each queue, given queues and `ids`."""
+        ids = defaultdict(list)
+        for queue, id in jobs:
+            ids[queue].append(id)
+        return ({"queue_": queue, "ids": self.words(own)} for queue, own in ids.items())
+
+    def in_set(self, value: Any, parameter: str) -> ColumnElement[bool]:
+        """As `among`, for a value that no index has, and that is tested for many rows."""
+        return self.among(value, parameter)
+
+    def beyond(self, columns: Sequence[Any], *, descending: bool = False) -> ColumnElement[bool]:
+        """The rows that come after a `position` in the order of these columns."""
+        row, last = tuple_(*columns), tuple_(*map(bindparam, position(columns)))
+        return row < last if descending else row > last
+
+    def contains(self, column: Any, part: Any) -> ColumnElement[bool]:
+        """Whether some bytes are a part of a column's."""
+        return func.instr(column, part) > inline(0)
+
     def keep_to_indexes(self, session: Session) -> None:
-        """For the rest of a transaction whose every statement has an index that suits it."""
+        """Forbid scans of whole tables for the rest of the transaction."""
         return
 
     def among_texts(self, column: Any, parameter: str) -> ColumnElement[bool]:
@@ -139,16 +169,20 @@ class Dialect(ABC):
         """The queue column, for a query that is to use the secondary index."""
         return row.queue  # type: ignore[no-any-return]
 
-    def by_order(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
+    def by_index(self, statement: Any, table: Table, index: str | None) -> Any:
+        """Make a statement use the index whose name has this ending, or else the primary key."""
+        return statement
+
+    def by_order(self, query: Select[Any], table: Table | None = None) -> Any:
         """Make a query on the jobs, or the groups, use their one secondary index."""
-        return query
+        return self.by_index(query, self.tables.jobs if table is None else table, "line")
 
     def by_id(self, statement: Any, table: Table | None = None) -> Any:
         """Make a statement on the jobs, or another table, use the primary key."""
-        return statement
+        return self.by_index(statement, self.tables.jobs if table is None else table, None)
 
     def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
-        """Make the writes that have the same `holder` parameter wait for each other."""
+        """Make the transactions that have the same `worker` parameter wait for each other."""
         return condition
 
     def first_at(self, queue: Any, state: int, table: Table | None = None) -> ColumnElement[int]:
@@ -162,7 +196,7 @@ class Dialect(ABC):
             .order_by(row.rank, row.at)
             .limit(inline(1))
         )
-        return self.by_order(query, table).scalar_subquery()
+        return self.by_order(query, table).scalar_subquery()  # type: ignore[no-any-return]
 
     def heads(self, table: Table) -> list[Select[Any]]:
         """Queries for rows of (queue, the `at` of a first job or group, or NULL), which skip
@@ -176,20 +210,20 @@ class Dialect(ABC):
         queues = select(after(literal_column("''")).label("name"))
         walk = queues.cte(f"queues_of_{'jobs' if table is self.tables.jobs else 'groups'}", True)
         walk = walk.union_all(select(after(walk.c.name)).where(walk.c.name != null()))
-        ready, delayed, running = (
-            self.first_at(walk.c.name, state, table) for state in (READY, DELAYED, RUNNING)
+        ready, delayed, *others = (
+            self.first_at(walk.c.name, state, table)
+            for state in (READY, DELAYED, RUNNING, WAITING_TO_RUN)
+            if state != WAITING_TO_RUN or table is self.tables.jobs
         )
-        return [
-            select(walk.c.name, func.coalesce(ready, delayed).label("at")),
-            select(walk.c.name, running.label("at")),
-        ]
+        times = func.coalesce(ready, delayed), *others
+        return [select(walk.c.name, at.label("at")) for at in times]
 
     def _without_group(self, table: Table) -> list[ColumnElement[bool]]:
         return [table.c.ready_group == inline(0)] if table is self.tables.jobs else []
 
     @abstractmethod
     def firsts(self) -> Firsts:
-        """Reads `first_of_group` for many hashes at once."""
+        """Reads `first_of_group` for many groups at once."""
 
     def first_of_group(self, job: Any, group_hash: Any) -> Select[Any]:
         """Rows of (group hash, rank, at, id, size) for a group's first `limit` ready jobs."""
@@ -207,20 +241,6 @@ class Dialect(ABC):
             statement, {"queue_": queue, "limit": limit, "hashes": self.words(map(str, hashes))}
         )
 
-    def schema(self) -> list[str]:
-        """The statements that create the tables."""
-        statements: list[Any] = []
-        for table in self.tables.metadata.sorted_tables:
-            statements.append(CreateTable(table, if_not_exists=True))
-            statements += [
-                CreateIndex(i, if_not_exists=self.name != "mysql") for i in table.indexes
-            ]
-        return [str(statement.compile(dialect=self.compiler)).strip() for statement in statements]
-
-    @abstractmethod
-    def create_schema(self, session: Session) -> None:
-        """Run `schema`, while others may be doing the same."""
-
 
 def on_conflict(insert: Any, overwrite: Sequence[str]) -> Any:
     """`Dialect.insert`, as PostgreSQL and SQLite spell it."""
@@ -233,7 +253,7 @@ def on_conflict(insert: Any, overwrite: Sequence[str]) -> Any:
 POOL: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "pool_size": 8,
-    "max_overflow": 8,  # calls that hang on a silent link must leave room for a renewal
+    "max_overflow": 8,  # Calls that hang on a silent link must leave room for a renewal.
     "pool_use_lifo": True,
     "pool_reset_on_return": None,
     "execution_options": {"queuekit": True},

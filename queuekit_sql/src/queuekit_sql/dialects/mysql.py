@@ -26,8 +26,9 @@ from queuekit.errors import WriteRefused
 from queuekit_sql import urls
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Rows, inline
-from queuekit_sql.tables import FAILED, key_text
+from queuekit_sql.statement import Rows, inline, position
+from queuekit_sql.states import BECOME_READY, READY
+from queuekit_sql.tables import key_text
 
 _FAULTS = {
     **dict.fromkeys((1020, 1205, 1213), Fault.CONFLICT),
@@ -36,9 +37,9 @@ _FAULTS = {
     **dict.fromkeys((1290, 1792, 1836), Fault.READ_ONLY),
     **dict.fromkeys((1044, 1142, 1143), Fault.DENIED),
     **dict.fromkeys((1021, 1114), Fault.FULL),
-    **dict.fromkeys((1050, 1061), Fault.EXISTS),
+    **dict.fromkeys((1050, 1060, 1061), Fault.EXISTS),
     **dict.fromkeys((1118, 1153, 1197, 1300, 1366, 1406, 3819, 4025), Fault.REFUSED),
-    1146: Fault.NO_TABLE,
+    **dict.fromkeys((1054, 1146), Fault.NO_TABLE),
     1665: Fault.BINARY_LOG,
 }
 _PLAIN_MODE = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION"
@@ -146,33 +147,39 @@ class MySQL(Dialect):
         return tuple(words)
 
     def packed(self, simple: Any, job: Any) -> tuple[list[Any], Callable[[Rows], Rows]]:
-        """In one column, because PyMySQL takes longer over a field than the server over a row."""
+        """One column, because PyMySQL takes longer over a field than the server over a row."""
         empty, newline = literal_column("''"), literal_column("x'0A'")  # type: ignore[var-annotated]
         texts = (
             job.id,
             job.name,
             func.coalesce(job.headers, empty),
             func.coalesce(job.key_and_group, empty),
+            job.ready_at,
         )
         column = case((simple, func.concat_ws(newline, *texts, job.payload)), else_=job.id)
-        return [column], lambda rows: [_unpack(*row[0].split(b"\n", 4)) for row in rows]
+        return [column], lambda rows: [_unpack(*row[0].split(b"\n", 5)) for row in rows]
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         key = next(iter(table.primary_key))
         values = {name: literal_column(f"VALUES(`{table.c[name].name}`)") for name in overwrite}  # type: ignore[var-annotated]
-        return insert(table).on_duplicate_key_update(values or {key.name: key})
+        return insert(table).on_duplicate_key_update(values or {key.key: key})
 
-    def by_order(self, query: Select[Any], table: Table | None = None) -> Select[Any]:
-        table = self.tables.jobs if table is None else table
-        return query.with_hint(table, f"FORCE INDEX (`{table.name}_line`)")
+    def beyond(self, columns: Sequence[Any], *, descending: bool = False) -> ColumnElement[bool]:
+        """MySQL does not use an index for a comparison of rows, so this spells it out."""
+        condition = None
+        for column, name in reversed(list(zip(columns, position(columns), strict=True))):
+            last: Any = bindparam(name)
+            further = column < last if descending else column > last
+            condition = further if condition is None else further | ((column == last) & condition)
+        return condition  # type: ignore[return-value]
 
-    def by_id(self, statement: Any, table: Table | None = None) -> Any:
+    def by_index(self, statement: Any, table: Table, index: str | None) -> Any:
         # On a small table MySQL prefers a scan, which waits for every row that others hold.
-        table = self.tables.jobs if table is None else table
+        hint = f"FORCE INDEX (`{table.name}_{index}`)" if index else "FORCE INDEX (PRIMARY)"
         if statement.is_select:
-            return statement.with_hint(table, "FORCE INDEX (PRIMARY)")
-        statement = statement.with_hint("FORCE INDEX (PRIMARY)")
-        if statement.is_delete:  # only the multiple-table form takes a hint
+            return statement.with_hint(table, hint)
+        statement = statement.with_hint(hint)
+        if statement.is_delete:  # Only the multiple-table form takes a hint.
             return statement.prefix_with(f"`{table.name}`")
         return statement
 
@@ -184,7 +191,8 @@ class MySQL(Dialect):
             .group_by(*([row.ready_group] if ungrouped else []), row.queue, row.state, row.rank)
         )
         first = self.by_order(firsts, table).subquery().c
-        return [select(first.queue.label("name"), first.at).where(first.state != inline(FAILED))]
+        wanted = [inline(state) for state in (READY, *BECOME_READY)]
+        return [select(first.queue.label("name"), first.at).where(first.state.in_(wanted))]
 
     def firsts(self) -> Firsts:
         """Before MySQL 8, a subquery cannot depend on another table's row."""
@@ -199,23 +207,19 @@ class MySQL(Dialect):
 
         return read
 
-    def create_schema(self, session: Session) -> None:
-        for statement in self.schema():
-            try:
-                session.raw(statement)
-            except Exception as error:
-                if self.fault(error) is not Fault.EXISTS:
-                    raise
 
-
-def _unpack(
-    id: bytes,
-    name: bytes = b"",
-    headers: bytes = b"",
-    key_and_group: bytes = b"",
-    payload: Any = None,
-) -> tuple[Any, ...]:
-    return id.decode(), name.decode(), payload, headers.decode(), key_and_group.decode()
+def _unpack(id: bytes, *rest: bytes) -> tuple[Any, ...]:
+    if not rest:
+        return id.decode(), None, None
+    name, headers, key_and_group, ready_at, payload = rest
+    return (
+        id.decode(),
+        name.decode(),
+        payload,
+        headers.decode(),
+        key_and_group.decode(),
+        int(ready_at),
+    )
 
 
 def _sql_mode(connection: Any) -> str:

@@ -24,11 +24,12 @@ from sqlalchemy.dialects.postgresql import base, insert
 from queuekit.contracts import Finding
 from queuekit_sql.dialects.base import POOL, Dialect, Fault, Firsts, on_conflict
 from queuekit_sql.session import Session
+from queuekit_sql.statement import inline
 from queuekit_sql.tables import ORDER_COLLATION
 
 _FAULTS = {
     **dict.fromkeys(("40001", "40P01", "55P03", "57014"), Fault.CONFLICT),
-    **dict.fromkeys(("42P01", "3F000"), Fault.NO_TABLE),
+    **dict.fromkeys(("42P01", "42703", "3F000"), Fault.NO_TABLE),
     "23505": Fault.EXISTS,
     "23514": Fault.REFUSED,
     "25006": Fault.READ_ONLY,
@@ -36,12 +37,12 @@ _FAULTS = {
     "53100": Fault.FULL,
 }
 _KEEP_ALIVE = {"keepalives_idle": "30", "keepalives_interval": "5", "keepalives_count": "3"}
-# A plan that is made for an empty table, and kept, must not read the whole of a large one.
+# A prepared statement may be planned while a table is empty, and must not scan it once it is large.
 _KEEP_PLANS = "SET enable_seqscan = off; SET jit = off"
 
 
 def _is_pooled(connection: Any) -> bool:
-    """A pooler shows itself by making up a process id."""
+    """A pooler reports a process id of its own making, which differs from the server's."""
     (actual,) = connection.execute("SELECT pg_backend_pid()").fetchone()
     return bool(actual != connection.info.backend_pid)
 
@@ -57,9 +58,11 @@ class Postgres(Dialect):
         "BEGIN ISOLATION LEVEL READ COMMITTED; "
         "SET LOCAL idle_in_transaction_session_timeout = '20s'"
     )
-    # Not knowing the limit, the planner reads the index in order whatever its statistics say.
-    limit = select(bindparam("limit")).scalar_subquery()
     returns_rows = True
+
+    def limit_of(self, parameter: str) -> Any:
+        """A planner that cannot see the limit reads the index in order, whatever its statistics."""
+        return select(bindparam(parameter)).scalar_subquery()
 
     def engine(self, url: URL, timeout: float) -> Engine:
         from queuekit_sql.dialects.psycopg_connection import Connection
@@ -78,7 +81,8 @@ class Postgres(Dialect):
             try:
                 if role := url.query.get("assume_role"):
                     connection.execute("SELECT set_config('role', %s, false)", [role])
-                if not _is_pooled(connection):  # where settings would leak and statements be lost
+                # Behind a pooler, settings would leak and prepared statements would be lost.
+                if not _is_pooled(connection):
                     connection.execute(_KEEP_PLANS)
                     connection.prepares, connection.prepare_threshold = True, sys.maxsize
             except BaseException:
@@ -134,6 +138,14 @@ class Postgres(Dialect):
         words = func.string_to_array(bindparam(parameter), literal_column("' '"))
         return column == any_(words)  # type: ignore[no-any-return]
 
+    def in_set(self, value: Any, parameter: str) -> ColumnElement[bool]:
+        """With IS TRUE, the subquery is hashed once, and is not turned into a join."""
+        words = func.unnest(func.string_to_array(bindparam(parameter), literal_column("' '")))
+        return value.in_(select(words)).is_(true())  # type: ignore[no-any-return]
+
+    def contains(self, column: Any, part: Any) -> ColumnElement[bool]:
+        return func.pg_catalog.position(column, part) > inline(0)
+
     def words(self, words: Iterable[str]) -> object:
         return " ".join(words)
 
@@ -157,42 +169,10 @@ class Postgres(Dialect):
         return self._by_groups(select(first).select_from(hashes.join(first, true())))
 
     def in_turn(self, condition: ColumnElement[bool]) -> ColumnElement[bool]:
-        # A worker's renewal and its settle lock the same rows, in whatever order the plans have.
-        # Each deadlock would last a second, and the renewals behind it would make the next.
-        key = func.hashtext(literal_column("'queuekit'")), func.hashtext(bindparam("holder"))
+        # A worker's renewal and its settlement lock the same rows, in whatever order their plans
+        # have. A deadlock would last a second, and the renewals behind it would cause the next.
+        key = func.hashtext(literal_column("'queuekit'")), func.hashtext(bindparam("worker"))
         return select(func.pg_advisory_xact_lock(*key)).scalar_subquery().is_not(None) & condition
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         return on_conflict(insert(table), overwrite)
-
-    def schema(self) -> list[str]:
-        quote = self.compiler.identifier_preparer
-        # Vacuum by the number of dead rows, however many jobs wait, and never lock the table
-        # to shrink it.
-        vacuum = (
-            "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, "
-            "autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false"
-        )
-        return [
-            f"CREATE SCHEMA IF NOT EXISTS {quote.quote_schema(self.prefix)}",
-            *super().schema(),
-            *(
-                f"ALTER TABLE {quote.format_table(table)} SET ({vacuum})"
-                for table in self.tables.metadata.sorted_tables
-            ),
-            # A reserve gives each job a second entry here, and would else split every page.
-            f"ALTER INDEX {quote.quote_schema(self.prefix)}.jobs_pkey SET (fillfactor = 45)",
-        ]
-
-    def create_schema(self, session: Session) -> None:
-        session.begin()
-        session.raw(f"SELECT pg_advisory_xact_lock(hashtext('queuekit {self.prefix}'))")
-        ((schema, found),) = session.raw(
-            "SELECT count(DISTINCT s.oid), count(t.oid) FROM pg_namespace s LEFT JOIN pg_class t "
-            "ON t.relnamespace = s.oid AND relname IN ('jobs_line', 'groups_line', 'holders', "
-            "'records_expiry') "
-            f"WHERE nspname = '{self.prefix}'"
-        )
-        # Even IF NOT EXISTS needs the right to create a schema, and takes locks on a table.
-        for statement in [] if found == 4 else self.schema()[schema:]:
-            session.raw(statement)

@@ -1,6 +1,8 @@
 """SQLite, through the standard library."""
 
+import re
 import sqlite3
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -45,9 +47,12 @@ class SQLite(Dialect):
         return create_engine(url, connect_args=options, **POOL)
 
     def fault(self, error: Exception) -> Fault:
-        if "no such table" in str(error):
+        if re.search("no such table|no such column|has no column", str(error)):
             return Fault.NO_TABLE
         return _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, Fault.OTHER)
+
+    def read_clock(self, session: Session) -> int:
+        return time.time_ns() // 1000
 
     def version(self, session: Session) -> tuple[str, bool]:
         return f"SQLite {sqlite3.sqlite_version}", False
@@ -70,11 +75,3 @@ class SQLite(Dialect):
 
     def insert(self, table: Table, overwrite: Sequence[str] = ()) -> Any:
         return on_conflict(insert(table), overwrite)
-
-    def create_schema(self, session: Session) -> None:
-        # The journal mode of a file that the application also uses is its own to choose.
-        if not session.raw("SELECT 1 FROM sqlite_master"):
-            session.raw("PRAGMA journal_mode = WAL")
-        session.begin()
-        for statement in self.schema():
-            session.raw(statement)

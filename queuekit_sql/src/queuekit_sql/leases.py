@@ -1,0 +1,161 @@
+"""Renews and deletes leased jobs without reading them first. Each statement checks their tokens."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    any_,
+    bindparam,
+    case,
+    cast,
+    exists,
+    func,
+    literal_column,
+    null,
+    select,
+)
+
+from queuekit.contracts import Block, Reserved
+from queuekit.contracts.queues import main_queue
+from queuekit_sql import history
+from queuekit_sql.dialects import Dialect
+from queuekit_sql.session import Session
+from queuekit_sql.signals import Signals, path_of
+from queuekit_sql.statement import Params, Statement, inline
+from queuekit_sql.tables import micros
+
+_MISMATCH = "queuekit will check this settlement again, which is routine. Jobs that matched: "
+
+
+def worker_of(job: Reserved) -> str:
+    """All the tokens of one worker start with the same characters."""
+    return job.token[:16]
+
+
+class Leases:
+    def __init__(self, dialect: Dialect, signals: Signals) -> None:
+        jobs = dialect.tables.jobs
+        job = jobs.c
+        self._dialect = dialect
+        self._signals = signals
+
+        def when_held(statement: Any) -> Callable[[bool], Statement]:
+            def build(one_token: bool) -> Statement:
+                checked = dialect.by_id(statement.where(self._held(one_token)))
+                return dialect.compile(checked, prepared=True)
+
+            return cache(build)
+
+        self._renew = when_held(jobs.update().values(at=dialect.now + bindparam("lease")))
+        self._lock = when_held(select(job.id).order_by(job.id).with_for_update())
+        self._uncancelled = (job.queue == bindparam("queue_")) & (job.cancelled == null())
+        self._delete = when_held(jobs.delete().where(self._uncancelled))
+        unsignalled = jobs.delete().where(self._uncancelled, job.signal_count == null())
+        self._delete_unsignalled = when_held(unsignalled)
+        self._finish = cache(self._build_finish)
+
+    def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
+        stale: set[str] = set()
+        statements = list(self._statements(jobs))
+        if len(statements) > 1:
+            session.begin()
+        for one_token, ids, params in statements:
+            params = {**params, "lease": micros(seconds)}
+            if session.count(self._renew(one_token), params) < len(ids):
+                held = {id for (id,) in session.rows(self._lock(one_token), params)}
+                stale.update(id for id in ids if id not in held)
+        return stale
+
+    def delete(self, session: Session, queue: str, jobs: Sequence[Reserved]) -> bool:
+        """Delete jobs with their signals. If any is stale or cancelled, return False, and then the
+        caller must roll back."""
+        for one_token, ids, params in self._statements(jobs):
+            params = {**params, "queue_": queue}
+            left = len(ids) - session.count(self._delete_unsignalled(one_token), params)
+            if left:
+                signalled = session.rows(self._lock(one_token), params)
+                if session.count(self._delete(one_token), params) < left:
+                    return False
+                self._signals.delete_all(session, [(queue, id) for (id,) in signalled])
+        return True
+
+    def finish(
+        self, session: Session, queue: str, jobs: Sequence[Reserved], block: Block | None
+    ) -> bool:
+        """On PostgreSQL: `delete`, store the block and commit, all in one round trip.
+
+        If it returns False, nothing has changed.
+        """
+        one_token, _, params = self._statement(jobs)
+        params = {**params, "queue_": queue, "suffix": path_of(queue, ""), "count": len(jobs)}
+        if block:
+            params |= history.values(main_queue(queue), block)
+        try:
+            session.count(self._finish(one_token, block is not None), params)
+        except Exception as error:
+            if _MISMATCH not in str(error):
+                raise
+            session.committing = False
+            return False
+        return True
+
+    def _statements(self, jobs: Sequence[Reserved]) -> Iterator[tuple[bool, list[str], Params]]:
+        """Split leases into as few statements as is worthwhile.
+
+        For many jobs, a statement for each token is cheaper than a list of ids with their tokens.
+        It is also the only way to tell apart two leases of one id, which a renewal can have.
+        """
+        tokens = {job.token for job in jobs}
+        few_each = len(jobs) < 100 * len(tokens)
+        if len(tokens) == 1 or (few_each and len({job.id for job in jobs}) == len(jobs)):
+            yield self._statement(jobs)
+            return
+        by_token = defaultdict(list)
+        for job in jobs:
+            by_token[job.token].append(job)
+        yield from map(self._statement, by_token.values())
+
+    def _statement(self, jobs: Sequence[Reserved]) -> tuple[bool, list[str], Params]:
+        """Whether the jobs share one token, their ids, and the parameters of `_held`."""
+        words, ids = self._dialect.words, sorted({job.id for job in jobs})
+        one_token = len({job.token for job in jobs}) == 1
+        held = jobs[0].token if one_token else words(f"{job.id}:{job.token}" for job in jobs)
+        return one_token, ids, {"ids": words(ids), "held": held, "worker": worker_of(jobs[0])}
+
+    def _held(self, one_token: bool) -> ColumnElement[bool]:
+        dialect, job = self._dialect, self._dialect.tables.jobs.c
+        held = job.token == bindparam("held")
+        if not one_token:
+            held = dialect.in_set(job.id + literal_column("':'") + job.token, "held")
+        return dialect.in_turn(dialect.among(job.id, "ids") & held)
+
+    def _build_finish(self, one_token: bool, has_block: bool) -> Statement:
+        """A statement can undo itself only by failing, so on a mismatch it makes a cast fail.
+
+        It does not see a signal that was stored while it waited for a job's lock. It does see the
+        job's latest count of signals, so that case is a mismatch too.
+        """
+        dialect, jobs, signals = (
+            self._dialect,
+            self._dialect.tables.jobs,
+            self._dialect.tables.signals,
+        )
+        delete = jobs.delete().where(self._held(one_token), self._uncancelled)
+        deleted = delete.returning(jobs.c.id, jobs.c.signal_count).cte("deleted")
+        signalled = select(deleted.c.id + bindparam("suffix")).where(
+            deleted.c.signal_count != null()
+        )
+        of_jobs = signals.c.job == any_(func.array(signalled.scalar_subquery()))
+        dropped = signals.delete().where(exists(signalled), of_jobs).returning(signals.c.weight)
+        signals_dropped = select(func.count()).select_from(dropped.cte("dropped")).scalar_subquery()
+        signals_had = func.coalesce(func.sum(deleted.c.signal_count), inline(0))
+        mismatch = (func.count() != bindparam("count")) | (signals_had != signals_dropped)
+        failure = cast(func.concat(literal_column(f"'{_MISMATCH}'"), func.count()), Integer)
+        query = select(case((mismatch, failure))).select_from(deleted)
+        if has_block:
+            query = query.add_cte(history.insertion(dialect).cte("stored"))
+        return dialect.compile(query, prepared=True)
