@@ -1,8 +1,11 @@
 """A background job queue that loses no job, on Redis or a SQL database."""
 
+from typing import TYPE_CHECKING
+
 from queuekit import logs as _logs
 from queuekit.dispatch.call import Call, adispatch_many, dispatch_many
 from queuekit.dispatch.handle import Handle, find
+from queuekit.dispatch.info import AttemptInfo, JobInfo
 from queuekit.dispatch.job import Job, dispatch_by_name, job
 from queuekit.errors import (
     BackendFull,
@@ -27,8 +30,22 @@ from queuekit.workflows.current_batch import current_batch
 from queuekit.workflows.handles import BatchHandle, ChainHandle, find_batch
 from queuekit.workflows.workflow import Workflow, batch, chain
 
+if TYPE_CHECKING:
+    from queuekit.admin.api import Search, Stats, search, stats
+else:
+
+    def __getattr__(name):
+        """Most programs only dispatch, so what searches and counts is imported on first use."""
+        if name not in ("Search", "Stats", "search", "stats"):
+            raise AttributeError(f"module 'queuekit' has no attribute {name!r}")
+        from queuekit.admin import api
+
+        return getattr(api, name)
+
+
 __all__ = [
     "PREVIOUS",
+    "AttemptInfo",
     "BackendFull",
     "BatchHandle",
     "Call",
@@ -42,12 +59,15 @@ __all__ = [
     "InvalidJob",
     "Job",
     "JobFailed",
+    "JobInfo",
     "OutcomeUnknown",
     "QueueError",
     "Release",
     "RunningJob",
+    "Search",
     "Secret",
     "SoftTimeout",
+    "Stats",
     "Workflow",
     "WriteRefused",
     "adispatch_many",
@@ -63,6 +83,8 @@ __all__ = [
     "job",
     "middleware",
     "on",
+    "search",
+    "stats",
 ]
 
 _logs.keep_enabled()

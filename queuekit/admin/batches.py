@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from queuekit.admin import browsing
-from queuekit.contracts import BATCH_JOBS, Backend, Filter, KeptResult, Result, Settlement, State
-from queuekit.contracts.batching import by_queue, chunks
+from queuekit.admin.forgetting import delete_results
+from queuekit.contracts import BATCH_JOBS, Backend, Filter, KeptResult, State
 from queuekit.contracts.queues import is_side_queue
 from queuekit.lifecycle import batches, results
 from queuekit.lifecycle.batch_state import BATCH, Summary
@@ -49,10 +49,7 @@ def prunable(store: Backend, seconds: float) -> list[KeptResult]:
 
 
 def prune(store: Backend, closed: Sequence[KeptResult]) -> int:
-    for queue, own in by_queue(closed).items():
-        for some in chunks(own):
-            store.settle(Settlement(queue, results=[Result(each.id, b"", 0) for each in some]))
-    return len(closed)
+    return delete_results(store, closed)
 
 
 def _open(store: Backend) -> Iterator[tuple[str, Summary]]:

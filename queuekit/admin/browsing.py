@@ -1,16 +1,14 @@
-"""Reads any number of jobs, a batch at a time. Jobs that move meanwhile may be missed or repeat."""
+"""Finds stored jobs by id, and tells how many a queue has in each state."""
 
-import heapq
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 from typing import NamedTuple
 
 from queuekit.admin.counting import counts_of
-from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
+from queuekit.contracts import Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
 
-STATES: tuple[State, ...] = ("running", "ready", "delayed", "failed")
+STATES: tuple[State, ...] = ("waiting", "delayed", "ready", "running", "failed")
 
 
 class Run(NamedTuple):
@@ -19,12 +17,6 @@ class Run(NamedTuple):
     queue: str
     state: State
     size: int
-
-
-class Page(NamedTuple):
-    jobs: Iterator[StoredJob]
-    total: int
-    """Of all pages."""
 
 
 def holds_jobs(store: Inspection, queue: str, states: Sequence[State] = STATES) -> bool:
@@ -43,33 +35,6 @@ def total(runs: Iterable[Run]) -> int:
     return sum(run.size for run in runs)
 
 
-def page(
-    store: Inspection,
-    queue: str | None = None,
-    states: Sequence[State] = STATES,
-    offset: int = 0,
-    limit: int | None = None,
-) -> Page:
-    """By state, then by queue, then in the store's order."""
-    found, parts = runs(store, queue, states), []
-    start, end = offset, total(found) if limit is None else offset + limit
-    for run in found:
-        parts.append(forward(store, run, max(start, 0), min(end, run.size)))
-        start, end = start - run.size, end - run.size
-    return Page(chain.from_iterable(parts), total(found))
-
-
-def latest_failures(
-    store: Inspection, queue: str | None = None, offset: int = 0, limit: int | None = None
-) -> Page:
-    """The newest first, across queues."""
-    found = runs(store, queue, ["failed"])
-    end = total(found) if limit is None else min(offset + limit, total(found))
-    parts = [backward(store, run, min(end, BATCH_JOBS)) for run in found]
-    merged = heapq.merge(*parts, key=lambda job: (job.at, job.id), reverse=True)
-    return Page(islice(merged, min(offset, end), end), total(found))
-
-
 def is_id(text: str) -> bool:
     return bool(re.fullmatch("[A-Za-z0-9]{1,64}", text))
 
@@ -84,30 +49,7 @@ def as_stored(id: str) -> str:
 
 
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
-    """Those that are stored. Text that cannot be an id finds nothing."""
+    """Those that are stored, with small payloads only. Text that cannot be an id finds nothing."""
     possible = [id for id in dict.fromkeys(ids) if is_id(id)]
     for some in chunks(possible):
-        yield from store.find(some)
-
-
-def forward(
-    store: Inspection, run: Run, start: int, end: int, most: int = BATCH_JOBS
-) -> Iterator[StoredJob]:
-    while start < end:
-        jobs = store.browse(run.queue, run.state, start, min(end - start, most))
-        if not jobs:
-            return
-        yield from jobs
-        start += len(jobs)
-
-
-def backward(store: Inspection, run: Run, most: int) -> Iterator[StoredJob]:
-    end, step = run.size, most
-    while end:
-        step = min(step, end)
-        jobs = store.browse(run.queue, run.state, end - step, step)
-        if 0 < len(jobs) < step:  # large payloads cut it short, before the jobs that come first
-            step = len(jobs)
-            continue
-        yield from reversed(jobs)
-        end, step = end - step, min(2 * step, most)
+        yield from store.find(some, small=True)

@@ -39,4 +39,4 @@ def counts_of(store: Inspection, queue: str | None) -> dict[str, Counts]:
 
 
 def in_any_state(counts: Counts) -> int:
-    return counts.ready + counts.delayed + counts.running + counts.failed
+    return counts.ready + counts.delayed + counts.waiting + counts.running + counts.failed

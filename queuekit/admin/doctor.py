@@ -1,7 +1,7 @@
 """Checks a set-up, and changes nothing in any store: it does not even create the tables."""
 
 import platform
-from collections import Counter
+from collections import Count
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cache
@@ -124,14 +124,16 @@ def _try_waking(store: Backend, means: Finding | None) -> Finding:
     try:
         with closing(store.watch()) as watcher:
             began = monotonic()
-            if "poll" in label.lower():  # it has no signal to lose
+            if "poll" in label.lower():  # it has no notification to lose
                 watcher.wait(0.01)
                 return Finding("wake-up", "ok", f"{label}: answered")
             store.pause(_PROBE, 0)
             if watcher.wait(_WAKE_PATIENCE) != set():
                 took = (monotonic() - began) * 1000
-                return Finding("wake-up", "ok", f"{label}: heard a test signal in {took:.0f} ms")
-        text = f"{label}: a test signal was not heard."
+                return Finding(
+                    "wake-up", "ok", f"{label}: heard a test notification in {took:.0f} ms"
+                )
+        text = f"{label}: a test notification was not heard."
     except QueueError as error:
         text = str(error)
     fix = (
@@ -147,12 +149,12 @@ def _queues(seen: Overview) -> Iterator[Finding]:
     else:
         yield Finding("workers", "warning", "No worker is running.", "Run `queuekit work`.")
     for name, queue in seen.queues.items():
-        waiting = f"({queue.ready + queue.delayed + queue.running:,} waiting)"
+        unfinished = f"({in_any_state(queue) - queue.failed:,} unfinished)"
         if queue.paused:
-            text = f"The queue {name} is paused {waiting}."
+            text = f"The queue {name} is paused {unfinished}."
             yield Finding("queues", "warning", text, f"Run `queuekit resume {name}`.")
         if not queue.workers and (queue.ready or queue.delayed or queue.running):
-            text = f"No worker serves the queue {name} {waiting}."
+            text = f"No worker serves the queue {name} {unfinished}."
             yield Finding("queues", "warning", text, f"Run `queuekit work --queue {name}`.")
 
 
@@ -175,7 +177,7 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
         text = f"{len(more):,} more names have no handler."
         yield Finding("handlers", "warning", text, "`queuekit jobs` lists the jobs.")
     if not orphans and (handlers is not None or seen.workers):
-        yield Finding("handlers", "ok", f"None is missing among {checked:,} waiting jobs checked")
+        yield Finding("handlers", "ok", f"None is missing among {checked:,} jobs checked")
 
 
 def _fix_if_unhandled(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:

@@ -1,6 +1,7 @@
 """A store's queues and workers at a glance."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -8,6 +9,8 @@ from msgspec.structs import asdict
 from queuekit.contracts import Backend, Counts
 from queuekit.contracts.presence import Presence, live_workers
 from queuekit.contracts.queues import is_internal
+from queuekit.dispatch.info import as_datetime
+from queuekit.history.reading import reach_of
 
 
 class QueueSummary(Counts):
@@ -20,6 +23,17 @@ class Overview(Struct):
     queues: dict[str, QueueSummary]
     """By name: `default`, and each queue that holds a job, is paused or was named to a worker."""
     workers: list[Presence]
+
+
+class HistorySummary(Struct):
+    bytes: int
+    reaches_back_to: datetime | None
+    """It has the jobs that finished since then. None if it is empty."""
+
+
+def history_summary(store: Backend) -> HistorySummary:
+    size = store.history_size()
+    return HistorySummary(size.bytes, as_datetime(reach_of(size)))
 
 
 def overview(store: Backend, counts: dict[str, Counts]) -> Overview:

@@ -1,189 +1,247 @@
-"""Pages through, searches and groups jobs, at a cost that does not grow with the store."""
+"""Searches stored and finished jobs, a page at a time.
 
+Unfinished jobs come first: by state, then by queue, then newest first. The states come in the order
+in which a job passes through them, so one that moves on during a search may come twice, and is not
+missed. The jobs that have ended follow, newest first across all queues, failed and finished alike.
+"""
+
+import base64
 import heapq
-import re
+import math
 import time
+import zlib
 from collections.abc import Iterator
-from functools import lru_cache
-from hashlib import blake2b
-from itertools import chain, islice
+from datetime import datetime
+from functools import cached_property
+from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec import Struct
 
-from queuekit.admin.browsing import Run, backward, forward, runs, total
-from queuekit.admin.details import JobDetails, details
-from queuekit.contracts import BATCH_JOBS, Inspection, State, StoredJob
+from queuekit.admin.browsing import as_stored, is_generated_id
+from queuekit.admin.query import Query
+from queuekit.admin.selecting import Selector, secret_warning
+from queuekit.contracts import BATCH_JOBS, Backend, Counts, State, StoredJob
+from queuekit.contracts.queues import is_internal, is_side_queue
+from queuekit.dispatch.info import JobInfo, as_datetime, finished_info, info_of, stored_info
+from queuekit.errors import QueueError
+from queuekit.history.blocks import MICROSECONDS
+from queuekit.history.reading import NEWEST, HistoryReader, Position
+from queuekit.jobs.secrets import is_secret_name
 
-SEARCH_SECONDS = 0.15
-_ALWAYS_SEARCHED = 1000
-"""However slow the store, so that a small one is searched whole."""
-_ALWAYS_SEARCHED_BYTES = 4 << 20
+UNFINISHED: tuple[State, ...] = ("waiting", "delayed", "ready", "running")
+PAGE_SECONDS = 0.15
+"""How long a page for a person may look for matches."""
 
-Cursor = dict[str, int]
-"""For each queue, how many of its jobs come before a place in the list."""
-
-_VARYING = re.compile(r"""(?<!\w)(?:'[^']*\d[^']*'|"[^"]*\d[^"]*")|[\w.+-]+@[\w.-]+|\S*\d\S*""")
-
-
-class Filter(Struct, frozen=True):
-    state: State
-    queue: str | None = None
-    text: str = ""
-    """Words that must all be in the name, the error or the visible arguments; or an id."""
-    cause: str = ""
-    """The `cause_of` a failure."""
-
-    @property
-    def narrows(self) -> bool:
-        """Whether jobs must be read to apply it."""
-        return bool(self.text or self.cause)
-
-    def matches(self, job: StoredJob) -> bool:
-        if self.cause and cause_of(job) != self.cause:
-            return False
-        words = _words(self.text)
-        if not words or words == (job.id.casefold(),):
-            return True
-        error = job.attempts.error if job.attempts else ""
-        stored = f"{job.name} {error} {job.payload.decode(errors='replace')}".casefold()
-        # Hiding secrets is slow, so the stored text rules most jobs out, unless it has escapes.
-        if "\\" not in stored and not all(word in stored for word in words):
-            return False
-        shown = details(job)
-        arguments = shown.corrupt_payload or msgspec.json.encode(shown.arguments).decode()
-        visible = f"{shown.name} {shown.error} {arguments}".casefold()
-        return all(word in visible for word in words)
+_FAILED_AT_ONCE = 250
+_Step = tuple[Position, JobInfo | None]
 
 
-class Listing(Struct):
-    jobs: list[JobDetails]
-    start: Cursor
-    end: Cursor
-    """It has looked at the jobs between the two."""
-    total: int
-    """In the filter's state and queue."""
-
-    @property
-    def before(self) -> int:
-        return sum(self.start.values())
-
-    @property
-    def reached(self) -> int:
-        return sum(self.end.values())
+class SearchPage(Struct):
+    jobs: list[JobInfo]
+    """It can have fewer than were asked for, or none, although more follow."""
+    cursor: str | None
+    """With which the same search goes on, or None at the end. It is safe in a URL."""
+    reaches_back_to: datetime | None
+    """The history has the jobs that finished since then. None if it is empty, or was not asked."""
+    warnings: list[str]
+    """Why the search may have missed jobs."""
 
 
-class Cause(Struct):
-    """Failures of one job whose errors differ only in numbers, ids and addresses."""
+class _Place(Struct, array_like=True):
+    """How far a search has come."""
 
-    key: str
-    latest: JobDetails
-    count: int
-    queues: set[str]
-    first_at: float
+    stage: int = 0
+    """An index into `UNFINISHED`. After those come the jobs that have ended."""
+    queue: str = ""
+    scan: str = ""
+    """The store's cursor in that state and queue."""
+    below: Position = NEWEST
+    failed: dict[str, str] = {}
+    """The store's cursors for the queues whose first page of failed jobs has been passed."""
 
+    def encode(self) -> str:
+        packed = zlib.compress(msgspec.msgpack.encode(self))
+        return base64.urlsafe_b64encode(packed).decode().rstrip("=")
 
-class Causes(Struct):
-    groups: list[Cause]
-    """The largest first."""
-    looked_at: int
-    total: int
-
-
-def listing(
-    store: Inspection, wanted: Filter, cursor: Cursor, size: int, spent: float = 0
-) -> Listing:
-    """Up to `size` matches after the cursor, or as many as there is time to find."""
-    found = runs(store, wanted.queue, [wanted.state])
-    start = _within(found, cursor)
-    end, jobs = dict(start), []
-    step = _step(found) if wanted.narrows else size
-    walk = _walk(found, store, start, step)
-    for job in _in_time(walk, spent) if wanted.narrows else walk:
-        end[job.queue] += 1
-        if wanted.matches(job):
-            jobs.append(details(job))
-            if len(jobs) == size:
-                break
-    return Listing(jobs, start, end, total(found))
+    @classmethod
+    def decode(cls, cursor: str) -> "_Place":
+        try:
+            packed = base64.urlsafe_b64decode(cursor.strip() + "==")
+            place = msgspec.msgpack.decode(
+                zlib.decompressobj().decompress(packed, 1 << 20), type=cls
+            )
+            if place.stage >= 0 and (place.below == NEWEST or 0 <= place.below[0] < 1 << 62):
+                return place
+        except (ValueError, zlib.error, msgspec.DecodeError):
+            pass
+        raise QueueError(f"{cursor[:40]!r} is not the cursor of a search. Start the search again.")
 
 
-def listing_before(store: Inspection, wanted: Filter, cursor: Cursor | None, size: int) -> Listing:
-    """The page that ends at the cursor, or the last one. Only the state and queue apply."""
-    found = runs(store, wanted.queue, [wanted.state])
-    end = {run.queue: run.size for run in found} if cursor is None else _within(found, cursor)
-    start, jobs = dict(end), []
-    for job in islice(_walk(found, store, end, size, back=True), size):
-        start[job.queue] -= 1
-        jobs.append(details(job))
-    return Listing(jobs[::-1], start, end, total(found))
+def page(
+    store: Backend, query: Query, limit: int, cursor: str = "", seconds: float = PAGE_SECONDS
+) -> SearchPage:
+    """Up to `limit` matches after the cursor, or as many as are found in about so many seconds."""
+    return _Search(store, query, cursor, seconds).page(limit)
 
 
-def causes(store: Inspection, queue: str | None = None, spent: float = 0) -> Causes:
-    """Of as many of the newest failures as there is time to read."""
-    found = runs(store, queue, ["failed"])
-    groups: dict[str, Cause] = {}
-    for job in _in_time(_walk(found, store, {}, _step(found)), spent):
-        if (key := cause_of(job)) not in groups:
-            groups[key] = Cause(key, details(job), 0, set(), job.at)
-        group = groups[key]
-        group.count += 1
-        group.queues.add(job.queue)
-        group.first_at = job.at
-    ranked = sorted(groups.values(), key=lambda group: -group.count)
-    return Causes(ranked, sum(group.count for group in ranked), total(found))
-
-
-def cause_of(job: StoredJob) -> str:
-    kind, _, message = (job.attempts.error if job.attempts else "").partition(": ")
-    if " " in kind:  # no exception's name
-        kind, message = "", kind + message
-    pattern = f"{job.name} {kind} {_VARYING.sub('#', message)}"
-    return blake2b(pattern.encode(), digest_size=6).hexdigest()
-
-
-def _within(found: list[Run], cursor: Cursor) -> Cursor:
-    """The queues may have shrunk since the cursor was made."""
-    return {run.queue: min(cursor.get(run.queue, 0), run.size) for run in found}
-
-
-def _walk(
-    found: list[Run], store: Inspection, cursor: Cursor, step: int, *, back: bool = False
-) -> Iterator[StoredJob]:
-    """Failed jobs by time, the newest first; delayed ones by time; the others by queue."""
-    if not found:
-        return iter(())
-    state, parts = found[0].state, []
-    falling = (state == "failed") != back
-    for run in found:
-        passed = cursor.get(run.queue, 0)
-        offset = run.size - passed if state == "failed" else passed
-        if falling:
-            parts.append(backward(store, run._replace(size=offset), step))
-        else:
-            parts.append(forward(store, run, offset, run.size, step))
-    if state in ("failed", "delayed"):
-        return heapq.merge(*parts, key=lambda job: (job.at, job.id), reverse=falling)
-    return chain.from_iterable(parts[::-1] if back else parts)
-
-
-def _step(found: list[Run]) -> int:
-    """Jobs to read at once from each queue. A merge reads from all of them before it gives one."""
-    return max(BATCH_JOBS // len(found), 50) if len(found) > 2 else BATCH_JOBS
-
-
-def _in_time(jobs: Iterator[StoredJob], spent: float) -> Iterator[StoredJob]:
-    """`spent` is how long the caller has kept its user waiting already."""
-    deadline, size = time.monotonic() + SEARCH_SECONDS - spent, 0
-    for count, job in enumerate(jobs, 1):
-        yield job
-        size += len(job.payload)
-        if (
-            count >= _ALWAYS_SEARCHED or size > _ALWAYS_SEARCHED_BYTES
-        ) and time.monotonic() > deadline:
+def pages(
+    store: Backend, query: Query, cursor: str = "", most: float = math.inf
+) -> Iterator[SearchPage]:
+    """To the end, or until there are `most` jobs. Pages grow, so the first jobs come quickly."""
+    size = 200
+    while most > 0:
+        found = page(store, query, int(min(size, most)), cursor, seconds=1)
+        yield found
+        if found.cursor is None:
             return
+        cursor, most, size = found.cursor, most - len(found.jobs), min(4 * size, 10_000)
 
 
-@lru_cache(maxsize=64)
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(word.strip("\"'`") or word for word in text.casefold().split())
+def covers_history(query: Query) -> bool:
+    return query.state not in (*UNFINISHED, "failed") and not query.cause
+
+
+class _Search:
+    def __init__(self, store: Backend, query: Query, cursor: str, seconds: float) -> None:
+        self._store, self._query = store, query
+        self._place = _Place.decode(cursor) if cursor else _Place()
+        self._start = msgspec.msgpack.encode(self._place)
+        self._deadline = time.monotonic() + seconds
+        self._history, self._selector = HistoryReader(store), Selector(query)
+        self._only = query.for_store()
+        self._in_history = covers_history(query)
+        self._jobs: list[JobInfo] = []
+
+    def page(self, limit: int) -> SearchPage:
+        is_over = self._by_id() or (self._unfinished(limit) and self._ended(limit))
+        secret = [secret_warning(a.name) for a in self._query.exact if is_secret_name(a.name)]
+        warnings = [*secret, *self._selector.warnings, *self._history.damaged.values()]
+        reach = self._history.reaches_back_to() if self._in_history else None
+        cursor = None if is_over else self._place.encode()
+        return SearchPage(self._jobs, cursor, as_datetime(reach), list(dict.fromkeys(warnings)))
+
+    def _by_id(self) -> bool:
+        """Text that is a job's id finds that job. If there is none, it may be in an argument."""
+        id = self._query.text.strip().strip("\"'`")
+        if self._place != _Place() or not is_generated_id(id):
+            return False
+        found = info_of(self._store, as_stored(id), self._history)
+        if not found or not msgspec.structs.replace(self._query, text="").matches(found):
+            return False
+        self._jobs.append(found)
+        return True
+
+    def _is_time_to_stop(self, limit: int) -> bool:
+        if len(self._jobs) >= limit:
+            return True
+        # However slow the store, each page gets further than the last.
+        is_late = time.monotonic() >= self._deadline
+        return is_late and msgspec.msgpack.encode(self._place) != self._start
+
+    @cached_property
+    def _counts(self) -> dict[str, Counts]:
+        with_own = self._query.name.startswith("@")
+        counts = sorted(self._store.counts().items())
+        return {
+            q: each for q, each in counts if not is_internal(q) or (with_own and is_side_queue(q))
+        }
+
+    def _queues(self, state: State) -> list[str]:
+        """Those that have jobs in this state, or have some that may reach it during the search."""
+        if self._query.state not in (None, state):
+            return []
+        if self._query.queue:
+            return [self._query.queue]
+        sources = (state,) if state in ("waiting", "delayed") else (state, "ready", "running")
+        return [q for q, each in self._counts.items() if any(getattr(each, s) for s in sources)]
+
+    def _match(self, job: StoredJob) -> JobInfo | None:
+        if self._query.has_name(job.name) and self._query.matches(info := stored_info(job)):
+            return info
+        return None
+
+    def _unfinished(self, limit: int) -> bool:
+        """True once it has been through them all."""
+        place = self._place
+        while place.stage < len(UNFINISHED):
+            state, first = UNFINISHED[place.stage], len(self._jobs)
+            is_through = self._scan_state(state, limit)
+            self._jobs[first:] = sorted(
+                self._jobs[first:], key=attrgetter("at", "id"), reverse=True
+            )
+            if not is_through:
+                return False
+            place.stage, place.queue, place.scan = place.stage + 1, "", ""
+        return True
+
+    def _scan_state(self, state: State, limit: int) -> bool:
+        place = self._place
+        for queue in self._queues(state):
+            if queue > place.queue:
+                place.queue, place.scan = queue, ""
+            while queue == place.queue:
+                if self._is_time_to_stop(limit):
+                    return False
+                if (cursor := self._scan_once(queue, state, limit - len(self._jobs))) is None:
+                    break
+                place.scan = cursor
+        return True
+
+    def _scan_once(self, queue: str, state: State, room: int) -> str | None:
+        """Take the matches of one scan, and return its cursor."""
+        size = BATCH_JOBS if self._query.narrows else min(room, BATCH_JOBS)
+        while True:
+            found = self._store.scan(queue, state, self._only, size, self._place.scan)
+            matches = []
+            for index, job in enumerate(found.items):
+                if info := self._match(job):
+                    matches.append(info)
+                if len(matches) > room:
+                    size = index  # Only a shorter scan gives a cursor at this job.
+                    break
+            else:
+                self._jobs += matches
+                return found.cursor
+
+    def _ended(self, limit: int) -> bool:
+        place = self._place
+        streams = [self._failed(queue, place.below) for queue in self._queues("failed")]
+        if self._in_history:
+            streams.append(self._finished(place.below))
+        for position, job in heapq.merge(*streams, key=itemgetter(0), reverse=True):
+            if job and len(self._jobs) >= limit:
+                return False
+            place.below = min(place.below, position)
+            if job:
+                self._jobs.append(job)
+            elif self._is_time_to_stop(limit + 1):
+                return False
+        return True
+
+    def _failed(self, queue: str, below: Position) -> Iterator[_Step]:
+        cursors, reached = self._place.failed, below
+        while True:
+            found = self._store.scan(
+                queue, "failed", self._only, _FAILED_AT_ONCE, cursors.get(queue, "")
+            )
+            for job in found.items:
+                if job.at < self._query.since - 1e-6:
+                    return
+                if (position := (round(job.at * MICROSECONDS), job.id)) < below:
+                    reached = position
+                    if info := self._match(job):
+                        yield position, info
+            if found.cursor is None:
+                return
+            cursors[queue] = found.cursor
+            yield reached, None
+
+    def _finished(self, below: Position) -> Iterator[_Step]:
+        query = self._query
+        if query.until < math.inf:
+            below = min(below, (round(query.until * MICROSECONDS) + 1, ""))
+        since = round(query.since * MICROSECONDS)
+        for position, record in self._history.walk(self._selector, query.queue, below, since):
+            info = finished_info(record) if record else None
+            yield position, info if info and query.matches(info) else None

@@ -1,4 +1,4 @@
-"""The workers' history, summed up for charts and tables."""
+"""The workers' metrics, summed up for charts and tables."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -31,10 +31,10 @@ class Trends(Struct):
     """Both with the busiest first."""
 
 
-def trends(history: Mapping[int, Bucket], queue: str | None = None, name: str = "") -> Trends:
+def trends(buckets: Mapping[int, Bucket], queue: str | None = None, name: str = "") -> Trends:
     points = {}
     by_series: dict[Series, Figures] = defaultdict(Figures)
-    for start, bucket in history.items():
+    for start, bucket in buckets.items():
         own = {
             (its_queue, its_name): figures
             for (its_queue, its_name), figures in bucket.items()

@@ -9,7 +9,17 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from queuekit.cli import changing, dispatching, listing, moving, output, schema, stats, steering
+from queuekit.cli import (
+    changing,
+    dispatching,
+    listing,
+    moving,
+    output,
+    schema,
+    showing,
+    stats,
+    steering,
+)
 from queuekit.cli.dashboard import dashboard
 from queuekit.cli.doctor import doctor
 from queuekit.cli.health import health
@@ -42,8 +52,15 @@ app = typer.Typer(
 )
 for command in (
     _work_where_possible,
-    *(stats.stats, dispatching.dispatch, listing.jobs, listing.show, listing.failed),
-    *(changing.cancel, changing.retry, changing.forget, changing.prune, changing.clear),
+    *(stats.stats, dispatching.dispatch, listing.jobs, showing.show, listing.failed),
+    *(
+        changing.cancel,
+        changing.run_now,
+        changing.retry,
+        changing.forget,
+        changing.prune,
+        changing.clear,
+    ),
     *(steering.pause, steering.resume, steering.restart, moving.move, schema.migrate),
     *(doctor, health, schedule, dashboard),
 ):

@@ -57,8 +57,8 @@ def dispatch(
     with redirect_stdout(sys.stderr if json else sys.stdout):  # on `sync`, the job runs here
         handle = dispatch_by_name(name, values, **options)
     if json:
-        twin = {"duplicate": True} if handle.duplicate else {}
-        output.as_json({"id": handle.id, "name": name, "queue": handle.queue, **twin})
+        duplicate = {"duplicate": True} if handle.duplicate else {}
+        output.as_json({"id": handle.id, "name": name, "queue": handle.queue, **duplicate})
     elif handle.duplicate:
         output.say(f"{name} is already in {handle.queue} with that key, as {handle.id}")
     else:

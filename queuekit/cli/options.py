@@ -24,3 +24,6 @@ LimitOption = Annotated[
     typer.Option(min=0, metavar="N", help="At most so many: 50, or all with --json. 0 is all."),
 ]
 OffsetOption = Annotated[int, typer.Option(min=0, metavar="N", help="Skip so many first.")]
+CursorOption = Annotated[
+    str, typer.Option("--cursor", metavar="CURSOR", help="Go on where a listing has stopped.")
+]

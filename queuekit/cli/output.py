@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 
 import msgspec
 import typer
@@ -16,7 +17,14 @@ from queuekit.text import printable
 _GAP = "  "
 _WIDEST_CELL = 200
 _NARROWEST_LAST_COLUMN = 24
-_COLORS = {"running": "green", "delayed": "blue", "failed": "red", "paused": "yellow"}
+_COLORS = {
+    "running": "green",
+    "delayed": "blue",
+    "waiting": "blue",
+    "cancelling": "yellow",
+    "failed": "red",
+    "paused": "yellow",
+}
 
 
 def say(text: str = "") -> None:
@@ -99,6 +107,16 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def reach(since: datetime | None) -> str:
+    if since is None:
+        return "The history of finished jobs is empty."
+    return f"The history reaches back to {moment(since)}."
 
 
 def _cell(text: str) -> str:

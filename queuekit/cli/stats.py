@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from msgspec.structs import asdict
 
+from queuekit.admin.api import stats_from
 from queuekit.admin.glance import Glance, glance
 from queuekit.admin.outbox import Outbox
 from queuekit.admin.overview import QueueSummary
@@ -23,7 +24,7 @@ from queuekit.text import plural, printable
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_COUNTS = ("Ready", "Delayed", "Running", "Failed", "Oldest ready")
+_COUNTS = ("Ready", "Delayed", "Waiting", "Running", "Failed", "Oldest ready")
 _QUEUES = ("Queue", *_COUNTS, "State")
 _WORKERS = ("Worker", "Host", "PID", "Processes", "Concurrency", "Up", "Queues")
 _NUMBERS = (*_COUNTS, "PID", "Processes", "Concurrency", "Up")
@@ -43,20 +44,18 @@ def stats(
     chosen = connect(connection)
     if watch:
         _watch(chosen)
-    address, now = chosen.backend.address, glance(chosen)
-    seen, relayed = now.overview, now.outbox
-    if isinstance(seen, QueueError):
-        _describe_outbox(relayed, output.note)
-        raise seen
+    now = glance(chosen)
+    if isinstance(now.overview, QueueError):
+        _describe_outbox(now.outbox, output.note)
+    seen = stats_from(chosen, now)
     if json:
         workers = [
             asdict(worker) | {"running": [asdict(job) for job in worker.running]}
             for worker in seen.workers
         ]
-        place = {"connection": chosen.name, "store": address}
-        output.as_json(place | {"queues": seen.queues, "workers": workers, "outbox": relayed})
+        output.as_json(asdict(seen) | {"workers": workers})
         return
-    output.say(f"{chosen.name}: {address}")
+    output.say(f"{seen.connection}: {seen.store}")
     output.say()
     rows = [_queue_row(name, queue) for name, queue in seen.queues.items()]
     output.table(_QUEUES, rows, right=_NUMBERS)
@@ -65,7 +64,9 @@ def stats(
         output.table(_WORKERS, map(_worker_row, seen.workers), right=_NUMBERS)
     else:
         output.say(_NO_WORKER)
-    _describe_outbox(relayed, output.say)
+    _describe_outbox(seen.outbox, output.say)
+    if since := seen.history.reaches_back_to:
+        output.say(f"{output.reach(since)} It takes {seen.history.bytes / 2**20:,.1f} MiB.")
 
 
 def _watch(chosen: Connection) -> NoReturn:
@@ -127,7 +128,7 @@ def _describe_outbox(relayed: Outbox, say: Callable[[str], None]) -> None:
 
 
 def _queue_row(name: str, queue: QueueSummary) -> list[str]:
-    counts = (queue.ready, queue.delayed, queue.running, queue.failed)
+    counts = (queue.ready, queue.delayed, queue.waiting, queue.running, queue.failed)
     oldest = "-" if queue.oldest_ready_seconds is None else duration(queue.oldest_ready_seconds)
     state = "paused" if queue.paused else "served" if queue.workers else "no worker"
     return [name, *(f"{count:,}" for count in counts), oldest, state]

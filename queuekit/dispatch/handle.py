@@ -15,14 +15,16 @@ from queuekit.contracts import Backend, Envelope, StoredJob
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
 from queuekit.dispatch import inline
+from queuekit.dispatch.info import JobInfo, info_of, stored_info
 from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.errors import InvalidJob, JobFailed, QueueError
+from queuekit.history.reading import HistoryReader
 from queuekit.jobs import options
 from queuekit.jobs.handler import handlers
 from queuekit.lifecycle import cancelling, results, retrying
 from queuekit.lifecycle.results import Kept
 from queuekit.lifecycle.settler import Settler
-from queuekit.lifecycle.status import Sighting, Status, look_up
+from queuekit.lifecycle.status import Sighting, Status, look_up, or_finished
 from queuekit.settings.connections import configuration
 from queuekit.transactions import callers
 
@@ -51,6 +53,15 @@ class Handle(Struct, Generic[R], gc=False):
     def status(self) -> Status:
         """A job is `unknown` once neither the history nor a kept result has it."""
         return self._sighting().status
+
+    def info(self) -> JobInfo | None:
+        """Its state, arguments, attempts and result. None if its status is `unknown`."""
+        # The outbox comes first, because a job can move from there to its store, and not back.
+        row, history = in_outbox(self.connection, self.id), HistoryReader(self._store)
+        info = info_of(self._store, self.id, history) or (stored_info(row) if row else None)
+        if not info:
+            history.log_damage()
+        return info
 
     def progress(self) -> Progress | None:
         """What the running job last reported."""
@@ -104,7 +115,8 @@ class Handle(Struct, Generic[R], gc=False):
             return seen
         if parcel := in_outbox(self.connection, self.id):
             return Sighting(replace(parcel, state="ready"), None)
-        return look_up(self._store, self.id)  # it may just have arrived
+        # It may just have arrived from the outbox.
+        return or_finished(self._store, self.id, look_up(self._store, self.id))
 
     def _await_result(self, timeout: options.Duration | None) -> Generator["_Step", None, None]:
         """Asks at a twentieth of the time waited so far, so the wait grows by 5% at most."""
@@ -147,6 +159,11 @@ class Handle(Struct, Generic[R], gc=False):
         if status == "expired":
             raise JobFailed(f"{self.name} {self.id} expired before it could start.")
         self._raise_if_held_up()
+        if seen.record:
+            raise QueueError(
+                f"{self.name} {self.id} has succeeded, but its result is not stored. Its "
+                "keep_result is over or was never set, or the result was pruned."
+            )
         if status == "unknown":
             raise QueueError(
                 f"{self.name} {self.id} is not stored, and neither is its result. Its transaction "
@@ -216,8 +233,9 @@ def cancel_in_outbox(connection: str, id: str) -> bool:
 def find(id: str, *, connection: str | None = None) -> Handle[Any]:
     """The handle of a job by its id. If there is no such job, its status is `unknown`."""
     id = tidy_id(id)
-    name, seen = configuration().connection(connection).name, look_up(store_of(connection), id)
-    if not (known := seen.job or seen.result):
+    name, store = configuration().connection(connection).name, store_of(connection)
+    seen = or_finished(store, id, look_up(store, id))
+    if not (known := seen.job or seen.result or seen.record):
         return Handle(id, "", name, "The job", None)
     handler = handlers.get(known.name)
     declared = bool(handler.spec.keep_result) if handler else None

@@ -14,6 +14,7 @@ from queuekit.contracts.spec import read_headers
 from queuekit.errors import InvalidJob, suggestion
 from queuekit.execution import Result, finish
 from queuekit.execution.in_process import InProcess
+from queuekit.history.upkeep import WithoutWorker
 from queuekit.jobs.arguments import Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.secrets import log_exception
@@ -37,6 +38,11 @@ def shared_store() -> "MemoryBackend":
     from queuekit.memory import MemoryBackend
 
     return MemoryBackend()
+
+
+@cache
+def _upkeep(shared: Backend) -> WithoutWorker:
+    return WithoutWorker(shared)
 
 
 def store() -> Backend:
@@ -63,8 +69,9 @@ async def _run_to_the_end(jobs: Sequence[Envelope], blocking: bool) -> None:
 
     own, connection = SharingResults(shared_store()), configuration().connection("sync")
     own.push([_at_once(job) for job in jobs])
+    pack = _upkeep(shared_store()).around(packer(connection), connection.history)
     # With no specs, nothing is dispatched for a failure, which reaches the caller instead.
-    host = _Sync("sync", Rules(), Settler(own, packer(connection), {}))
+    host = _Sync("sync", Rules(), Settler(own, pack, {}))
     token, raised = _own_store.set(own), None
     try:
         while queues := sorted(queue for queue, wait in own.survey().waits.items() if not wait):

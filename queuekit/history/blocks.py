@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import Block
+from queuekit.contracts import Block, BlockEntry
 from queuekit.contracts.retry import Attempt
 from queuekit.history.finished import FinishedState
 
@@ -83,7 +83,8 @@ def time_of(key: str) -> int:
     return int(key[:16], 16)
 
 
-def write(columns: Columns) -> Block:
+def write(columns: Columns, at: int = 0) -> Block:
+    """`at` is the time for its key, if that is to be later than when its newest job finished."""
     ids, kinds, finished = columns.ids, columns.kinds, columns.finished
     count = len(ids)
     if kinds.count(kinds[0]) == count:
@@ -106,7 +107,7 @@ def write(columns: Columns) -> Block:
     )
     in_order = sorted(ids)  # They mostly are already, which makes this quicker than min and max.
     return Block(
-        f"{newest:016x}{os.urandom(8).hex()}",
+        f"{max(newest, at):016x}{os.urandom(8).hex()}",
         in_order[0],
         in_order[-1],
         _with_checksum(_SUMMARY.pack(oldest) + _fingerprints(ids)),
@@ -139,6 +140,12 @@ class Summary(NamedTuple):
             if at % 2 == 0:
                 return True
         return False
+
+
+def is_small(entry: BlockEntry) -> bool:
+    """Whether workers merge it with its neighbours."""
+    summary = Summary.read(entry.summary)
+    return bool(summary and summary.jobs < 500 and entry.size < 1 << 16)
 
 
 class Reader:

@@ -224,7 +224,7 @@ def _rate(value: object) -> tuple[int, float]:
     """A number, and the seconds in which it applies."""
     pattern = r"(\d+(?:[_,]\d{3})*)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
     found = re.fullmatch(pattern, value.strip().lower()) if isinstance(value, str) else None
-    if found and (unit := _UNITS.get(found[3])):
+    if found and (unit := UNITS.get(found[3])):
         count, span = int(re.sub("[_,]", "", found[1])), float(found[2] or 1) * unit
         if 0 < count < 2**31 and 0.001 <= span <= 366 * 86400:
             return count, span
@@ -239,7 +239,7 @@ def _span(value: object) -> float:
     return seconds(value)
 
 
-_UNITS = {
+UNITS = {
     word: length
     for words, length in {
         "s sec secs second seconds": 1,

@@ -40,8 +40,8 @@ _ABOUT_A_SECRET = re.compile(
     r"|(?:input|output|prompt|completion|total)_tokens$"
 )
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/]{1,500})(?=@)")
-_PARAMETER = re.compile(r"""([?&#](?:amp;)?[\w.%\[\]-]{1,100}=)([^\s&#"'<>)]+)""")
-_FIRST_PARAMETER = re.compile(r"""(\?[\w.%\[\]-]{1,100}=)([^\s&#"'<>)]+)""")
+_PARAMETER = re.compile(r"[?&#](?:amp;)?([\w.%\[\]-]{1,100})=")
+_VALUE = re.compile(r"""[^\s&#"'<>)]+""")
 _SECRET_IN_QUERY = re.compile(r"(?i)key|code|pass|sig|(?:.*[_-])?(?:signature|subscription-key)")
 """Names that are harmless for an argument, and are credentials in a URL."""
 _SHORT = 6
@@ -164,15 +164,16 @@ def _hide_in_urls(text: str, found: list[str]) -> str:
         found.extend({match[2], unquote(match[2])} - {HIDDEN})
         return match[1] + HIDDEN
 
-    def hide_if_secret(match: re.Match[str]) -> str:
-        name = unquote(match[1][1:-1]).removeprefix("amp;")
-        if is_secret_name(name) or _SECRET_IN_QUERY.fullmatch(name):
-            return hide(match)
-        return match[0]
-
-    text = _URL_PASSWORD.sub(hide, text)
-    # The second pass finds the first parameter of a URL that is the value of another parameter.
-    return _FIRST_PARAMETER.sub(hide_if_secret, _PARAMETER.sub(hide_if_secret, text))
+    parts: list[str] = []
+    text, copied_to = _URL_PASSWORD.sub(hide, text), 0
+    for name in _PARAMETER.finditer(text):
+        word = unquote(name[1])
+        is_secret = is_secret_name(word) or _SECRET_IN_QUERY.fullmatch(word)
+        if is_secret and name.start() >= copied_to and (value := _VALUE.match(text, name.end())):
+            found.extend({value[0], unquote(value[0])} - {HIDDEN})
+            parts += text[copied_to : value.start()], HIDDEN
+            copied_to = value.end()
+    return "".join(parts) + text[copied_to:]
 
 
 @lru_cache(maxsize=4096)

@@ -9,6 +9,7 @@ from queuekit.contracts import Backend, Reserved, State, StoredJob
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
+from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.lifecycle import results
 from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.results import Kept
@@ -19,12 +20,15 @@ Status = State | Literal["succeeded", "cancelled", "expired", "unknown"]
 class Sighting(Struct):
     job: StoredJob | None
     result: Kept | None
+    record: FinishedJob | None = None
+    """From the history, which is asked only if there is neither of the others."""
 
     @property
     def status(self) -> Status:
         if self.job:
             return status_of(self.job)
-        return self.result.state if self.result else "unknown"
+        ended = self.result or self.record
+        return ended.state if ended else "unknown"
 
 
 def status_of(job: StoredJob) -> Status:
@@ -49,3 +53,14 @@ def look_up(store: Backend, id: str) -> Sighting:
     jobs = [job for job in store.find([id]) if not is_internal(job.queue)]
     kept = results.read(store, id)
     return Sighting(jobs[0] if jobs else None, kept if kept and kept.name != BATCH else None)
+
+
+def or_finished(store: Backend, id: str, seen: Sighting) -> Sighting:
+    """The sighting, or else the job's record in the history."""
+    if seen.status != "unknown":
+        return seen
+    history = HistoryReader(store)
+    record = history.find(id)
+    if not record:
+        history.log_damage()
+    return Sighting(None, None, record if record and record.name != BATCH else None)

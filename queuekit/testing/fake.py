@@ -15,6 +15,7 @@ from queuekit.dispatch import sender
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.execution import finish
+from queuekit.history import upkeep
 from queuekit.jobs import cron
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import DispatchOptions, Duration, check
@@ -165,12 +166,18 @@ class FakeQueue:
             now = self._clock.now
             soonest = min((now + max(wait, INSTANT) for *_, wait in self._waits()), default=None)
             if soonest is None and until == math.inf:
+                self._trim_history()
                 return runs
             moment = min(soonest or math.inf, next_tick)
             if moment > max(until, now) + _SLACK:
                 self._clock.reach(until)
+                self._trim_history()
                 return runs
             self._clock.reach(moment)
+
+    def _trim_history(self) -> None:
+        for name, store in list(self._stores.items()):
+            upkeep.trim(store, configuration().connection(name).history, self._clock.now)
 
     def _check(self, runs: list[Run], latest: list[Run], allow_errors: bool) -> None:
         for run in latest:

@@ -20,9 +20,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuekit import InvalidJob, dispatch_by_name, job
-from queuekit.admin.details import details
-from queuekit.admin.searching import Filter
+from queuekit.admin.query import Query
 from queuekit.contracts import StoredJob
+from queuekit.dispatch.info import stored_info
 from queuekit.jobs.arguments import Mismatch
 from queuekit.testing import FakeQueue
 from tests.jobs.test_arguments import LIMIT, arrived, seeded, taking
@@ -300,9 +300,9 @@ def test_people_see_and_search_only_the_arguments():
         at=0,
         attempts=None,
     )
-    assert details(stored).arguments == {"order": str(ID), "token": "[hidden]"}
-    assert Filter("ready", text=str(ID)).matches(stored)
-    assert not any(Filter("ready", text=word).matches(stored) for word in ("$call", "uuid"))
+    assert stored_info(stored).arguments == {"order": str(ID), "token": "[hidden]"}
+    assert Query(text=str(ID)).matches(stored_info(stored))
+    assert not any(Query(text=word).matches(stored_info(stored)) for word in ("$call", "uuid"))
     with pytest.raises(InvalidJob, match="after its parameters"):
         dispatch_by_name("pay", {"$call": {}})
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from queuekit.contracts.status import Status
 from queuekit.errors import QueueError
+from queuekit.history.packing import packer
 from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
@@ -24,6 +25,7 @@ from queuekit.worker.supervisor.background.relayer import Relayer
 from queuekit.worker.supervisor.background.reloading import reload_on_change
 from queuekit.worker.supervisor.background.status_file import StatusFile
 from queuekit.worker.supervisor.background.ticker import Ticker
+from queuekit.worker.supervisor.background.upkeep import Upkeep
 from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.notifier import Notifier
@@ -138,7 +140,10 @@ class Supervisor:
         if self._metrics:
             self._metrics.store = link.backend
         schedule = Schedule(options.queues, strict=options.balance == "off")
-        leases = Leases(link, ready.rules, self._pool, self._results, schedule.expect, changed)
+        upkeep = Upkeep(link, packer(link.connection, self._results.worker, self._results.specs))
+        leases = Leases(
+            link, ready.rules, self._pool, self._results, upkeep.pack, schedule.expect, changed
+        )
         heartbeat = Heartbeat(options, link, self._pool, leases.prefix, sorted(ready.specs))
         banner.describe_worker(heartbeat.presence, link.backend.address, ready)
         await heartbeat.arrive()
@@ -174,7 +179,7 @@ class Supervisor:
             await queue_watcher.survey()
             await self._take_jobs(intake, look_again)
 
-        for duty in (take_jobs(), relayer.run(), ticker.run()):
+        for duty in (take_jobs(), relayer.run(), ticker.run(), upkeep.run()):
             self._begin(duty)
         self._begin(banner.describe_store(link))
         self._begin(self._recorder.run(link))

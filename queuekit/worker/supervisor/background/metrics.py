@@ -69,7 +69,7 @@ class Metrics:
         jobs = GaugeMetricFamily("queuekit_jobs", "Jobs in the store", labels=["queue", "state"])
         age = GaugeMetricFamily("queuekit_oldest_ready_seconds", "Its wait", labels=["queue"])
         for queue, each in (counts or {}).items():
-            for state in ("ready", "delayed", "running", "failed"):
+            for state in ("ready", "delayed", "waiting", "running", "failed"):
                 jobs.add_metric([queue, state], getattr(each, state))
             age.add_metric([queue], each.oldest_ready_seconds or 0)
         yield from (jobs, age)

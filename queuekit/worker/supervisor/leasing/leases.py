@@ -10,7 +10,7 @@ from typing import Any
 from queuekit.contracts import BATCH_JOBS, Reserved, grouping, retry
 from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import Rules
-from queuekit.history.packing import packer
+from queuekit.history.finished import Packer
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.settler import Settler
 from queuekit.worker.supervisor.leasing.isolation import Isolation
@@ -32,6 +32,7 @@ class Leases:
         rules: Rules,
         pool: Pool,
         results: Results,
+        pack: Packer,
         expect: Callable[[str, float], None],
         changed: Notifier,
     ) -> None:
@@ -45,7 +46,6 @@ class Leases:
         self._lost: set[tuple[str, str]] = set()
         self._rules = rules
         self._expect_jobs = expect
-        pack = packer(link.connection, results.worker, results.specs)
         settler = Settler(link.backend, pack, results.specs)
         self._settling = SettleLoop(link, settler, results, self.expect)
         self.side_work = SideWork(link, settler, self.prefix, self.expect, changed)
