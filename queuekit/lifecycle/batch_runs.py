@@ -11,7 +11,7 @@ from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Link, Place, split_spans
 from queuekit.history.finished import Finished
-from queuekit.lifecycle import batch_state, batches, cancelling, previous
+from queuekit.lifecycle import batch_state, batches, cancelling, once, previous
 from queuekit.lifecycle.batch_state import FULL_WEIGHT, STARTED, STATE, Plan, State, Task
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.settler import Settler
@@ -42,6 +42,8 @@ def _changes(settler: Settler, job: Reserved, signals: Sequence[Signal]) -> Chan
         state.cancel()
     new = sorted((each for each in signals if each.name != STATE), key=lambda each: each.name)
     read = new[: BATCH_JOBS - 1]
+    for addition in batch_state.additions_in(read):
+        once.push(settler.store, addition.jobs)
     state.apply(plan, read)
     changes = Changes(job.queue)
     changes.consumed = [(job.id, name) for name in (STATE, *(each.name for each in read))]

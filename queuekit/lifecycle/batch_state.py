@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import Attempts, Signal
+from queuekit.contracts import Attempts, Envelope, Signal
 from queuekit.contracts.spec import new_id
 from queuekit.contracts.workflow import Link, Span
 from queuekit.lifecycle import previous
@@ -53,6 +53,13 @@ class Part(Struct, array_like=True):
     jobs: Sequence[Span]
     """All their jobs, apart from the callbacks of batches among them."""
     size: int
+
+
+class Addition(Struct, array_like=True):
+    """Added members travel inside their signal, so they are stored all or none."""
+
+    part: Part
+    jobs: Sequence[Envelope]
 
 
 class Branch(Struct, array_like=True):
@@ -191,7 +198,7 @@ class State(Struct):
             if signal.name == previous.SIGNAL:
                 self.given = previous.read_value(signal.value)
             elif signal.name.startswith(_ADDED):
-                self.add_part(msgspec.msgpack.decode(signal.value, type=Part))
+                self.add_part(_decode_addition(signal.value).part)
             elif signal.name.startswith(_ENDED):
                 for end in _decode_ends(signal.value):
                     self._count(plan, end)
@@ -223,6 +230,7 @@ class State(Struct):
 
 
 _decode_ends = msgspec.msgpack.Decoder(list[MemberEnd]).decode
+_decode_addition = msgspec.msgpack.Decoder(Addition).decode
 _decode_state = msgspec.msgpack.Decoder(State).decode
 read_plan = msgspec.msgpack.Decoder(Plan).decode
 
@@ -246,6 +254,10 @@ def ends_signal(batch: Link, ends: Sequence[MemberEnd]) -> Signal:
     return Signal(batch.queue, batch.id, _ENDED + new_id(), msgspec.msgpack.encode(ends), weight)
 
 
-def added_signal(batch: Link, part: Part) -> Signal:
-    packed = msgspec.msgpack.encode(part)
-    return Signal(batch.queue, batch.id, _ADDED + part.id, packed, FULL_WEIGHT)
+def added_signal(batch: Link, addition: Addition) -> Signal:
+    packed = msgspec.msgpack.encode(addition)
+    return Signal(batch.queue, batch.id, _ADDED + addition.part.id, packed, FULL_WEIGHT)
+
+
+def additions_in(signals: Iterable[Signal]) -> list[Addition]:
+    return [_decode_addition(each.value) for each in signals if each.name.startswith(_ADDED)]

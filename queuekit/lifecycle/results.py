@@ -31,13 +31,8 @@ class Kept(Struct, array_like=True, gc=False):
 _decode = msgspec.msgpack.Decoder(Kept).decode
 
 
-def marker(id: str, seconds: float) -> Result:
-    """A result without content, which lets the write that stores it happen only once."""
-    return Result(id, b"", seconds, exclusive=True)
-
-
 def decode(value: bytes) -> Kept | None:
-    """None for a marker."""
+    """None for the marker of a write that must happen once."""
     if not value:
         return None
     try:

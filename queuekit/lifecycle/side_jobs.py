@@ -11,16 +11,14 @@ from queuekit.contracts import (
     BATCH_JOBS,
     Attempts,
     Backend,
-    Envelope,
     Outcome,
     Reserved,
     Settlement,
     Signal,
 )
-from queuekit.contracts.spec import derived_id
 from queuekit.contracts.workflow import split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
-from queuekit.lifecycle import batch_runs, cancelling, previous, refusals, results, starting
+from queuekit.lifecycle import batch_runs, cancelling, once, previous, refusals, starting
 from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
@@ -31,7 +29,6 @@ log = logging.getLogger("queuekit")
 MOVE, MOVED = "move", "@moved"
 """The kind and key of the record which says that jobs have lately moved to or from this store."""
 
-_DISPATCH_REMEMBERED = 86400.0
 _LONGEST_PAUSE = 30.0
 
 
@@ -105,24 +102,19 @@ def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:
     try:
         store = configuration().connection(work.connection).backend
         try:
-            _store_once(store, job.id, work.jobs)
+            once.push(store, work.jobs)
         except WriteRefused:
             for each in work.jobs:
                 try:
-                    _store_once(store, each.id, [each])
+                    once.push(store, [each])
                 except WriteRefused as error:
-                    _store_once(store, each.id, [refusals.record_of(each, error)])
+                    once.push(store, [refusals.record_of(each, error)])
     except QueueError as error:
         attempts, pause = _put_off(job, str(error))
         if attempts.count == 1 or (isinstance(error, ConfigError) and pause == _LONGEST_PAUSE):
             log.error("An on_failure job cannot be dispatched yet, and is kept: %s", error)
         return Outcome(job, "release", attempts, pause)
     return None
-
-
-def _store_once(store: Backend, id: str, jobs: Sequence[Envelope]) -> None:
-    marker = results.marker(derived_id(FOLLOW_UP, id), _DISPATCH_REMEMBERED)
-    store.settle(Settlement(jobs[0].queue, jobs=jobs, results=[marker]))
 
 
 def _put_off(job: Reserved, why: str) -> tuple[Attempts, float]:

@@ -15,7 +15,7 @@ from queuekit.contracts.batching import batches
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.workflow import Link, Span, pages
 from queuekit.errors import OutcomeUnknown, QueueError
-from queuekit.lifecycle import cancelling, previous, results
+from queuekit.lifecycle import cancelling, once, previous
 from queuekit.lifecycle.batch_state import BATCH, FULL_WEIGHT, STARTED, read_plan
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
@@ -93,13 +93,13 @@ def store_and_signal(
     dies in between, the guard's wait runs out and it erases the jobs. Without `may_erase` it fails
     instead, which is for jobs that may still be started from another store.
     """
-    queue, marker = side_queue(signal.queue), results.marker(_starter_id(span), _START_REMEMBERED)
-    if store.read_results([marker.id]):
-        return
+    queue, marker = side_queue(signal.queue), once.marker(_starter_id(span), _START_REMEMBERED)
     guard = FollowUp(erase=[span]).as_job(queue, _guard_id(span))
     guard.wait = Wait(seconds=_GUARD_SECONDS, fails=not may_erase)
+    if store.settle(Settlement(queue, jobs=[guard], results=[once.marker(marker.id, 0)])).taken:
+        return  # An earlier call has sent the signal, although its caller did not hear of that.
     try:
-        for some in ([guard], *batches(jobs)):
+        for some in batches(jobs):
             store.push(some)
         conflicts = store.settle(
             Settlement(queue, removed=[guard.id], signals=[signal], results=[marker])
@@ -113,8 +113,8 @@ def store_and_signal(
     if conflicts and not conflicts.taken:
         _erase(store, queue, span)
         raise QueueError(
-            "These jobs were not dispatched, because storing them took over an hour, or because "
-            "the batch that they were to join has ended."
+            "The workflow was not dispatched, because storing it took over an hour. Dispatch it "
+            "again, or let a member of a batch add the others with current_batch().add()."
         )
 
 

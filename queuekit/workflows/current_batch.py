@@ -7,24 +7,24 @@ from typing import Any
 
 import msgspec
 
-from queuekit.contracts import Envelope, Signal
+from queuekit.contracts import BATCH_BYTES, Settlement, Signal
 from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import derived_id, read_headers
-from queuekit.contracts.workflow import Link, Span
+from queuekit.contracts.workflow import Link
 from queuekit.dispatch.call import Call
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.jobs import tracing
 from queuekit.jobs.running import running
-from queuekit.lifecycle import starting
-from queuekit.lifecycle.batch_state import BATCH, added_signal
+from queuekit.lifecycle import once
+from queuekit.lifecycle.batch_state import BATCH, Addition, added_signal
 from queuekit.settings.connections import configuration
 from queuekit.workflows.handles import BatchHandle
 from queuekit.workflows.layout import Layout, Node
 from queuekit.workflows.workflow import Part, batch, connection_of
 
-_Addition = tuple[list[Envelope], Signal]
-"""Waiting jobs, and the signal that tells the batch to start them."""
+_REMEMBERED = 7 * once.DAY
+"""A member that runs again within so many seconds does not add the same calls twice."""
 
 _additions: ContextVar[Mapping[str, int]] = ContextVar(
     "queuekit.additions", default=MappingProxyType({})
@@ -47,13 +47,18 @@ class CurrentBatch(BatchHandle):
 
         return asyncio.to_thread(self._store, self._additions(calls))
 
-    def _store(self, additions: list[_Addition]) -> None:
+    def _store(self, additions: list[Signal]) -> None:
         """The batch has each signal before this member ends, so it cannot end without them."""
-        for jobs, signal in additions:
-            span = Span(jobs[0].id, len(jobs))
-            starting.store_and_signal(store_of(self.connection), jobs, span, signal)
+        for signal in additions:
+            marker = once.marker(derived_id(signal.name), _REMEMBERED)
+            write = Settlement(signal.queue, signals=[signal], results=[marker])
+            if (conflicts := store_of(self.connection).settle(write)) and not conflicts.taken:
+                raise QueueError(
+                    f"The batch {self.id} is not in this store, so nothing can be added to it. "
+                    "It has been moved, or another run of this member has already ended."
+                )
 
-    def _additions(self, calls: Iterable[Part]) -> list[_Addition]:
+    def _additions(self, calls: Iterable[Part]) -> list[Signal]:
         if self.member_of is None:
             raise InvalidJob(
                 "Only a member can add to its batch. In a callback, dispatch a new one."
@@ -72,9 +77,18 @@ class CurrentBatch(BatchHandle):
             part, jobs = layout.added(some, self.member_of)
             if tracing.tracer():
                 tracing.stamp([job for job in jobs if job.name != BATCH])
-            additions.append((jobs, added_signal(self.member_of, part)))
+            additions.append(added_signal(self.member_of, Addition(part, jobs)))
+            _check_size(additions[-1], own.max_payload)
         _additions.set({**_additions.get(), content: times + 1})
         return additions
+
+
+def _check_size(addition: Signal, most_payload: int) -> None:
+    if len(addition.value) > (limit := 3 * BATCH_BYTES + most_payload):
+        raise InvalidJob(
+            f"A workflow that is added to a batch may take {limit:,} bytes, and this takes "
+            f"{len(addition.value):,}. Add its jobs as members of their own, or pass them less."
+        )
 
 
 def _shape(part: Node) -> object:

@@ -5,15 +5,13 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import Backend, Record, Records, Settlement, Write
+from queuekit.contracts import Backend, Record, Records, Write
 from queuekit.contracts.spec import JobSpec, derived_id
 from queuekit.jobs import cron
-from queuekit.lifecycle import results
+from queuekit.lifecycle import once
 
 CRON = "cron"
 _MOST_SKEW = 3600.0
-_TICK_REMEMBERED = 86400.0
-"""A worker that tries to dispatch a tick again within so many seconds stores nothing."""
 
 
 class _Mark(Struct, array_like=True):
@@ -36,8 +34,8 @@ def dispatch_due(store: Backend, spec: JobSpec, now: float) -> bool:
         if (tick := cron.latest_tick(spec.cron, spec.timezone, since, now)) is None:
             return False
         job = spec.target.envelope(derived_id(CRON, spec.target.name, tick), b"{}")
-        job.delay, once = 0, results.marker(derived_id(job.id), _TICK_REMEMBERED)
-        store.settle(Settlement(job.queue, jobs=[job], results=[once]))
+        job.delay = 0
+        once.push(store, [job])
         mark = _Mark(tick, True)
     else:
         mark = _Mark(now, False)

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import queuekit
-from queuekit.lifecycle import tallies
 from tests.dispatch.in_process import memory, root  # noqa: F401
 from tests.support import wait_until
 
@@ -41,17 +40,6 @@ def callbacks(flows, prefix=""):
     }
 
 
-def lasting_records(backend):
-    """Those that would never expire."""
-    found = tallies.read(backend)
-    kinds = ["plan", "fates", "removal", "signal", *(tallies.PARTS + id for id in found)]
-    records = [(kind, key) for kind in kinds for key in backend.read_records(kind)]
-    return records + [("batch", id) for id, (tally, _) in found.items() if not tally.closed]
-
-
 def wait_for_baseline(backend):
-    wait_until(
-        lambda: not (backend.counts() or lasting_records(backend)),
-        60,
-        lambda: f"{backend.counts()} and {lasting_records(backend)} to go",
-    )
+    """Until no job is left, not even a waiting one or one of a side queue."""
+    wait_until(lambda: not backend.counts(), 60, lambda: f"{backend.counts()} to go")

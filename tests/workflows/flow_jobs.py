@@ -148,3 +148,51 @@ def unique(n: int):
 @job(group="tenant:{tenant}", concurrency=1)
 def grouped(tenant: int):
     pass
+
+
+@job(keep_result=600)
+def echo(value):
+    return value
+
+
+@job
+def make_invoice(lines: int) -> Invoice:
+    return Invoice(INVOICE.total, INVOICE.at, tuple(range(lines)))
+
+
+@job(keep_result=600, group="lines:{extra}", concurrency=1)
+async def count_lines(invoice: Invoice, extra: int = 0) -> int:
+    return len(invoice.lines) + extra
+
+
+@job(keep_result=600)
+def sum_totals(invoices: list[Invoice | None]) -> list[Decimal | None]:
+    return [each and each.total for each in invoices]
+
+
+@job
+def text_of(size: int) -> str:
+    return "x" * size
+
+
+@job(expires=0.05, keep_result=600)
+def urgent(name: str):
+    ledger.record(name=name)
+
+
+@job(unique=True, unique_until="finished")
+def exclusive(gate: str):
+    ledger.record(name="exclusive", id=current_job().id)
+    while not is_open(gate):
+        time.sleep(0.01)
+    ledger.record(ended="exclusive", id=current_job().id)
+
+
+@job(max_attempts=1, on_failure=mark.options(connection="other").bind("alarm"))
+def alarming():
+    raise ValueError("it went wrong")
+
+
+@job(keep_result=600)
+def bulky(size: int) -> str:
+    return "x" * size

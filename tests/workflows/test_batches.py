@@ -1,6 +1,7 @@
 """Chains and batches, with real workers."""
 
 import asyncio
+import math
 from collections import Counter
 
 import pytest
@@ -11,7 +12,7 @@ from queuekit import JobFailed, batch, chain
 from queuekit.admin import batches, changing
 from tests.cli.conftest import Shell
 from tests.support import wait_until
-from tests.workflows.conftest import callbacks, lasting_records, names, wait_for_baseline
+from tests.workflows.conftest import callbacks, names, wait_for_baseline
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -45,8 +46,13 @@ def test_however_a_member_ends_it_counts_once_and_each_callback_runs_once(app, f
     once = ["redelivered", "plain", "first", "nested", "catch", "finally"]
     assert Counter(names(app)) == Counter([*once, "killed", "killed"])
 
-    wait_until(lambda: batches.prune(app.backend, batches.prunable(app.backend, 0)))
-    assert (handle.status(), lasting_records(app.backend)) == ("unknown", [])
+    # While a retry could change it, the batch is kept.
+    assert batches.prunable(app.backend, 0) == []
+    changing.prune(app.backend, changing.failed_before(app.backend, math.inf), math.inf, print)
+    wait_for_baseline(app.backend)
+    assert (handle.status(), handle.progress()) == ("failed", (6, 2, 2, 2))
+    assert batches.prune(app.backend, batches.prunable(app.backend, 0)) == 1
+    assert (handle.status(), len(names(app))) == ("unknown", 8)
 
 
 @pytest.mark.stores("redis", "postgres")
@@ -84,12 +90,17 @@ def test_a_retried_member_lets_its_chain_and_its_batch_go_on(app, flows):
     app.wait_for(1, name="lenient finally")
     app.wait_for_counts(0, 0, 0, 2)
     assert (handle.status(), lenient.status()) == ("failed", "succeeded")
+    stuck = queuekit.find(app.records(name="stuck")[0]["id"])
+    assert stuck.retry()
+    app.wait_for(2, name="stuck")
+    app.wait_for_counts(0, 0, 0, 2)
+    assert batches.prunable(app.backend, 0) == []
     app.open("fixed")
-    assert changing.retry(app.backend, [app.records(name="stuck")[0]["id"]])
+    assert stuck.retry()
     app.wait_for(1, name="then")
     assert handle.result(60) == flows.INVOICE
     ours = [name for name in names(app) if name != "bad" and "lenient" not in name]
-    assert ours == ["stuck", "catch", "finally", "stuck", "next", "then"]
+    assert ours == ["stuck", "catch", "finally", "stuck", "stuck", "next", "then"]
     assert [name[8:] for name in names(app) if "lenient" in name] == ["catch", "then", "finally"]
 
 
@@ -113,7 +124,7 @@ def test_a_transaction_dispatches_a_whole_workflow_or_none(
             assert not app.backend.counts()
             getattr(transaction, end)()
     engine.dispose()
-    wait_until(lambda: app.counts("@workflow")[0])
+    wait_until(lambda: app.counts()[0])
     app.drain()
     assert names(app) == ["commit"] * 7
     assert [handle.status() for handle in handles.values()] == ["unknown", "succeeded"]
@@ -127,7 +138,7 @@ def test_the_commands_show_cancel_and_prune(app, flows, monkeypatch, capsys):
     handle = batch(members).dispatch()
     (listed,) = batches.listing(app.backend)
     assert (listed.id, listed.state, listed.pending) == (handle.id, "running", 2)
-    first, second = cli.json("jobs")
+    first, second = cli.json("jobs", "--state", "ready")
     assert (first["batch"], first["options"]) == (handle.id, {"keep_result": 600})
     assert (first["group"], second["group"]) == (None, "tenant:7")
     keyed = flows.unique.dispatch(1)

@@ -1,6 +1,7 @@
 """`cancel`, wherever the job is."""
 
 import signal
+import tracemalloc
 
 import pytest
 
@@ -37,7 +38,6 @@ def test_a_waiting_job_never_starts_and_a_running_one_is_told(app, flows):
     assert (steps.status(), whole.status(), whole.progress()) == (*["cancelled"] * 2, (3, 0, 0, 3))
     assert sorted(names(app)) == ["async", "finally", "inner", "member", "step", "sync"]
     assert len(app.records(cancelled=True)) == 4
-    cancelling.tidy(app.backend, app.backend.survey().signals)  # as workers do after a minute
     wait_for_baseline(app.backend)
 
 
@@ -71,6 +71,49 @@ def test_a_cancelled_job_whose_worker_dies_does_not_run_again(app, flows):
     app.drain("--id", "one")
     assert (handle.status(), names(app)) == ("cancelled", ["deaf"])
     wait_for_baseline(app.backend)
+
+
+@pytest.mark.stores("default")
+def test_a_cancelled_job_gives_up_its_key_and_terminate_stops_it(app, flows):
+    first = flows.exclusive.dispatch("gate")
+    app.worker("--concurrency", 2)
+    app.wait_for(1, id=first.id)
+    assert flows.exclusive.dispatch("gate").duplicate
+    assert first.cancel()
+    second = flows.exclusive.dispatch("gate")
+    assert (second.duplicate, second.status(), first.status()) == (False, "waiting", "running")
+    assert first.cancel(terminate=True)
+    app.wait_for(1, id=second.id)
+    app.open()
+    wait_for_baseline(app.backend)
+    assert [record["id"] for record in app.records(ended="exclusive")] == [second.id]
+
+
+def test_a_job_that_ends_before_its_worker_hears_of_the_cancel_starts_no_other(app, flows):
+    steps = chain(flows.waits.bind("step", heeds=False), flows.invoice.bind()).dispatch()
+    worker = app.worker()
+    app.wait_for(1, name="step")
+    worker.signal(signal.SIGSTOP)
+    app.open()
+    app.wait_for(1, ended="step")
+    assert steps.cancel()
+    worker.signal(signal.SIGCONT)
+    wait_for_baseline(app.backend)
+    assert [step.status() for step in steps.steps] == ["cancelled"] * 2
+
+
+@pytest.mark.stores("default")
+def test_cancelling_a_batch_reads_no_large_payload(app, flows):
+    handle = batch([flows.mark.bind("x" * 500_000)] * 20).dispatch()
+    app.backend.pause("default", None)
+    app.drain()
+    assert app.counts()[0] == 20
+    tracemalloc.start()
+    assert handle.cancel()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2_000_000
+    assert (handle.status(), app.counts()) == ("cancelled", (0, 0, 0, 0))
 
 
 @pytest.mark.stores("sqlite")

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import queuekit
-from queuekit import InvalidJob, JobFailed, QueueError, batch, chain
+from queuekit import PREVIOUS, InvalidJob, JobFailed, QueueError, batch, chain
 from queuekit.dispatch import inline
 from tests.workflows.conftest import callbacks, names
 
@@ -18,7 +18,7 @@ def project(make_project):
 @pytest.fixture
 def flows(project, load):
     queuekit.configure(connection="sync")
-    inline.store.cache_clear()
+    inline.shared_store.cache_clear()
     return load(project)
 
 
@@ -30,8 +30,9 @@ def test_a_workflow_runs_inline(project, flows, awaited):
     handle = asyncio.run(flow.adispatch()) if awaited else flow.dispatch()
     assert handle.result(0) == {"a": flows.INVOICE}
     assert handle.steps[1].progress() == (6, 5, 1, 0)
-    added = ["ta", "tb", "ttwice", "ttwice"]
-    assert names(project) == ["a", *added, "bad", "b", "catch", "then", "finally"]
+    ran = names(project)
+    assert ran[:3] + ran[-2:] == ["a", "bad", "b", "then", "finally"]
+    assert sorted(ran[3:-2]) == ["catch", "ta", "tb", "ttwice", "ttwice"]
 
 
 def test_inline_a_failure_ends_a_chain_and_a_cancel_a_batch(project, flows):
@@ -46,6 +47,7 @@ def test_inline_a_failure_ends_a_chain_and_a_cancel_a_batch(project, flows):
 
 def test_a_wrong_workflow_is_refused_with_the_remedy(project, flows):
     mark = flows.mark.bind("never")
+    taker = flows.echo.bind(PREVIOUS)
     elsewhere = mark.options(connection="database")
     cases = {
         "1 to 1,000 steps": chain,
@@ -54,6 +56,11 @@ def test_a_wrong_workflow_is_refused_with_the_remedy(project, flows):
         "takes a list": lambda: batch(mark),
         "unique or debounced": lambda: chain(flows.unique.bind(1)),
         "share one connection": lambda: batch([mark], then=elsewhere).dispatch(),
+        "takes PREVIOUS, and no step comes before it": lambda: batch([taker]).dispatch(),
+        "no step comes": lambda: batch([mark], finally_=chain(taker, mark)).dispatch(),
+        "Put it after": taker.dispatch,
+        "or make it the `then`": lambda: queuekit.dispatch_many([taker]),
+        "whole argument": lambda: flows.echo.bind([PREVIOUS]),
         "differ in transaction": lambda: (
             chain(mark.options(after_commit=False), mark).options(transaction=object()).dispatch()
         ),

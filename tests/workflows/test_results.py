@@ -8,7 +8,7 @@ import pytest
 import queuekit
 from queuekit import InvalidJob, JobFailed, QueueError
 from queuekit.admin import changing
-from queuekit.contracts import Outcome
+from queuekit.contracts import Outcome, Settlement
 from tests.support import wait_until
 
 
@@ -64,7 +64,9 @@ def test_a_frozen_workers_progress_changes_nothing(app, flows):
     worker.signal(signal.SIGSTOP)
     (taken,) = wait_until(lambda: app.backend.reserve("default", 1, "other", 600).jobs, 60)
     attempts = type(taken.attempts)(1, 1, "", '{"progress":[5,5]}')
-    assert not app.backend.settle([], [Outcome(taken, "keep", attempts)])
+    assert not app.backend.settle(
+        Settlement("default", outcomes=[Outcome(taken, "keep", attempts)])
+    )
     worker.signal(signal.SIGCONT)
     worker.wait_for_output("whose lease was lost", 60)
     assert worker.stop() == 0

@@ -1,0 +1,25 @@
+"""Writes that happen once, however many callers try them."""
+
+from collections.abc import Sequence
+
+from queuekit.contracts import Backend, Envelope, Result, Settlement
+from queuekit.contracts.batching import batches, by_queue
+from queuekit.contracts.spec import derived_id
+
+DAY = 86400.0
+
+
+def marker(id: str, seconds: float) -> Result:
+    """A result without content. While it is kept, another write with it changes nothing."""
+    return Result(id, b"", seconds, exclusive=True)
+
+
+def push(store: Backend, jobs: Sequence[Envelope]) -> None:
+    """A repeat within a day stores none of the jobs again, even if they have finished meanwhile.
+
+    It is for workers, so it also works on a store that refuses producers as full.
+    """
+    for queue, own in by_queue(jobs).items():
+        for some in batches(own):
+            once = marker(derived_id("push", some[0].id, len(some)), DAY)
+            store.settle(Settlement(queue, jobs=some, results=[once]))
