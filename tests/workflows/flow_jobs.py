@@ -188,7 +188,12 @@ def exclusive(gate: str):
     ledger.record(ended="exclusive", id=current_job().id)
 
 
-@job(max_attempts=1, on_failure=mark.options(connection="other").bind("alarm"))
+@job(connection="other")
+def alarm():
+    ledger.record(name="alarm")
+
+
+@job(max_attempts=1, on_failure=alarm)
 def alarming():
     raise ValueError("it went wrong")
 
