@@ -1,7 +1,7 @@
 """Checks a set-up, and changes nothing in any store: it does not even create the tables."""
 
 import platform
-from collections import Count
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cache
@@ -10,7 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal
 
-from queuekit.admin.counting import Count
+from queuekit.admin.counting import Count, in_any_state
 from queuekit.admin.outbox import outbox, why_unusable
 from queuekit.admin.overview import Overview, overview, serves
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
@@ -130,10 +130,8 @@ def _try_waking(store: Backend, means: Finding | None) -> Finding:
             store.pause(_PROBE, 0)
             if watcher.wait(_WAKE_PATIENCE) != set():
                 took = (monotonic() - began) * 1000
-                return Finding(
-                    "wake-up", "ok", f"{label}: heard a test notification in {took:.0f} ms"
-                )
-        text = f"{label}: a test notification was not heard."
+                return Finding("wake-up", "ok", f"{label}: heard a test message in {took:.0f} ms")
+        text = f"{label}: a test message was not heard."
     except QueueError as error:
         text = str(error)
     fix = (

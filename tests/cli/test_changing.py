@@ -6,7 +6,7 @@ import pytest
 
 from queuekit import ConnectionFailed
 from queuekit.admin import changing
-from queuekit.contracts import BATCH_JOBS, Outcome
+from queuekit.contracts import BATCH_JOBS, Outcome, Settlement
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -35,13 +35,13 @@ def test_clear_ends_while_producers_outrun_it(cli):
     later = []
     removed = changing.clear(cli.backend, "default", lambda *_: later.extend(cli.push(BATCH_JOBS)))
     assert removed == BATCH_JOBS + 1
-    assert cli.ids("jobs") == later
+    assert cli.ids("jobs", "--state", "ready") == later[::-1]
 
 
 def test_retry_ends_while_the_jobs_fail_again(cli):
     def fail_again(done, total):
         jobs = cli.backend.reserve("default", 10, "token", 60).jobs
-        cli.backend.settle([], [Outcome(job, "fail") for job in jobs])
+        cli.backend.settle(Settlement("default", outcomes=[Outcome(job, "fail") for job in jobs]))
 
     cli.fail(3)
     assert changing.retry_all(cli.backend, None, fail_again) == 3
@@ -50,13 +50,13 @@ def test_retry_ends_while_the_jobs_fail_again(cli):
 
 @pytest.mark.parametrize(("cause", "status"), [(KeyboardInterrupt, 130), (ConnectionFailed, 1)])
 def test_an_interrupted_command_says_how_far_it_came(cli, monkeypatch, cause, status):
-    def remove(queue, state, ids, real=cli.backend.remove):
+    def cancel(queue, ids, *more, real=cli.backend.cancel, **options):
         if len(ids) < BATCH_JOBS:
             raise cause
-        return real(queue, state, ids)
+        return real(queue, ids, *more, **options)
 
     cli.push(BATCH_JOBS + 1)
-    monkeypatch.setattr(cli.backend, "remove", remove)
+    monkeypatch.setattr(cli.backend, "cancel", cancel)
     result = cli.run("clear", "--queue", "default", "--force")
     assert result.status == status
     assert "Clearing: 1,000 of 1,001\nStopped after 1,000 jobs." in result.err
@@ -77,7 +77,7 @@ def test_a_wrong_id_does_not_hold_up_the_others(cli, command):
         (["show", "absent"], "There is no job 'absent'"),
         (["show", "é\0" * 200], "There is no job"),
         (["show", "18f6e95d"], "Give the whole id"),
-        (["show", "0" * 32], "A job that succeeded is deleted"),
+        (["show", "0" * 32], "The history of finished jobs is empty"),
         (["forget", " "], "id is empty"),
         (["retry"], "--all"),
         (["retry", "a", "--all"], "either"),
@@ -86,6 +86,12 @@ def test_a_wrong_id_does_not_hold_up_the_others(cli, command):
         (["clear", "--queue", "mial", "--force"], "Did you mean mail?"),
         (["jobs", "--queue", "MAIL"], "Did you mean mail?"),
         (["jobs", "--state", "faild"], "Did you mean failed?"),
+        (["jobs", "--arg", "order_id"], "must be NAME=VALUE"),
+        (["jobs", "--since", "2"], "such as 90s"),
+        (["jobs", "--since", "01/02/2030"], "such as 90s"),
+        (["jobs", "--cursor", "x"], "not the cursor of a search"),
+        (["prune", "--force"], "Give either --hours"),
+        (["prune", "--force", "--hours", 0, "--results"], "Give either --hours"),
         (["jobs", "--limit", -1], "queuekit jobs --help"),
         (["pause", "a b"], "must be 1 to 80"),
         (["resume", "mial"], "Did you mean mail?"),

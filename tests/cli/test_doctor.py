@@ -57,7 +57,7 @@ def test_a_sound_set_up(cli, folder, store):
     before = contents(store), cli.json("jobs"), cli.backend.survey()
     assert set(examine(cli)) <= {"persistence"}
     report = cli("doctor")
-    assert ("answered" if store.name in ("mariadb", "sqlite") else "heard a test signal") in report
+    assert ("answered" if store.name in ("mariadb", "sqlite") else "heard a test message") in report
     assert all(topic in report for topic in ("packages", "version", "outbox", "0 errors"))
     assert "hello" not in report
     assert (contents(store), cli.json("jobs"), cli.backend.survey()) == before

@@ -15,12 +15,15 @@ def test_jobs_are_counted_listed_and_cleared(cli):
     cli.push(queue="@internal")
     assert list(cli.json("stats")["queues"]) == ["default", "mail"]
     assert cli.counts() == (MANY, 2, 1, 1)
-    assert cli.ids("jobs") == running + ready + mail + delayed + failed
-    assert cli.ids("jobs", "--offset", MANY, "--limit", 3) == [ready[-1], *mail, delayed[0]]
+    ready, delayed = ready[::-1], delayed[::-1]
+    assert cli.ids("jobs", "--queue", "default") == delayed + ready + running + failed
+    assert sorted(cli.ids("jobs")) == sorted(delayed + ready + mail + running + failed)
+    assert cli.ids("jobs", "--offset", 1, "--limit", 3) == [delayed[1], *ready[:2]]
     assert cli.ids("jobs", "--queue", "default", "--state", "Delayed") == delayed
 
     assert cli("clear", "--queue", "default", "--force") == "Removed 1,007 jobs from default.\n"
-    assert cli.ids("jobs") == running + mail + failed
+    assert cli.counts() == (0, 0, 1, 1) and cli.ids("jobs", "--state", "ready") == mail
+    assert sorted(cli.ids("jobs", "--state", "cancelled")) == sorted(ready + delayed)
 
 
 def test_failed_jobs_are_listed_pruned_forgotten_and_retried(cli):
@@ -50,8 +53,8 @@ def test_workers_are_steered_through_the_store(cli):
     assert cli("resume", "mail") == "Resumed mail.\n"
     assert cli.backend.reserve("mail", 1, "second", 60).jobs
 
-    signals = set()
+    commands = set()
     for _ in range(2):
         cli("restart")
-        signals.add(cli.backend.survey().signals["restart"])
-    assert len(signals) == 2
+        commands.add(cli.backend.survey().commands["restart"])
+    assert len(commands) == 2

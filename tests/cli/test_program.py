@@ -76,7 +76,7 @@ def test_a_terminal_gets_a_question_and_a_bar(cli):
             while chunk := os.read(ours, 4096):
                 shown += chunk
     os.close(ours)
-    for part in (b"delete 1,001 waiting jobs", b"Clearing", b"Removed 1,001 jobs"):
+    for part in (b"delete 1,001 ready or delayed jobs", b"Clearing", b"Removed 1,001 jobs"):
         assert part in shown
 
 

@@ -37,15 +37,15 @@ def test_stats_shows_live_workers_and_the_oldest_job(cli):
 def test_a_table_is_paged_and_keeps_ids_whole(cli):
     ids = cli.push(60, payload=json.dumps({"text": "x" * 5000}).encode())
     result = cli.run("jobs")
-    assert [line.split()[0] for line in result.out.splitlines()[1:]] == ids[:50]
-    assert "1 to 50 of 60. For more: --offset 50" in result.err
+    assert [line.split()[0] for line in result.out.splitlines()[1:]] == ids[::-1][:50]
+    assert "For more: --cursor " in result.err
     assert len(cli("jobs", "--limit", 0).splitlines()) == 61
     assert "past the end" in cli("jobs", "--offset", 60)
 
 
 def test_large_payloads_do_not_cut_a_listing_short(cli):
     ids = cli.fail(9, payload=json.dumps({"text": "x" * 400_000}).encode())
-    assert cli.ids("jobs") == ids
+    assert cli.ids("jobs") == ids[::-1]
     assert cli.ids("failed") == ids[::-1]
     assert cli.ids("failed", "--offset", 2, "--limit", 5) == ids[::-1][2:7]
 
