@@ -4,7 +4,8 @@ Its size depends on neither the number of jobs nor that of workers.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -18,8 +19,10 @@ Period = Literal["hour", "day"]
 
 OTHER = "(other)"
 MOST_SERIES = 200
-"""In one bucket. Further names count as `OTHER` in their queue, and further queues likewise."""
+"""The most series in one bucket. Further names, and further queues, count as `OTHER`."""
 _STEPS_PER_DOUBLING, _SHORTEST = 4, 1e-6
+_RECORD_KIND = "history"
+"""The stored name of the metrics. They have nothing to do with the history of finished jobs."""
 
 
 class Span(NamedTuple):
@@ -58,8 +61,18 @@ def step_of(seconds: float) -> int:
 
 
 def seconds_of(step: int) -> float:
-    """Within 9% of every time in that step."""
+    """The middle of a histogram's step, which is within 9% of every time in it."""
     return float(_SHORTEST * 2 ** ((step + 0.5) / _STEPS_PER_DOUBLING))
+
+
+def count_times(histogram: dict[int, float], times: Sequence[float]) -> None:
+    """Add every one of the times. Sorting them lets one search count all those of a step."""
+    ordered, start = sorted(times), 0
+    while start < len(ordered):
+        step = step_of(ordered[start])
+        end = bisect_left(ordered, _SHORTEST * 2 ** ((step + 1) / _STEPS_PER_DOUBLING), start + 1)
+        histogram[step] = histogram.get(step, 0) + end - start
+        start = end
 
 
 def quantile(histogram: Mapping[int, float], share: float) -> float | None:
@@ -89,21 +102,22 @@ def merge(bucket: Bucket, more: Bucket) -> Bucket:
 def add(store: Records, more: Bucket, now: float) -> bool:
     """False, with nothing added, if another worker came between the read and the write."""
     spans = {_key(period, now): span for period, span in SPANS.items()}
-    seen = {key: record.value for key, record in store.read_records("history", list(spans)).items()}
+    records = store.read_records(_RECORD_KIND, list(spans))
+    seen = {key: record.value for key, record in records.items()}
     writes = []
     for key, span in spans.items():
         merged = msgspec.msgpack.encode(merge(_decode(seen[key]) if key in seen else {}, more))
         writes.append(
-            Write("history", key, merged, span.seconds * (span.buckets + 1), seen.get(key))
+            Write(_RECORD_KIND, key, merged, span.seconds * (span.buckets + 1), seen.get(key))
         )
     return store.write_records(writes)
 
 
 def read(store: Records, period: Period, now: float) -> dict[int, Bucket]:
-    """By the time at which each begins, the oldest first. The last is still filling."""
+    """The buckets by the time at which each begins, oldest first. The last is still filling."""
     seconds, count = SPANS[period]
     starts = [(int(now) // seconds - back) * seconds for back in reversed(range(count))]
-    found = store.read_records("history", [_key(period, start) for start in starts])
+    found = store.read_records(_RECORD_KIND, [_key(period, start) for start in starts])
     return {
         start: _decode(found[key].value) if (key := _key(period, start)) in found else {}
         for start in starts

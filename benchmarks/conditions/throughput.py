@@ -100,7 +100,7 @@ def operating(server: Server) -> Rows:
     jobs = [Reserved(str(n), "default", "token", "jobs.empty", b"") for n in range(1000)]
     began = time.process_time()
     for _ in range(1000):
-        recorder.reserved(jobs, 1.0)
+        recorder.reserved(jobs, took)
         recorder.succeeded(jobs, took)
     each = (time.process_time() - began) / MILLION
     yield "History: its CPU time as a share of a drain", f"{each * rate:.1%}"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from queuekit import metrics
-from queuekit.metrics import Figures, quantile, step_of
+from queuekit.metrics import Figures, quantile
 from queuekit.testing import MemoryBackend
 from tests.servers.ports import Port
 from tests.support import wait_until
@@ -40,7 +40,20 @@ def test_workers_add_up_counts_and_times(app):
         assert 90 < quantile(slow.wait, 0.5) < 300
 
 
-def test_history_is_bounded_in_names_and_in_time():
+def test_each_job_has_its_own_wait_and_a_rare_one_is_timed(app):
+    app.send_many("quick", [{}] * 1500, at=time.time() - 3000)
+    app.send_many("ignoring", [{"text": ""}] * 60, priority=10)
+    app.send("sleep", {"at": time.time() - 30_000}, seconds=0.02)
+    app.drain("--concurrency", 20)
+    seen = {name: figures for (_, name), figures in summed(app.backend, "day").items()}
+    assert quantile(seen["jobs.ignoring"].wait, 1) < 300
+    assert quantile(seen["jobs.quick"].wait, 0.5) == pytest.approx(3000, rel=0.2)
+    assert quantile(seen["jobs.sleep"].wait, 0.5) == pytest.approx(30_000, rel=0.1)
+    assert quantile(seen["jobs.sleep"].run, 0.5) > 0.018
+    assert [sum(each.run.values()) for each in seen.values()] == [f.done for f in seen.values()]
+
+
+def test_metrics_are_bounded_in_names_and_in_time():
     now = 1e9
     store = MemoryBackend(lambda: now)
     for minute in range(0, 3000, 7):
@@ -58,7 +71,9 @@ def test_history_is_bounded_in_names_and_in_time():
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(1e-5, 1e5), min_size=1))
 def test_a_median_is_within_a_tenth(times):
-    figures = metrics.total(Figures(run={step_of(each): 1}) for each in times)
+    figures = Figures()
+    metrics.count_times(figures.run, times)
+    assert sum(figures.run.values()) == len(times)
     assert quantile(figures.run, 0.5) == pytest.approx(
         sorted(times)[(len(times) - 1) // 2], rel=0.1
     )
@@ -76,7 +91,7 @@ def test_metrics_are_served_and_a_taken_port_is_reported(app, request):
     port = claim.number
     app.send_many("quick", [{}] * 100)
     app.send("giving_up")
-    app.send("quick", {"queue": "@workflow", "delay": 600})
+    app.send("quick", {"queue": "@side:default", "delay": 600})
     app.worker("--metrics-port", port)
     app.wait_for_counts(0, 0, 0, 1)
     wait_until(lambda: samples()["queuekit_store_up",])
@@ -85,7 +100,7 @@ def test_metrics_are_served_and_a_taken_port_is_reported(app, request):
     assert seen["queuekit_runs_total", "default", "failed", "jobs.giving_up"] == 1
     assert seen["queuekit_run_seconds_count", "default", "jobs.quick"] > 0
     assert seen["queuekit_jobs", "default", "failed"] == 1
-    assert not [key for key in seen if "@workflow" in key]
+    assert not [key for key in seen if "@side:default" in key]
     second = app.cli("work", "--metrics-port", port, check=False)
     assert (second.returncode, second.stderr.count("\n")) == (1, 1)
     assert "Cannot serve metrics" in second.stderr

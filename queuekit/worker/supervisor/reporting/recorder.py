@@ -2,56 +2,44 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from operator import attrgetter
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from queuekit import metrics
 from queuekit.contracts import Reserved, StoredJob
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.execution.results import Ending
-from queuekit.metrics import Bucket, Figures, step_of
+from queuekit.metrics import Bucket, Figures, Series, count_times
 from queuekit.worker.supervisor.link import Link
 
-T = TypeVar("T")
-
 _FLUSH_EVERY, _TRIES = 3.0, 5
-_MOST_SAMPLES = 16
-"""Of the jobs that finish together, only so many are timed. All are counted."""
-_series = attrgetter("queue", "name")
-_name, _queue = attrgetter("name"), attrgetter("queue")
+_DECAY = 0.9
+"""The share of a queue's mean run time that remains when one more job has run."""
 
 
 class Recorder:
     def __init__(self) -> None:
         self.mean_seconds: dict[str, float] = {}
-        """Of each queue's recent jobs."""
+        """The mean run time of each queue's recent jobs."""
         self._recent: Bucket = defaultdict(Figures)
         self._unsent: Bucket = {}
         self._lifetime: Bucket = {}
 
     def reserved(self, jobs: list[Reserved], waited: Sequence[float]) -> None:
-        sample = _sample(jobs)
-        for job, seconds in zip(sample, _sample(waited), strict=True):
-            _count(self._recent[_series(job)].wait, step_of(seconds), len(jobs) / len(sample))
+        for series, times in _by_series(jobs, waited).items():
+            count_times(self._recent[series].wait, times)
 
     def succeeded(self, jobs: Sequence[Reserved | StoredJob], took: Sequence[float]) -> None:
-        if len(set(map(_name, jobs))) == len(set(map(_queue, jobs))) == 1:  # cheaper than counting
-            self._recent[_series(jobs[0])].done += len(jobs)
-        else:
-            for series, count in Counter(map(_series, jobs)).items():
-                self._recent[series].done += count
-        sample = _sample(jobs)
-        for job, seconds in zip(sample, _sample(took), strict=True):
-            self._time(job, seconds, len(jobs) / len(sample))
+        for series, times in _by_series(jobs, took).items():
+            self._recent[series].done += len(times)
+            self._ran(series, times)
 
     def ended(self, ending: Ending, job: Reserved, took: float) -> None:
         if ending != "deferred":
-            figures = self._recent[_series(job)]
+            figures = self._recent[job.queue, job.name]
             figures.retried += ending == "retrying"
             figures.failed += ending == "failed"
-            self._time(job, took, 1)
+            self._ran((job.queue, job.name), [took])
 
     def lifetime(self) -> Bucket:
         """A copy of all that has happened since the worker started."""
@@ -71,7 +59,7 @@ class Recorder:
                 if await link.call(metrics.add, link.backend, sending, time.time()):
                     return
         except OutcomeUnknown:
-            return  # a gap in a chart is better than jobs counted twice
+            return  # A gap in a chart is better than jobs that are counted twice.
         except QueueError:
             pass
         metrics.merge(self._unsent, sending)
@@ -81,17 +69,20 @@ class Recorder:
         metrics.merge(self._unsent, recent)
         metrics.merge(self._lifetime, recent)
 
-    def _time(self, job: Reserved | StoredJob, seconds: float, weight: float) -> None:
-        _count(self._recent[_series(job)].run, step_of(seconds), weight)
-        self.mean_seconds[job.queue] = (
-            0.9 * self.mean_seconds.get(job.queue, seconds) + 0.1 * seconds
-        )
+    def _ran(self, series: Series, times: Sequence[float]) -> None:
+        count_times(self._recent[series].run, times)
+        queue, mean, kept = series[0], sum(times) / len(times), _DECAY ** len(times)
+        self.mean_seconds[queue] = kept * self.mean_seconds.get(queue, mean) + (1 - kept) * mean
 
 
-def _sample(items: Sequence[T]) -> Sequence[T]:
-    """With an odd stride, so that two jobs that alternate are both seen."""
-    return items[:: len(items) // _MOST_SAMPLES | 1]
-
-
-def _count(histogram: dict[int, float], step: int, weight: float) -> None:
-    histogram[step] = histogram.get(step, 0) + weight
+def _by_series(
+    jobs: Sequence[Reserved | StoredJob], times: Sequence[float]
+) -> Mapping[Series, Sequence[float]]:
+    """`times` has one entry for each job. Most calls bring one kind of job, which is quickest."""
+    names, queues = [job.name for job in jobs], [job.queue for job in jobs]
+    if jobs and names.count(names[0]) == queues.count(queues[0]) == len(jobs):
+        return {(queues[0], names[0]): times}
+    found = defaultdict(list)
+    for queue, name, seconds in zip(queues, names, times, strict=True):
+        found[queue, name].append(seconds)
+    return found
