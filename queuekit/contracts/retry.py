@@ -49,7 +49,7 @@ AttemptOutcome = Literal["returned", "failed", "released", "crashed", "lost", "u
 
 
 class Attempt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """One run of a job that is over. Nobody knows the times or the worker of one that was lost."""
+    """One run of a job that is over. One that was lost seldom has its start and its worker."""
 
     number: int
     """From 1. It goes on counting when a failed job is retried."""
@@ -58,6 +58,14 @@ class Attempt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False
     started: float | None = None
     seconds: float | None = None
     worker: str = ""
+
+
+class Raised(Struct, array_like=True, frozen=True, gc=False):
+    """The exception that ended an attempt, without secrets."""
+
+    number: int
+    class_path: str
+    traceback: str
 
 
 class Notes(Struct, omit_defaults=True, frozen=True):
@@ -77,6 +85,10 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     counted: tuple[int, int] = (0, 0)
     """The job's counts of runs and crashes when that list was written. The store raises both when
     it takes a lease back, and cannot add to the list."""
+    raised: tuple[Raised, ...] = ()
+    """Only a job that keeps its details has these. See `lifecycle.details`."""
+    running: tuple[float, str] | None = None
+    """Likewise: the start and the worker of the run that followed the listed ones."""
 
 
 _decode_notes = msgspec.json.Decoder(Notes).decode
@@ -108,6 +120,8 @@ def _listed(attempts: Attempts, notes: Notes) -> tuple[Attempt, ...]:
         else Attempt(before + n, "unknown", attempts.error if n == last_unknown else "")
         for n in range(max(unlisted - KEPT_ATTEMPTS, 0) + 1, unlisted + 1)
     ]
+    if notes.running and added[0].number == before + 1:
+        added[0] = replace(added[0], started=notes.running[0], worker=notes.running[1])
     return (*notes.attempts, *added)[-KEPT_ATTEMPTS:]
 
 
@@ -124,10 +138,19 @@ def timed(outcome: Outcome, started: float, seconds: float, worker: str) -> Outc
     return replace(outcome, attempts=replace(attempts, notes=_encoded(notes)))
 
 
+def with_exception(failure: Outcome, class_path: str) -> Outcome:
+    """Keep the class and the traceback of what `after_failure` was told, for its attempt."""
+    assert failure.attempts
+    notes = read_notes(failure.attempts)
+    raised = Raised(notes.attempts[-1].number, _storable(class_path), notes.traceback)
+    notes = replace(notes, raised=(*notes.raised, raised)[-KEPT_ATTEMPTS:])
+    return replace(failure, attempts=replace(failure.attempts, notes=_encoded(notes)))
+
+
 def afresh(attempts: Attempts | None) -> Attempts | None:
     """What a failed job is revived with: its counts start again, and its list of attempts stays."""
-    listed = past_attempts(attempts)
-    return Attempts(notes=_encoded(Notes(attempts=listed))) if listed else None
+    listed, raised = past_attempts(attempts), read_notes(attempts).raised
+    return Attempts(notes=_encoded(Notes(attempts=listed, raised=raised))) if listed else None
 
 
 def backoff(rules: Rules, failures: int) -> float:
@@ -210,8 +233,16 @@ def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
 
 
 def with_progress(job: Reserved, rules: Rules, done: float, total: float | None) -> Outcome:
+    return _while_running(job, rules, progress=(done, total))
+
+
+def with_start(job: Reserved, rules: Rules, now: float, worker: str) -> Outcome:
+    return _while_running(job, rules, running=(round(now, 6), worker))
+
+
+def _while_running(job: Reserved, rules: Rules, **changes: Any) -> Outcome:
     last_chance = job.attempts.crashes if job.attempts and _on_last_chance(job, rules) else 0
-    return Outcome(job, "keep", _amended(job, progress=(done, total), last_chance=last_chance))
+    return Outcome(job, "keep", _amended(job, last_chance=last_chance, **changes))
 
 
 def _on_last_chance(job: Reserved, rules: Rules) -> bool:
@@ -226,7 +257,7 @@ def _amended(
     notes = read_notes(past)
     error = " ".join(_storable(error[:2000]).split())[:500]
     listed, count, crashes = _listed(past, notes), past.count, past.crashes
-    reset: dict[str, Any] = {"last_chance": 0, "progress": None}
+    reset: dict[str, Any] = {"last_chance": 0, "progress": None, "running": None}
     if ended:
         number = listed[-1].number + 1 if listed else 1
         listed = (*listed, Attempt(number, ended, error))[-KEPT_ATTEMPTS:]

@@ -17,10 +17,13 @@ from queuekit.contracts.spec import read_headers
 from queuekit.dispatch import outbox_rows
 from queuekit.dispatch.handle import in_outbox, store_of, tidy_id
 from queuekit.django import reports, running
-from queuekit.django.journal import Enqueued, Journal, plain
+from queuekit.django.enqueued import Enqueued
 from queuekit.django.registry import known
+from queuekit.django.values import plain
 from queuekit.errors import InvalidJob, QueueError, suggestion
 from queuekit.jobs.options import JobOptions, check
+from queuekit.lifecycle.details import Details
+from queuekit.lifecycle.results import Kept
 from queuekit.lifecycle.status import Sighting, look_up
 from queuekit.settings.connections import configuration
 
@@ -47,7 +50,7 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             raise InvalidTask(str(error)) from None
 
     def adopt(self, task: Any) -> None:
-        with suppress(InvalidJob):  # it cannot have been enqueued here
+        with suppress(InvalidJob):  # Such a task cannot have been enqueued here.
             running.register(task, self.job_options)
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -73,7 +76,8 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
         headers = replace(read_headers(target.headers), extra=enqueued.encode())
         route = replace(call.route, target=replace(target, headers=headers.encode()))
         handle = replace(call, route=route).dispatch()
-        result = reports.task_result(task, handle.id, Journal(enqueued, args, kwargs), "READY")
+        nothing_yet = Details(call.payload, headers.extra)
+        result = reports.task_result(target.name, handle.id, task.queue_name, nothing_yet, "READY")
         task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -86,19 +90,22 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             raise TaskResultDoesNotExist(str(error)) from None
         connection = self._connection()
         seen = _look_for(connection, id)
-        if not (found := seen.job or seen.result):
+        if not (found := seen.job or seen.result) or _awaits_commit(seen):
             raise TaskResultDoesNotExist(
                 f"There is no task {id}. Its transaction has not committed, it was removed, or "
                 "its keep_result is over."
             )
         if found.name not in known:
-            application.import_apps_tasks()  # and never the module that the store names
+            # A name from the store must never decide which module is imported.
+            application.import_apps_tasks()
             application.adopt_tasks(sys.modules.keys() & {found.name.rpartition(".")[0]})
         if found.name not in known:
             raise TaskResultDoesNotExist(
                 f"{id} is of {found.name}, which is not a task in this process. Import its module."
             )
-        return reports.from_store(store_of(connection), id, seen)
+        if isinstance(found, Kept):
+            return reports.of_kept_result(id, found)
+        return reports.of_stored_job(found)
 
     def check(self, **kwargs: Any) -> Iterable[Any]:
         try:
@@ -113,10 +120,16 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
 def _look_for(connection: str, id: str) -> Sighting:
     if (seen := look_up(store_of(connection), id)).status != "unknown":
         return seen
-    if parcel := in_outbox(connection, id):
-        job = outbox_rows.unwrap(parcel)
-        return Sighting(replace(parcel, queue=job.queue, headers=job.headers, state="ready"), None)
-    return look_up(store_of(connection), id)  # it may just have arrived
+    if row := in_outbox(connection, id):
+        job = outbox_rows.unwrap(row)
+        return Sighting(replace(row, queue=job.queue, headers=job.headers, state="ready"), None)
+    return look_up(store_of(connection), id)  # It may just have arrived from the outbox.
+
+
+def _awaits_commit(seen: Sighting) -> bool:
+    """Without an outbox, a transaction stores its jobs as waiting just before it commits."""
+    job = seen.job
+    return bool(job and job.state == "waiting" and job.wait and job.wait.fails)
 
 
 def _checked(given: Mapping[str, Any], place: str) -> dict[str, Any]:

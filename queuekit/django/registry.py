@@ -8,7 +8,8 @@ from django.tasks import task_backends
 from django.tasks.exceptions import InvalidTask
 
 from queuekit.dispatch.job import Job
-from queuekit.django.journal import Enqueued, as_datetime
+from queuekit.django.enqueued import Enqueued
+from queuekit.django.values import as_datetime
 from queuekit.jobs import introspection
 
 
@@ -21,7 +22,7 @@ class Known(NamedTuple):
         return introspection.signature(self.job.handler.function)
 
     def as_enqueued(self, enqueued: Enqueued, queue: str) -> Any:
-        """As it is defined, if it was enqueued under settings that have changed since."""
+        """The task with its `using` options, or as defined if the settings now refuse those."""
         if enqueued.alias not in task_backends:
             return self.task
         try:

@@ -1,13 +1,10 @@
-"""Each task as a job, with an observer that keeps its journal and sends Django's signals."""
+"""Each task as a job, with an observer that notes its start and sends Django's signals."""
 
 import inspect
 import logging
-import os
-import socket
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -17,19 +14,23 @@ from django.tasks import TaskContext
 from django.tasks.signals import task_finished, task_started
 from msgspec.structs import replace
 
-from queuekit.contracts.retry import read_notes
+from queuekit.contracts import Settlement, retry
 from queuekit.contracts.spec import read_headers
 from queuekit.dispatch.handle import store_of
 from queuekit.dispatch.job import Job
-from queuekit.django import journal, reports
-from queuekit.django.journal import plain
+from queuekit.django import reports
+from queuekit.django.enqueued import Enqueued
 from queuekit.django.registry import Known, known
+from queuekit.django.values import plain
 from queuekit.errors import QueueError
 from queuekit.execution import Result, Run, observers
 from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.handler import default_name, handlers
 from queuekit.jobs.running import current_connection, running
 from queuekit.jobs.secrets import Secrets, marked_names
+from queuekit.lifecycle import details
+
+log = logging.getLogger("queuekit")
 
 _attempt: ContextVar["_Attempt"] = ContextVar("queuekit.django.attempt")
 
@@ -42,6 +43,8 @@ def register(task: Any, options: Mapping[str, Any]) -> Known:
     job = Job(_handler(task), {**options, **placing})
     # The handler has no annotations, so the marks of secrets come from the task's own function.
     headers = replace(read_headers(job.route.target.headers), secrets=marked_names(task.func))
+    # With `extra` in its own options, a task keeps its details also when it is dispatched by name.
+    headers = replace(headers, extra=Enqueued().encode())
     target = replace(job.route.target, headers=headers.encode())
     job.route = replace(job.route, target=target)
     job.handler.spec = replace(job.handler.spec, target=target)
@@ -84,13 +87,11 @@ def _signature(task: Any) -> inspect.Signature:
 
 class _Attempt:
     def __init__(self, run: Run) -> None:
-        self._job = job = run.job
-        self._is_async = run.is_async
-        self._known = known[job.name]
-        self._store = store_of(run.host.connection)
-        self._keep = self._known.job.handler.spec.keep_result
-        self._journal = journal.blank(job, self._known.signature)
-        self._task = self._known.as_enqueued(self._journal.enqueued, job.queue)
+        self._run = run
+        self._job = run.job
+        self._details = details.so_far(run.job, run.job.attempts)
+        self._started_at = run.host.now()
+        self._began = time.monotonic()
         self._result: Any = None
 
     async def started(self) -> None:
@@ -98,63 +99,57 @@ class _Attempt:
         await self._off_the_loop(self._start)
 
     async def ended(self, result: Result) -> None:
-        lost_its_lease = result.stopped and result.ending == "released"
-        if not lost_its_lease:  # If it has, the journal is another worker's by now.
-            await self._off_the_loop(partial(self._end, result))
+        """A task that will run again has not finished, so Django is told nothing."""
+        if result.ending == "succeeded":
+            await self._off_the_loop(partial(self._succeed, result))
+        elif result.reported is not None:
+            await self._off_the_loop(partial(self._fail, result))
 
     def call(self) -> Any:
-        context = [TaskContext(task_result=self._result)] if self._task.takes_context else []
-        return self._task.func(*context, *self._result.args, **self._result.kwargs)
+        result = self._result
+        context = [TaskContext(task_result=result)] if result.task.takes_context else []
+        return result.task.func(*context, *result.args, **result.kwargs)
 
     async def _off_the_loop(self, work: Callable[[], None]) -> None:
         """The store blocks, and a signal's receivers may use the ORM."""
-        await sync_to_async(work)() if self._is_async else work()
+        await sync_to_async(work)() if self._run.is_async else work()
 
     def _start(self) -> None:
-        now, notes = time.time(), self._journal
-        earlier = self._job.attempts.count if self._job.attempts else 0
-        if earlier:
-            notes = self._recall()
-        notes.started_at, notes.last_attempted_at = notes.started_at or now, now
-        notes.ended_at = None
-        notes.worker_ids = [*reports.padded(notes.worker_ids, earlier), _worker_id()]
+        if known[self._job.name].job.handler.spec.keep_result:
+            self._note_start()
+        reports.add_current_run(self._details, self._started_at, self._run.host.worker)
         self._result = self._announce(task_started, "RUNNING")
 
-    def _end(self, result: Result) -> None:
-        notes = self._journal if self._result else self._recall()
-        notes.ended_at = time.time()
-        if result.ending == "succeeded":
-            self._announce(task_finished, "SUCCESSFUL", result.value)
-            return
-        if result.ending != "released":
-            notes.errors.append(self._describe(result))
-        if result.reported is None:  # It will run again, so it has not finished.
-            self._announce(None, "FAILED")
-            return
+    def _note_start(self) -> None:
+        """A worker reserves jobs ahead of their turn, so only this tells that the task runs."""
+        host, job = self._run.host, self._job
+        note = retry.with_start(job, host.rules, self._started_at, host.worker)
+        try:
+            store_of(host.connection).settle(Settlement(job.queue, outcomes=[note]))
+        except QueueError as error:  # The task must not fail, or run again, because of this.
+            log.warning("%s Task %s will show as READY while it runs.", error, job.id)
+
+    def _succeed(self, result: Result) -> None:
+        self._details.ended_at = self._started_at + time.monotonic() - self._began
+        self._announce(task_finished, "SUCCESSFUL", value=result.value)
+
+    def _fail(self, result: Result) -> None:
+        assert result.outcome and result.reported
+        outcome, seconds = result.outcome, time.monotonic() - self._began
+        if self._result:  # Otherwise another runner ran it, and the supervisor has timed that.
+            outcome = retry.timed(outcome, self._started_at, seconds, self._run.host.worker)
+        self._details = details.so_far(self._job, outcome.attempts)
+        self._details.ended_at = self._started_at + seconds
         try:
             raise result.reported
         except BaseException:  # Django logs the exception that is being handled.
-            self._announce(task_finished, "FAILED")
+            self._announce(task_finished, "FAILED", failure=result.error)
 
-    def _describe(self, result: Result) -> tuple[str, str]:
-        if result.stopped or result.exception is None:
-            return reports.error_without_exception(result.error)
-        assert result.outcome
-        text = read_notes(result.outcome.attempts).traceback or result.error
-        return reports.class_path(type(result.exception)), text
-
-    def _recall(self) -> journal.Journal:
-        if self._keep:
-            with suppress(QueueError):
-                self._journal = journal.read(self._store, self._job.id) or self._journal
-        return self._journal
-
-    def _announce(self, signal: Any, status: str, value: Any = None) -> Any:
-        if self._keep:
-            journal.write(self._store, self._job.id, self._journal, self._keep)
-        result = reports.task_result(self._task, self._job.id, self._journal, status, value)
-        if signal:  # a receiver's error is logged by Django, and changes no outcome
-            signal.send_robust(type(self._task.get_backend()), task_result=result)
+    def _announce(self, signal: Any, status: str, **end: Any) -> Any:
+        """Django logs the error of a receiver, which changes no outcome."""
+        job = self._job
+        result = reports.task_result(job.name, job.id, job.queue, self._details, status, **end)
+        signal.send_robust(type(result.task.get_backend()), task_result=result)
         return result
 
 
@@ -168,7 +163,3 @@ def _hide_secrets(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("django.dispatch").addFilter(_hide_secrets)
-
-
-def _worker_id() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"

@@ -12,6 +12,7 @@ from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Run
 from queuekit.jobs.secrets import Secrets
+from queuekit.lifecycle import details
 from queuekit.lifecycle.results import Value
 
 Ending = Literal["released", "retrying", "failed", "deferred"]
@@ -81,6 +82,8 @@ def after_exception(run: Run, error: BaseException) -> Result:
         "" if isinstance(error, Corrupt) else scrub(exceptions.format_traceback(error)),
         fatal=fatal or is_wrong_value or not host.has_store,
     )
+    if handler and not why_stopped and details.are_kept(read_headers(job.headers), handler.spec):
+        outcome = retry.with_exception(outcome, exceptions.class_path(type(error)))
     return Result(ending_of(outcome), outcome=outcome, exception=error, stopped=bool(why_stopped))
 
 

@@ -43,6 +43,10 @@ def describe(error: BaseException) -> str:
     return f"{text} (and {len(others):,} more)" if others else text
 
 
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def format_traceback(error: BaseException) -> str:
     return _formatted(
         error, lambda each: traceback.format_exception(type(each), each, frames_of(each))

@@ -24,6 +24,8 @@ class Host:
     """Whether the process exists only to run jobs, so that no caller has work under way in it."""
     has_store = True
     """Without a store there are no retries, unique keys or groups."""
+    worker = ""
+    """The id of the worker that it belongs to, if any."""
     scopes: Sequence[Scope] = ()
     """Each is entered around everything that is done for a run."""
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Outcome, Reserved, StoredJob
 from queuekit.history.finished import Finished
+from queuekit.lifecycle import details
 from queuekit.lifecycle.results import Value
 
-_queue = attrgetter("queue")
+_queue, _headers = attrgetter("queue"), attrgetter("headers")
 
 
 class Ends(Struct):
@@ -106,11 +107,15 @@ class Ends(Struct):
         yield from rest._fitting()
 
     def _fits(self) -> bool:
-        """A failed job's payload may be written again for its `on_failure` job."""
+        """A failed job's payload may be written again for its `on_failure` job, and any job's
+        for its details."""
         size = sum(len(each.job.payload) for each in self.outcomes if each.action != "release")
         if self.values:
             values = (self.values.get(job.id) for each in self.finished for job in each.jobs)
             size += sum(len(value.json) + len(value.note) for value in values if value)
+        if self.values or any(map(_headers, self.jobs())):
+            jobs = [job for job in self.jobs() if job.id in self.values or '"extra"' in job.headers]
+            size += details.most_bytes(jobs)
         return size <= BATCH_BYTES
 
 

@@ -42,8 +42,8 @@ def plainer(outcome: Outcome, error: WriteRefused) -> Iterable[Outcome]:
         yield failure(outcome.job, error)
     elif attempts := outcome.attempts:
         yield replace(outcome, attempts=_escaped(attempts))
-        # The notes hold the count of failures, so only the traceback is taken out of them.
-        notes = json.dumps(json.loads(attempts.notes or "{}") | {"traceback": ""})
+        # The notes hold the count of failures, so only the tracebacks are taken out of them.
+        notes = json.dumps(json.loads(attempts.notes or "{}") | {"traceback": "", "raised": []})
         reason = line(f"Its error cannot be kept. {error}")
         yield replace(outcome, attempts=replace(attempts, error=reason, notes=notes))
 

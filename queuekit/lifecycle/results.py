@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from queuekit.contracts import Result, Results
+from queuekit.lifecycle.details import Details
 
 EndState = Literal["succeeded", "failed", "cancelled", "expired"]
 
@@ -18,11 +19,12 @@ class Value(NamedTuple):
     """Beside the JSON this is its type tag, if it needs one. Without, it says why there is none."""
 
 
-class Kept(Struct, array_like=True, gc=False):
+class Kept(Struct, array_like=True, omit_defaults=True, gc=False):
     name: str
     queue: str
     state: EndState
     value: Value
+    details: Details | None = None
 
     def as_result(self, id: str, seconds: float) -> Result:
         return Result(id, msgspec.msgpack.encode(self), seconds)
@@ -39,6 +41,12 @@ def decode(value: bytes) -> Kept | None:
         return _decode(value)
     except msgspec.DecodeError as error:
         return Kept("The job", "", "succeeded", Value(b"", f"its result is corrupt: {error}"))
+
+
+def without_details(result: Result) -> Result:
+    if (kept := decode(result.value)) is None or kept.details is None:
+        return result
+    return msgspec.structs.replace(kept, details=None).as_result(result.id, result.seconds)
 
 
 def read(store: Results, id: str, queue: str | None = None) -> Kept | None:

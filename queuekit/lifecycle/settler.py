@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import cast
 
 from msgspec import Struct
 
-from queuekit.contracts import Backend, Outcome, Reserved, StoredJob
+from queuekit.contracts import Attempts, Backend, Outcome, Reserved, StoredJob
 from queuekit.contracts.spec import Headers, JobSpec, read_headers
 from queuekit.errors import WriteRefused
 from queuekit.history.finished import Finished, Packer
 from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import placing, previous, refusals
+from queuekit.lifecycle import details, placing, previous, refusals, results
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.failure_jobs import failure_job
@@ -37,12 +38,17 @@ class Settler:
     """It keeps no state, so threads can share one. Each call can be repeated after an error."""
 
     def __init__(
-        self, store: Backend, pack: Packer | None = None, specs: Mapping[str, JobSpec] | None = None
+        self,
+        store: Backend,
+        pack: Packer | None = None,
+        specs: Mapping[str, JobSpec] | None = None,
+        worker: str = "",
     ) -> None:
         """Without `specs`, it uses those of the jobs that this process has imported."""
         self.store = store
         self.pack = pack or _packer_of(store)
         self._specs = specs
+        self._worker = worker
 
     def settle(self, ends: Ends) -> Settled:
         """A `Reserved` is ended under its token, and a `StoredJob` if it is not running."""
@@ -79,7 +85,10 @@ class Settler:
     def _write_plainer(self, queue: str, one: Ends, error: WriteRefused, settled: Settled) -> None:
         """Write the nearest form that the store takes. A job that has none counts as stale."""
         (job,) = one.jobs()
-        for changes in self._plainer(queue, one, error):
+        refused = self._changes(queue, one)
+        has_details = refused.results != list(map(results.without_details, refused.results))
+        for changes in chain([refused] * has_details, self._plainer(queue, one, error)):
+            changes.results = list(map(results.without_details, changes.results))
             try:
                 if changes.write(self.store, self.pack):
                     break
@@ -125,18 +134,19 @@ class Settler:
             changes.removed += map(_id, jobs)
         if state == "succeeded" and not (values or any(map(_headers, jobs))):
             return
-        for job in jobs:
+        for index, job in enumerate(jobs):
             headers, value = read_headers(job.headers), values.get(job.id)
             if headers.keep or value or state != "succeeded":
                 kept = (value or _NOT_KEPT) if state == "succeeded" else Value(b"")
-                self.keep(changes, job, headers, state, kept)
+                run = finished.started and (finished.started[index], finished.seconds[index])
+                self.keep(changes, job, headers, state, kept, returned=run or None)
             if headers.place:
                 changes.follow(headers.place, state, value or previous.NONE)
 
     def _fail(self, changes: Changes, outcome: Outcome) -> None:
         job, error = outcome.job, outcome.attempts.error if outcome.attempts else ""
         headers, spec = read_headers(job.headers), self._spec(job.name)
-        self.keep(changes, job, headers, "failed", Value(b"", error))
+        self.keep(changes, job, headers, "failed", Value(b"", error), attempts=outcome.attempts)
         if headers.place:
             changes.follow(headers.place, "failed")
         if spec and (declared := spec.on_failure):
@@ -150,12 +160,26 @@ class Settler:
         headers: Headers,
         state: EndState,
         value: Value,
+        *,
+        attempts: Attempts | None = None,
+        returned: tuple[float, float] | None = None,
     ) -> None:
-        """Add the job's result, if it keeps one."""
+        """Add the job's result, if it keeps one.
+
+        `attempts` replace the job's own. `returned` is the start and length of a run that returned.
+        """
         spec = self._spec(job.name)
         if seconds := (spec and spec.keep_result) or headers.keep:
             kept = Kept(job.name, job.queue, state, value)
+            if details.are_kept(headers, spec):
+                run = (*returned, self._worker) if returned else None
+                kept.details = details.at_the_end(self._whole(job), attempts or job.attempts, run)
             changes.results.append(kept.as_result(job.id, seconds))
+
+    def _whole(self, job: Reserved | StoredJob) -> Reserved | StoredJob:
+        """A job that is cancelled while idle comes without its payload, unless that is small."""
+        found = [] if job.payload else self.store.find([job.id])
+        return next((each for each in found if each.queue == job.queue), job)
 
     def _spec(self, name: str) -> JobSpec | None:
         if self._specs is not None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +39,9 @@ class Options(Struct, frozen=True):
     reload: bool = False
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = None
+
+    def worker_id(self, supervisor_pid: int) -> str:
+        return self.id or f"{socket.gethostname()}:{supervisor_pid}"
 
     def rules(self, connection: Connection) -> Rules:
         return Rules(

@@ -57,6 +57,7 @@ def test_the_contract_under_pytest_django(site):
 def test_a_bare_worker_runs_what_was_committed(site, store):
     if store.name == "postgres":
         on_postgres(site, store)
+    site.env["QUEUE_HISTORY_SECONDS"] = "0"
     ids = script(
         site,
         """
@@ -81,7 +82,7 @@ def test_a_bare_worker_runs_what_was_committed(site, store):
         """,
     )
     site.write("shop/trap.py", "import ledger\nledger.record(signal='imported')\ndef run(): ...")
-    worker = site.worker("--processes=1")
+    worker = site.worker("--processes=1", "--id=first")
     finished = site.wait_for(6, signal="finished")
     assert worker.stop() == 0
     assert {each["name"]: each["status"] for each in finished} == {
@@ -101,6 +102,9 @@ def test_a_bare_worker_runs_what_was_committed(site, store):
                 r = default_task_backend.get_result(id)
             except TaskResultDoesNotExist:
                 return None
+            if r.is_finished:
+                assert r.enqueued_at < r.started_at == r.last_attempted_at < r.finished_at
+                assert r.worker_ids == ["first"]
             errors = [error.exception_class.__name__ for error in r.errors]
             return r.status, r.attempts, r.return_value if r.status == "SUCCESSFUL" else errors
         print(json.dumps({{name: look(id) for name, id in {ids}.items()}}))

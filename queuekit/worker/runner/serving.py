@@ -69,6 +69,7 @@ def serve(socket: int, memory: int) -> None:
     channel.reopen()
     state.note_start()
     host = RunnerHost(options.connection, ready.rules, channel)
+    host.worker = options.worker_id(os.getppid())
     run_queue = RunQueue(board, channel, host, state, options.concurrency)
     obey = partial(_obey, channel, run_queue, host, copy_context())
     threading.Thread(target=obey, name="queuekit", daemon=True).start()

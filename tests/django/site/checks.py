@@ -15,7 +15,11 @@ from shop import tasks
 from shop.models import Order
 
 import queuekit
+from queuekit.contracts import Settlement, retry
 from queuekit.django import TaskBackend
+from queuekit.django.registry import known
+from queuekit.lifecycle import cancelling
+from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration
 from queuekit.testing import FakeQueue
 
@@ -55,7 +59,7 @@ def test_a_result_follows_its_task(fake_queue, heard):
     result.refresh()
     assert fetched(result) == result == tasks.add.get_result(result.id)
     assert (result.return_value, result.attempts, result.errors) == (3, 1, [])
-    assert began < result.enqueued_at < result.started_at < result.finished_at <= timezone.now()
+    assert began < result.enqueued_at <= result.started_at < result.finished_at <= timezone.now()
     assert heard == [("enqueued", "READY"), ("started", "RUNNING"), ("finished", "SUCCESSFUL")]
     assert queuekit.find(result.id).result() == 3
     with pytest.raises(TaskResultMismatch):
@@ -139,6 +143,62 @@ def test_a_cancelled_task_has_failed(fake_queue):
     queuekit.find(result.id).cancel()
     assert fetched(result).status == "FAILED"
     assert "cancelled" in fetched(result).errors[0].traceback
+
+
+def test_a_cancelled_task_keeps_large_arguments_and_earlier_errors(fake_queue):
+    large, retried = [tasks.add.enqueue("x" * 600_000) for _ in range(3)], tasks.flaky.enqueue()
+    store = configuration().connection().backend
+    cancelling.cancel_ids(Settler(store), [each.id for each in large])
+    fake_queue.run(allow_errors=True)
+    queuekit.find(retried.id).cancel()
+    assert store.counts() == {}
+    assert [fetched(each).args for each in large] == [["x" * 600_000]] * 3
+    retried.refresh()
+    assert [error.exception_class for error in retried.errors] == [ValueError, queuekit.JobFailed]
+    assert (retried.attempts, retried.started_at <= retried.finished_at) == (1, True)
+
+
+def test_a_failed_task_keeps_its_errors_when_it_is_retried_and_forgotten(fake_queue):
+    result = tasks.broken.enqueue()
+    fake_queue.run(allow_errors=True)
+    assert queuekit.find(result.id).retry()
+    assert (fetched(result).status, len(fetched(result).errors)) == ("READY", 1)
+    fake_queue.run(allow_errors=True)
+    store = configuration().connection().backend
+    stored = fetched(result)
+    assert cancelling.forget(Settler(store), store.find([result.id])) == {result.id}
+    assert (fetched(result).status, fetched(result).errors) == ("FAILED", stored.errors)
+    assert [error.exception_class for error in stored.errors] == [KeyError] * 2
+
+
+def test_a_task_that_was_dispatched_by_name_keeps_its_arguments(fake_queue):
+    handle = queuekit.dispatch_by_name("shop.tasks.add", {"a": 1})
+    fake_queue.run()
+    assert (fetched(handle).kwargs, fetched(handle).attempts) == ({"a": 1}, 1)
+
+
+def test_an_expired_task_has_failed(fake_queue):
+    job = known["shop.tasks.add"].job
+    handle = job.options(delay=10, expires=5).dispatch(a=1)
+    fake_queue.advance(11)
+    assert (fetched(handle).status, fetched(handle).kwargs) == ("FAILED", {"a": 1})
+    assert "expired" in fetched(handle).errors[0].traceback
+
+
+def test_a_task_runs_from_its_start_until_its_worker_is_lost(fake_queue):
+    result, store = tasks.add.enqueue(1), configuration().connection().backend
+    [job] = store.reserve("default", 1, "first", 60).jobs
+    assert fetched(result).status == "READY"
+    start = retry.with_start(job, retry.Rules(), result.enqueued_at.timestamp() + 1, "host:1")
+    store.settle(Settlement("default", outcomes=[start]))
+    running = fetched(result)
+    assert (running.status, running.worker_ids) == ("RUNNING", ["host:1"])
+    store.reclaim("default", "first", crashed=True)
+    store.reserve("default", 1, "second", 60)
+    result.refresh()
+    assert (result.status, result.worker_ids) == ("READY", ["host:1"])
+    assert result.started_at == running.started_at > result.enqueued_at
+    assert result.errors[0].exception_class is queuekit.JobFailed
 
 
 def test_the_sync_connection_runs_a_task_as_it_is_enqueued(settings):

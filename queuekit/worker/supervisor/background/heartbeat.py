@@ -31,7 +31,7 @@ _WATCH = 0.7
 
 
 def worker_id(options: Options) -> str:
-    return options.id or f"{socket.gethostname()}:{os.getpid()}"
+    return options.worker_id(os.getpid())
 
 
 class Heartbeat:

@@ -46,7 +46,7 @@ class Leases:
         self._lost: set[tuple[str, str]] = set()
         self._rules = rules
         self._expect_jobs = expect
-        settler = Settler(link.backend, pack, results.specs)
+        settler = Settler(link.backend, pack, results.specs, results.worker)
         self._settling = SettleLoop(link, settler, results, self.expect)
         self.side_work = SideWork(link, settler, self.prefix, self.expect, changed)
         self._isolation = Isolation(rules, pool, results, self._settling, changed)

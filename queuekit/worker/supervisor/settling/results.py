@@ -62,7 +62,7 @@ class Results:
     def died(self, outcome: Outcome, took: float) -> None:
         """It has just failed without its handler's knowledge, as by a timeout or a crash."""
         if outcome.job.id not in self.cancelled:
-            self.unheard.append(outcome)
+            self.unheard.append(retry.timed(outcome, time.time() - took, took, self.worker))
         self.ended(ending_of(outcome), outcome, time.monotonic() - took, took)
 
     def interrupted(self, outcome: Outcome) -> None:
