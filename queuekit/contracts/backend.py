@@ -89,6 +89,7 @@ class Leasing(Protocol):
 
         A store that refuses pushes as full still settles, or it could never be drained. It raises
         `BackendFull` only for a write that adds more than it frees, once it is well past its limit.
+        Even then, a write without results may add a few hundred bytes for each job that it settles.
         """
 
     def signal(self, signals: Sequence[Signal]) -> Signalled:

@@ -51,8 +51,8 @@ class Ends(Struct):
             taken.finished.append(_sliced(self.finished[0], slice(count)))
             self.finished[0] = _sliced(self.finished[0], slice(count, None))
         if self.values:
-            ids = (job.id for job in taken.jobs())
-            taken.values = {id: self.values.pop(id) for id in ids if id in self.values}
+            # A job that is here twice keeps its value in both parts.
+            taken.values, self.values = taken._own(self.values), self._own(self.values)
         return taken
 
     def only(self, ids: Collection[str]) -> "Ends":
@@ -81,6 +81,9 @@ class Ends(Struct):
         """These in parts that each fit into one settlement, with their queue."""
         for queue, ends in self._by_queue().items():
             yield from ((queue, part) for part in ends._fitting())
+
+    def _own(self, values: dict[str, Value]) -> dict[str, Value]:
+        return {job.id: values[job.id] for job in self.jobs() if job.id in values}
 
     def _by_queue(self) -> dict[str, "Ends"]:
         found: dict[str, Ends] = defaultdict(lambda: Ends([], [], self.values))

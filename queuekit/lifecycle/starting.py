@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Backend, Envelope, Settlement, Signal, Wait
-from queuekit.contracts.batching import batches
+from queuekit.contracts.batching import batches, chunks
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.workflow import Link, Span, pages
 from queuekit.errors import OutcomeUnknown, QueueError
@@ -82,6 +82,12 @@ def store_whole(store: Backend, workflow: Sequence[Envelope], *, may_erase: bool
     work = read_follow_up(workflow[-1].payload)
     assert work.starts
     store_and_signal(store, jobs, work.starts, work.signals[0], may_erase=may_erase)
+    # A worker would start a batch's members too. But until they are ready they are no backlog, and
+    # whatever starts workers by the backlog would start none.
+    at_once = (job for job in started(workflow) if not job.wait or job.attempts)
+    with suppress(QueueError):
+        for some in chunks([Signal(job.queue, job.id) for job in at_once][1:]):
+            store.signal(some)
 
 
 def store_and_signal(

@@ -138,14 +138,14 @@ def test_the_commands_show_cancel_and_prune(app, flows, monkeypatch, capsys):
     handle = batch(members).dispatch()
     (listed,) = batches.listing(app.backend)
     assert (listed.id, listed.state, listed.pending) == (handle.id, "running", 2)
-    first, second = cli.json("jobs", "--state", "ready")
+    first, second = sorted(cli.json("jobs", "--state", "ready"), key=lambda each: each["id"])
     assert (first["batch"], first["options"]) == (handle.id, {"keep_result": 600})
     assert (first["group"], second["group"]) == (None, "tenant:7")
     keyed = flows.unique.dispatch(1)
     assert cli.json("show", keyed.id)["unique_key"] in cli("show", keyed.id)
     assert cli("cancel", f"'{keyed.id.upper()}'") == f"Cancelled job {keyed.id}.\n"
-    for wrong in (keyed.id, "no such id"):
-        assert "There is no job" in cli.error("cancel", wrong)
+    assert "has ended already" in cli.error("cancel", keyed.id)
+    assert "There is no job" in cli.error("cancel", "no such id")
 
     app.worker("--concurrency", 2)
     wait_until(lambda: "1 of 10" in cli("show", first["id"]), 60)

@@ -105,8 +105,6 @@ def test_a_job_that_ends_before_its_worker_hears_of_the_cancel_starts_no_other(a
 @pytest.mark.stores("default")
 def test_cancelling_a_batch_reads_no_large_payload(app, flows):
     handle = batch([flows.mark.bind("x" * 500_000)] * 20).dispatch()
-    app.backend.pause("default", None)
-    app.drain()
     assert app.counts()[0] == 20
     tracemalloc.start()
     assert handle.cancel()

@@ -24,7 +24,7 @@ def test_results_come_back_as_their_types_and_failures_as_errors(app, flows):
     by_name = app.send_many("quick", [{}], keep=600)[0]
     with pytest.raises(JobFailed, match="code has no keep_result"):
         queuekit.find(by_name).result(60)
-    assert (one.status(), plain.status()) == ("succeeded", "unknown")
+    assert (one.status(), plain.status()) == ("succeeded", "succeeded")
     assert queuekit.find("missing").status() == "unknown"
 
     flaky = flows.flaky_result.dispatch("stocked")
@@ -38,7 +38,8 @@ def test_results_come_back_as_their_types_and_failures_as_errors(app, flows):
     assert flaky.result(60) == 7
 
     fleeting = flows.fleeting.dispatch()
-    wait_until(lambda: fleeting.status() == "unknown")
+    wait_until(lambda: fleeting.status() == "succeeded")
+    wait_until(lambda: not app.backend.read_results([fleeting.id]))
     assert app.records(name="fleeting")
     with pytest.raises(QueueError, match="keep_result is over"):
         fleeting.result(0)

@@ -30,7 +30,7 @@ class SettleLoop:
         self._results = results
         self._expect = expect
         self._postponed = Ends()
-        """Those for whose results or errors a full store has no room."""
+        """Those for whose results a full store has no room."""
         self._warned_at = -math.inf
 
     @property
@@ -69,8 +69,7 @@ class SettleLoop:
 
     async def _settle_what_frees_room(self, ends: Ends, error: BackendFull) -> None:
         """The other jobs keep their leases, and are tried again, so none of them runs twice."""
-        adding = {*ends.values, *(each.job.id for each in ends.outcomes)}
-        freeing = ends.without(adding) if adding else Ends()
+        freeing = ends.without(ends.values) if ends.values else Ends()
         if not self._postponed:
             asyncio.get_running_loop().call_later(_FULL_STORE_PAUSE, self._try_postponed)
         self._postponed.extend(ends.without({job.id for job in freeing.jobs()}))

@@ -66,5 +66,6 @@ local function bytes_freed()
     if summaries[id] then count(place_of_value(id, summaries[id], signal[2])) end
   end
   for _, result in ipairs(plan.results or {}) do count(results, result[1]) end
-  return bytes
+  -- Each job may leave a small signal or follow-up, which goes again as its workflow is drained.
+  return plan.results and bytes or bytes + 512 * (#ids + #(plan.outcomes or {}))
 end
