@@ -7,7 +7,8 @@
 local function stored_format()
   local stamps = call('HMGET', KEYS[1], 'format', 'migrated_to')
   if stamps[1] then return math.max(tonumber(stamps[1]), tonumber(stamps[2] or 0)) end
-  -- Format 1 wrote records without stamping the store. Only these two kinds never expire.
+  -- Format 1 stamps a store at its first push. Before that it may write records that expire, cron
+  -- ticks and commands.
   return math.min(call('EXISTS', base .. 'ends', base .. 'records:cron', base .. 'records:signal'), 1)
 end
 
