@@ -31,6 +31,7 @@ def operations(backend, held):
         lambda: backend.cancel(QUEUE, ["a"], ["ready"]),
         lambda: backend.remove(QUEUE, "ready", ["a"]),
         lambda: backend.revive(QUEUE, {"a": None}),
+        lambda: backend.end_delay(QUEUE, ["a"]),
         lambda: backend.scan_records(COMMAND),
         lambda: backend.read_results(["a"]),
         lambda: backend.list_history(1),

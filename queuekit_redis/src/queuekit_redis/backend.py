@@ -138,6 +138,9 @@ class RedisBackend(Backend):
     def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
         return inspection.revive(self._store, queue, attempts)
 
+    def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
+        return inspection.end_delay(self._store, queue, ids)
+
     def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
         return results.read(self._store, ids, queue)
 

@@ -117,3 +117,7 @@ def revive(store: Store, queue: str, attempts: Mapping[str, Attempts | None]) ->
     for id, own in attempts.items():
         args += id, encode(own) if own else b""
     return decoded(store.run("revive", queue, *args))
+
+
+def end_delay(store: Store, queue: str, ids: Sequence[str]) -> set[str]:
+    return decoded(store.run("end_delay", queue, *ids))
