@@ -19,7 +19,7 @@ end
 local grows = plan.adds or plan.history
 if grows and not next(plan.done) and not is_listed() then return UNLISTED end
 local full = grows and is_full()
-if full and (ARGV[3] == 'refuse' or ARGV[3] == 'frees' and plan.adds and plan.adds > bytes_freed()) then
+if full and (ARGV[3] == 'refuse' or ARGV[3] == 'frees' and plan.adds and plan.adds > bytes_allowed()) then
   return FULL
 end
 

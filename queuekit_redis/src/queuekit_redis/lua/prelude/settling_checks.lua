@@ -40,8 +40,9 @@ local function check_signals(additions)
   end
 end
 
--- About how many bytes the settlement frees, counted as `plan.adds` is.
-local function bytes_freed()
+-- How many bytes the settlement may add to a Redis that is far past its limit: about as many as it
+-- frees, counted as `plan.adds` is.
+local function bytes_allowed()
   local bytes, ids = 0, {unpack(plan.removed or {})}
 
   local function count(key, field)
@@ -67,5 +68,6 @@ local function bytes_freed()
   end
   for _, result in ipairs(plan.results or {}) do count(results, result[1]) end
   -- Each job may leave a small signal or follow-up, which goes again as its workflow is drained.
-  return plan.results and bytes or bytes + 512 * (#ids + #(plan.outcomes or {}))
+  local ALLOWANCE = 512
+  return plan.results and bytes or bytes + ALLOWANCE * (#ids + #(plan.outcomes or {}))
 end
