@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Annotated
 
 import typer
@@ -90,12 +89,12 @@ class _Listing:
         self._limit, self._offset, self._cursor = limit, offset, cursor
         self._last = SearchPage([], None, None, [])
         self._warnings: dict[str, None] = {}
-        self._seen = 0
+        self._skipped = 0
 
     def print(self, titles: Sequence[str], row: Callable[[JobInfo], list[str]], json: bool) -> bool:
         """Returns whether it has printed a table."""
         limit = (0 if json else _ROWS) if self._limit is None else self._limit
-        found = islice(self._jobs(self._offset + (limit or math.inf)), self._offset, None)
+        found = self._jobs(limit or math.inf)
         rows = []
         if json:
             output.as_json_list(map(showing.as_data, found))
@@ -113,15 +112,21 @@ class _Listing:
         return bool(rows)
 
     def _jobs(self, most: float) -> Iterator[JobInfo]:
-        for found in searching.pages(self._store, self._query, self._cursor, most):
-            self._last, self._seen = found, self._seen + len(found.jobs)
+        # A page is sorted within itself, so one must end exactly where the offset does.
+        self._skipped = sum(1 for _ in self._read(self._cursor, self._offset))
+        if (cursor := self._last.cursor if self._offset else self._cursor) is not None:
+            yield from self._read(cursor, most)
+
+    def _read(self, cursor: str, most: float) -> Iterator[JobInfo]:
+        for found in searching.pages(self._store, self._query, cursor, most):
+            self._last = found
             self._warnings |= dict.fromkeys(found.warnings)
             yield from found.jobs
 
     def _why_none(self) -> str:
         query = self._query
-        if self._seen:
-            return f"--offset {self._offset} is past the end of the {plural(self._seen, 'job')}."
+        if self._skipped:
+            return f"--offset {self._offset} is past the end of the {plural(self._skipped, 'job')}."
         words = ["No", "more" * bool(self._cursor), query.state, "jobs"]
         words += [query.queue and f"in {query.queue}", "match" * query.narrows]
         return " ".join(filter(None, words)) + "."

@@ -110,7 +110,7 @@ def write(columns: Columns, at: int = 0) -> Block:
         f"{max(newest, at):016x}{os.urandom(8).hex()}",
         in_order[0],
         in_order[-1],
-        _with_checksum(_SUMMARY.pack(oldest) + _fingerprints(ids)),
+        _with_checksum(_SUMMARY.pack(oldest) + fingerprints(ids)),
         _with_checksum(msgspec.msgpack.encode(data)),
     )
 
@@ -134,9 +134,9 @@ class Summary(NamedTuple):
     def jobs(self) -> int:
         return len(self.fingerprints) // 2
 
-    def may_hold(self, id: str) -> bool:
-        wanted, at = _fingerprints([id]), -1
-        while (at := self.fingerprints.find(wanted, at + 1)) >= 0:
+    def has(self, fingerprint: bytes) -> bool:
+        at = -1
+        while (at := self.fingerprints.find(fingerprint, at + 1)) >= 0:
             if at % 2 == 0:
                 return True
         return False
@@ -145,7 +145,7 @@ class Summary(NamedTuple):
 def is_small(entry: BlockEntry) -> bool:
     """Whether workers merge it with its neighbours."""
     summary = Summary.read(entry.summary)
-    return bool(summary and summary.jobs < 500 and entry.size < 1 << 16)
+    return bool(summary and summary.jobs < 1000 and entry.size < 1 << 16)
 
 
 class Reader:
@@ -263,7 +263,7 @@ def _pack_ids(ids: list[str]) -> list[bytes] | str:
     return _split(data, len(ids)) if is_exact else text
 
 
-def _fingerprints(ids: list[str]) -> bytes:
+def fingerprints(ids: list[str]) -> bytes:
     hashes = struct.pack(f"<{len(ids)}I", *map(zlib.crc32, map(str.encode, ids)))
     return memoryview(hashes).cast("H")[::2].tobytes()
 

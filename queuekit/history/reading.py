@@ -19,6 +19,7 @@ from queuekit.history.blocks import (
     Damaged,
     Reader,
     Summary,
+    fingerprints,
     is_small,
     key_at,
     time_of,
@@ -78,10 +79,11 @@ class HistoryReader:
 
     def blocks_with(self, id: str) -> Iterator[tuple[BlockEntry, Reader]]:
         """Newest first. A block may come again if another one was replaced meanwhile."""
+        fingerprint = fingerprints([id])
 
         def may_hold(entry: BlockEntry) -> bool:
             summary = Summary.read(entry.summary)
-            return not summary or summary.may_hold(id)
+            return not summary or summary.has(fingerprint)
 
         while True:
             try:

@@ -257,10 +257,10 @@ def _marked(*parameters: Parameters) -> set[str]:
         if isinstance(hint, type) and hint not in seen:
             seen.add(hint)
             for base in hint.__mro__:
-                home = getattr(inspect.getmodule(base), "__dict__", scope)
+                namespace = getattr(inspect.getmodule(base), "__dict__", scope)
                 if not base.__module__.startswith(("pydantic.", "builtins")):
                     with suppress(NameError):
-                        collect(annotations(base), home)
+                        collect(annotations(base), namespace)
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
         if origin is typing.Literal:
             return False

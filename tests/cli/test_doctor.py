@@ -142,7 +142,7 @@ def test_the_outbox_is_that_of_the_named_connection(cli, monkeypatch):
     monkeypatch.setenv("DATABASE_OTHER_URL", "sqlite:///other.db")
     cli("migrate")
     other = connections.configuration().connection("other").backend
-    other.push([Envelope("parcel", f"{OUTBOX}other", "shop.send", b"{}", at=1e9)])
+    other.push([Envelope("row", f"{OUTBOX}other", "shop.send", b"{}", at=1e9)])
     result = cli.run("doctor", "--connection", "other")
     assert result.status == 1 and "Jobs in other have not been relayed" in result.out
 

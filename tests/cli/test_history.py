@@ -52,6 +52,13 @@ def test_a_listing_goes_on_from_its_cursor(cli, history):
     assert cli.ids("jobs", "--cursor", cursor) == [ids[1], ids[0]]
 
 
+def test_offsets_reach_every_job_once(cli):
+    ids = cli.push(3, queue="a") + cli.push(3, queue="b")
+    assert cli.ids("jobs") == ids[::-1]
+    pages = (cli.ids("jobs", "--offset", offset, "--limit", 2) for offset in (0, 2, 4, 6))
+    assert sorted(id for page in pages for id in page) == ids
+
+
 def test_a_finished_job_is_shown_until_it_is_forgotten(cli, history):
     id, other = history.finish(job({"order_id": 8}), job())
     keep_result(cli, id)

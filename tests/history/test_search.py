@@ -5,6 +5,7 @@ import pytest
 
 from queuekit import QueueError
 from queuekit.admin import searching
+from queuekit.admin.bulk import change_matching
 from queuekit.admin.failures import Failures
 from queuekit.admin.query import Argument, Query
 from queuekit.contracts import Attempts, Envelope, Wait
@@ -179,3 +180,13 @@ def test_a_secret_in_a_query_is_hidden_in_arguments_and_errors(history):
     assert found.arguments == {"url": "https://host/v1?api_key=[hidden]&page=2"}
     assert found.error == re.sub("abcdef|ghijkl|sk/123456", "[hidden]", error)
     assert found.attempts[0].error == found.error
+
+
+def test_a_bulk_change_takes_only_the_jobs_that_were_asked_about(history):
+    other = push(history, {"order_id": 80}, error="ValueError: no")
+    for _ in range(3):
+        push(history, {"order_id": 8}, error="ValueError: no")
+    query = Query("failed", text='"order_id": 8,', until=history.now)
+    later = push(history, {"order_id": 8}, error="ValueError: no")
+    assert change_matching(history.store, "retry", query, lambda *_: None) == 3
+    assert ids(history, state="failed") == [later, other]
