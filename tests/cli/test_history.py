@@ -4,7 +4,7 @@ import time
 import pytest
 
 from queuekit.contracts import Settlement, Wait
-from queuekit.lifecycle import results
+from queuekit.lifecycle import once
 from queuekit.lifecycle.results import Kept, Value
 from tests.history.conftest import Writer, job
 
@@ -86,7 +86,7 @@ def test_run_now_readies_delayed_jobs(cli):
 
 def test_results_are_pruned_only_on_request(cli):
     keep_result(cli, "a"), keep_result(cli, "b", "mail")
-    cli.backend.settle(Settlement("default", results=[results.marker("once", 600)]))
+    cli.backend.settle(Settlement("default", results=[once.marker("once", 600)]))
     cli("prune", "--hours", 0, "--force")
     assert "delete 2 results" in cli.error("prune", "--results")
     assert cli.json("prune", "--results", "--queue", "mail", "--force") == {"removed": 1}
