@@ -127,7 +127,7 @@ class Leases:
     def test_keep_leaves_the_lease_as_it_is(self, backend: Backend) -> None:
         held = hold(backend, "a")
         deadline = stored(backend, "a").at
-        for _ in range(2):  # a write that changes nothing is not stale
+        for _ in range(2):  # The second write changes nothing, and still is not stale.
             settle(backend, [], [Outcome(held, "keep", ATTEMPTS)])
         assert stored(backend, "a").at == deadline
         settle(backend, [], [Outcome(held, "release")])

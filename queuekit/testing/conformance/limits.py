@@ -128,7 +128,7 @@ class GroupLimits:
     def test_a_rate_is_a_sliding_window(self, backend: Backend) -> None:
         rate, seconds = 3, 0.15
         group = limited(rate=rate, rate_seconds=seconds)
-        starts: list[tuple[float, float]] = []  # each happened between these times
+        starts: list[tuple[float, float]] = []  # Each start lies between these two times.
         deadline = time.monotonic() + PATIENCE
         for batch in numbered(9)[:1], numbered(9)[1:]:
             backend.push([job(id, group=group) for id in batch])
@@ -181,7 +181,8 @@ class GroupLimits:
         settle(
             backend, [a], [Outcome(b, "fail"), Outcome(c, "release", delay=9 * HOUR, failure=True)]
         )
-        (e,) = _start(backend, group, "efg")  # d and e may yet fail too
+        # Only one more may start, because it and d could bring the errors to three.
+        (e,) = _start(backend, group, "efg")
         settle(backend, [], _failures([d]))
         assert try_settle(backend, [], _failures([a])).stale == {"a"}
         settle(backend, [e])

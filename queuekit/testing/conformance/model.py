@@ -81,6 +81,14 @@ class Machine(RuleBasedStateMachine):
         self.serial = count()
         self.leases: list[list[Reserved]] = []
 
+    def teardown(self) -> None:
+        """Jobs that stayed would slow down the counts and surveys of every later run."""
+        for queue in self.queues:
+            self.backend.pause(queue, 0)
+            self.backend.reclaim(queue, self.name, crashed=False)
+        for found in self.backend.find(self.ids(LETTERS)):
+            self.backend.remove(found.queue, found.state, [found.id])
+
     def agree(self, operation: Callable[[Backend], object]) -> None:
         assert operation(self.backend) == operation(self.model)
 
@@ -207,7 +215,7 @@ def explore(machine: type[Machine], backend: Backend, examples: int) -> None:
         settings=settings(
             max_examples=examples,
             stateful_step_count=20,
-            phases=[Phase.generate],  # shrinking takes minutes on a real store
+            phases=[Phase.generate],  # Shrinking takes minutes on a real store.
             derandomize=True,
             database=None,
             deadline=None,
