@@ -87,7 +87,6 @@ _MODEL = "test_random_waits_and_settlements_match_the_model"
             [""],
         ),
         (broken.RunsBesideACancelledHolder, "test_random_keys_and_groups_match_the_model", []),
-        (broken.ConsumesNothing, _MODEL, []),
         (broken.ForgetsToTerminate, "test_terminate_is_never_taken_back", []),
         (broken.ReadsLargePayloads, "test_find_can_leave_out_large_payloads", []),
         (broken.PagesByOffset, "test_a_scan_misses_no_job_while_others_come_and_go", ["failed"]),

@@ -7,6 +7,8 @@ from queuekit.testing.conformance.steps import (
     ATTEMPTS,
     AWKWARD,
     EACH,
+    FUTURE,
+    HOUR,
     PAST,
     QUEUE,
     STATES,
@@ -15,12 +17,15 @@ from queuekit.testing.conformance.steps import (
     hold,
     ids,
     job,
+    limited,
     listed,
     one_of_each,
+    reported,
     settle,
     snapshot,
     stamping,
     take,
+    take_all,
     try_settle,
 )
 
@@ -92,3 +97,19 @@ class Removing:
         assert backend.end_delay(QUEUE, list(EACH)) == {"delayed"}
         assert {each.id: each.state for each in snapshot(backend)} == EACH | {"delayed": "ready"}
         assert "delayed" in ids(take(backend))
+
+    @pytest.mark.parametrize("group", ["", "g"])
+    def test_a_job_whose_delay_is_ended_is_due_now(self, backend: Backend, group: str) -> None:
+        backend.push([job("a", at=FUTURE, group=group, attempts=ATTEMPTS), job("b", at=FUTURE)])
+        assert take_all(backend) == []
+        with stamping(backend, "a"), reported(backend):
+            assert backend.end_delay(QUEUE, ["a", "a", "unknown"]) == {"a"}
+        assert backend.end_delay("other", ["b"]) == set()
+        assert [(each.id, each.attempts) for each in take_all(backend)] == [("a", ATTEMPTS)]
+
+    def test_an_ordered_retry_keeps_its_place_when_its_delay_ends(self, backend: Backend) -> None:
+        backend.push([job(id, group=limited(concurrency=1, ordered=1)) for id in "ab"])
+        settle(backend, [], [Outcome(take_all(backend)[0], "release", delay=HOUR)])
+        assert take_all(backend) == []
+        assert backend.end_delay(QUEUE, ["a"]) == {"a"}
+        assert ids(take_all(backend)) == ["a"]
