@@ -161,7 +161,7 @@ class Shop:
 
     def wait_until_idle(self):
         """Jobs go from the outbox to the queue, so the outbox is asked first."""
-        for connection in (*self._stores.waiting_rooms(), self._stores.connection()):
+        for connection in (*self._stores.outboxes(), self._stores.connection()):
             counts = connection.backend.counts
             wait_until(lambda counts=counts: not counts(), 90, lambda counts=counts: str(counts()))
 

@@ -28,6 +28,7 @@ class BatchDetails(Struct):
     """Those of its first few kinds of job."""
     dispatched_at: datetime | None
     cancelling: bool
+    error: str = ""
 
 
 def find(store: Backend, id: str) -> BatchDetails | None:
@@ -76,4 +77,5 @@ def _closed(store: Backend) -> Iterator[tuple[KeptResult, Summary]]:
 def _details(id: str, summary: Summary) -> BatchDetails:
     counts = summary.total, summary.succeeded, summary.failed, summary.cancelled, summary.pending
     at = datetime.fromtimestamp(summary.dispatched_at, UTC) if summary.dispatched_at else None
-    return BatchDetails(id, summary.state, *counts, list(summary.names), at, summary.cancelling)
+    names = list(summary.names)
+    return BatchDetails(id, summary.state, *counts, names, at, summary.cancelling, summary.error)

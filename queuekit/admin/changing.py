@@ -39,12 +39,15 @@ def cancel(connection: str, id: str, *, terminate: bool = False) -> Literal["job
 
 def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
     """Make those that are failed ready, with fresh attempts, and return their ids."""
-    return _change_failed(store, ids, partial(retrying.retry, store), progress)
+    revived = _change_failed(store, ids, partial(retrying.retry, store), progress)
+    return revived | _change_uncommitted(store, ids, revived, partial(retrying.retry, store))
 
 
 def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
     """Delete those that are failed, and return their ids."""
-    return _change_failed(store, ids, partial(cancelling.forget, Settler(store)), progress)
+    change = partial(cancelling.forget, Settler(store))
+    forgotten = _change_failed(store, ids, change, progress)
+    return forgotten | _change_uncommitted(store, ids, forgotten, change)
 
 
 def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
@@ -116,6 +119,17 @@ def _sweep(
             left, skipped = left - len(page), skipped + len(page) - len(jobs)
             progress(done, most)
     return done
+
+
+def _change_uncommitted(
+    store: Backend, ids: Sequence[str], done: set[str], change: _Change
+) -> set[str]:
+    """Any job of a workflow whose transaction may not have committed stands for its first job."""
+    others = list(find(store, [id for id in ids if id not in done]))
+    starts = retrying.uncommitted_starts(store, others)
+    first_jobs = {job.id: job for job in starts.values()}.values()
+    changed = {id for job in first_jobs for id in change([job])}
+    return {id for id, first in starts.items() if first.id in changed}
 
 
 def _change_failed(

@@ -194,7 +194,7 @@ def _fix_if_unhandled(name: str, workers: list[Presence], handlers: Collection[s
 
 
 def _outbox(connection: Connection, count: Count) -> Iterator[Finding]:
-    sources = configuration().waiting_rooms(connection.name)
+    sources = configuration().outboxes(connection.name)
     if cause := why_unusable(connection):
         fix = "Correct that, or set QUEUE_OUTBOX=false."
         yield Finding("outbox", "warning", f"It cannot be used. {cause}", fix)

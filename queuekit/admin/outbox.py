@@ -34,7 +34,7 @@ class Outbox(Struct):
 def outbox(connection: Connection, count: Count) -> Outbox:
     """`count` is for the connection's own store, which its caller counts anyway."""
     routes, errors = [], []
-    for source in configuration().waiting_rooms(connection.name):
+    for source in configuration().outboxes(connection.name):
         try:
             counts = count() if source is connection.primary else source.backend.counts()
         except QueueError as error:

@@ -119,5 +119,6 @@ def _show_batch(batch: batches.BatchDetails, json: bool) -> None:
         "State": batch.state + ", and being cancelled" * batch.cancelling,
         "Dispatched": batch.dispatched_at and moment(batch.dispatched_at),
         "Members": members,
+        "Error": batch.error,
     }
     output.fields({label: value for label, value in facts.items() if value})

@@ -19,7 +19,7 @@ class Address(NamedTuple):
     port: int | None = None
 
 
-class Lent(Protocol):
+class AppConnection(Protocol):
     """The application's connection, inside its transaction."""
 
     @property
@@ -41,16 +41,16 @@ class Lent(Protocol):
 
 @runtime_checkable
 class Sharing(Protocol):
-    """Optional. An error of the lent connection passes as the driver raised it, unless the remedy
-    lies with queuekit's tables."""
+    """Optional. An error of the application's connection passes as the driver raised it, unless
+    the remedy lies with queuekit's tables."""
 
-    def shares(self, connection: Lent) -> bool:
+    def shares(self, connection: AppConnection) -> bool:
         """Whether it reaches the very database of this store, and not a copy."""
 
     def is_at(self, address: Address) -> bool:
         """A guess at `shares` from the spelling, which asks no server."""
 
-    def push_on(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
+    def push_on(self, connection: AppConnection, batches: Iterable[Sequence[Envelope]]) -> None:
         """`push` each batch inside the transaction, and neither commit nor roll back."""
 
     def wake(self, queues: Iterable[str]) -> None:

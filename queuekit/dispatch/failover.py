@@ -5,47 +5,53 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
-from queuekit.contracts import Backend, Envelope
-from queuekit.contracts.batching import batches
+from queuekit.contracts import Envelope
 from queuekit.contracts.system import register_at_fork
-from queuekit.dispatch.outbox_rows import wrap
+from queuekit.dispatch.outbox_workflows import push_rows
 from queuekit.errors import BackendFull, ConnectionFailed, OutcomeUnknown, QueueError
 from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
 
 log = logging.getLogger("queuekit")
+T = TypeVar("T")
 
 _down: dict[Connection, threading.Thread] = {}
-"""Each with the thread that waits for it to answer, so that no dispatch has to."""
+"""The members that have failed, each with a thread that waits for it to answer again."""
 register_at_fork(after_in_child=_down.clear)
 
 
 def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | None:
-    """The duplicates, which only the first store can tell."""
-    return _push(connection, jobs, lambda store: store.push(jobs))
+    """Returns the duplicates, which only the first store can tell."""
+
+    def push_to(member: Connection) -> dict[str, str] | None:
+        if member is connection.primary:
+            return member.backend.push(jobs)
+        # After a lost reply both stores may have a job. The first then skips it by its id.
+        push_rows(member.backend, jobs, connection.primary.name)
+        return None
+
+    return try_in_turn(connection, push_to)
 
 
 def push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
-    """What the first store has taken of it stays there, since the rest may come from the next."""
-    _push(connection, jobs, lambda store: starting.store_whole(store, jobs, may_erase=False))
+    def push_to(member: Connection) -> None:
+        if member is connection.primary:
+            starting.store_whole(member.backend, jobs, may_erase=False)
+        else:
+            push_rows(member.backend, jobs, connection.primary.name)
+
+    try_in_turn(connection, push_to)
 
 
-def _push(
-    connection: Connection,
-    jobs: Sequence[Envelope],
-    to_first: Callable[[Backend], dict[str, str] | None],
-) -> dict[str, str] | None:
+def try_in_turn(connection: Connection, write: Callable[[Connection], T]) -> T:
+    """Call `write` with each member until it succeeds. Those that are down come last."""
     connection.open()
-    first, errors = connection.primary, []
-    for member in sorted((first, *connection.fallbacks), key=_down.__contains__):
+    errors = []
+    for member in sorted((connection.primary, *connection.fallbacks), key=_down.__contains__):
         try:
-            if member is first:
-                return to_first(member.backend)
-            # After a lost reply both stores may have the job. Its one id lets the relay see that.
-            for batch in batches([wrap(job, first.name) for job in jobs]):
-                member.backend.push(batch)
-            return None
+            return write(member)
         except (ConnectionFailed, OutcomeUnknown, BackendFull) as error:
             errors.append(error)
             _avoid(member, error)
@@ -55,14 +61,16 @@ def _push(
 
 
 def _avoid(member: Connection, error: QueueError) -> None:
-    watch = threading.Thread(target=_await, args=(member,), name="queuekit-failover", daemon=True)
+    watch = threading.Thread(
+        target=_wait_for_answer, args=(member,), name="queuekit-failover", daemon=True
+    )
     if _down.setdefault(member, watch) is watch:
         log.warning("%s Jobs go to the next failover connection meanwhile.", error)
         with suppress(RuntimeError):  # the interpreter is exiting
             watch.start()
 
 
-def _await(member: Connection) -> None:
+def _wait_for_answer(member: Connection) -> None:
     while True:
         time.sleep(1)
         with suppress(QueueError):

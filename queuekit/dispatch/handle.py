@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from queuekit.contracts import Backend, Envelope, StoredJob
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
-from queuekit.dispatch import inline
+from queuekit.dispatch import inline, outbox_cancelling
 from queuekit.dispatch.info import JobInfo, info_of, stored_info
-from queuekit.dispatch.outbox_rows import OUTBOX
+from queuekit.dispatch.outbox_rows import OUTBOX, state_of
 from queuekit.errors import InvalidJob, JobFailed, QueueError
 from queuekit.history.reading import HistoryReader
 from queuekit.jobs import options
@@ -25,7 +25,7 @@ from queuekit.lifecycle import cancelling, results, retrying
 from queuekit.lifecycle.results import Kept
 from queuekit.lifecycle.settler import Settler
 from queuekit.lifecycle.status import Sighting, Status, look_up, or_finished
-from queuekit.settings.connections import configuration
+from queuekit.settings.connections import Connection, configuration
 from queuekit.transactions import callers
 
 R = TypeVar("R", covariant=True)
@@ -74,13 +74,10 @@ class Handle(Struct, Generic[R], gc=False):
 
         With `terminate`, a handler that is running is stopped at once.
         """
-        settler = Settler(self._store)
-        if cancelling.cancel_ids(settler, [self.id], terminate=terminate):
-            return True
-        # If it is not in the outbox either, it may just have arrived from there.
-        return cancel_in_outbox(self.connection, self.id) or bool(
-            cancelling.cancel_ids(settler, [self.id], terminate=terminate)
-        )
+        # The outbox comes first, because a job can move from there to its store, and not back.
+        in_transit = cancel_in_outbox(self.connection, self.id, terminate=terminate)
+        marked = cancelling.cancel_ids(Settler(self._store), [self.id], terminate=terminate)
+        return in_transit or bool(marked)
 
     def retry(self) -> bool:
         """Make a failed job ready, with all its attempts to come. False if it is not failed."""
@@ -113,8 +110,8 @@ class Handle(Struct, Generic[R], gc=False):
     def _sighting(self) -> Sighting:
         if (seen := look_up(self._store, self.id)).status != "unknown":
             return seen
-        if parcel := in_outbox(self.connection, self.id):
-            return Sighting(replace(parcel, state="ready"), None)
+        if row := in_outbox(self.connection, self.id):
+            return Sighting(replace(row, state=state_of(row)), None)
         # It may just have arrived from the outbox.
         return or_finished(self._store, self.id, look_up(self._store, self.id))
 
@@ -151,13 +148,15 @@ class Handle(Struct, Generic[R], gc=False):
     def _raise_if_hopeless(self) -> None:
         seen = self._sighting()
         if (status := seen.status) == "failed":
-            attempts = seen.job.attempts if seen.job else None
-            error = attempts.error if attempts else seen.result.value.note if seen.result else ""
+            error = retrying.error_of(seen.job) if seen.job else ""
+            error = error or (seen.result.value.note if seen.result else "")
             raise JobFailed(f"{self.name} {self.id} failed: {error}")
         if status == "cancelled":
             raise JobFailed(f"{self.name} {self.id} was cancelled.")
         if status == "expired":
             raise JobFailed(f"{self.name} {self.id} expired before it could start.")
+        if seen.job and retrying.uncommitted_starts(self._store, [seen.job]):
+            raise JobFailed(f"{self.name} {self.id} cannot start: {retrying.UNCOMMITTED}")
         self._raise_if_held_up()
         if seen.record:
             raise QueueError(
@@ -207,27 +206,24 @@ def store_of(connection: str | None) -> Backend:
 
 
 def in_outbox(connection: str, id: str) -> StoredJob | None:
-    """The parcel in which a job waits to be carried to its store."""
-    if configuration().connection(connection).kind == "sync":
-        return None
-    for room in configuration().waiting_rooms(connection):
-        with suppress(QueueError):
-            for job in room.backend.find([id]):
-                if job.queue.startswith(OUTBOX):
-                    return job
-    return None
+    """The outbox row in which a job waits to be carried to its store."""
+    return next((row for _, row in _outbox_rows(connection, id)), None)
 
 
-def cancel_in_outbox(connection: str, id: str) -> bool:
-    """Whether the job was there. It is then marked, and arrives in its store as cancelled."""
+def cancel_in_outbox(connection: str, id: str, *, terminate: bool = False) -> bool:
+    """Whether the job had a row there, and was unfinished. The caller then cancels it in its store
+    as usual, which is what ends a workflow's job."""
+    rows = list(_outbox_rows(connection, id))
+    return any([outbox_cancelling.cancel(*each, terminate=terminate) for each in rows])  # noqa: C419
+
+
+def _outbox_rows(connection: str, id: str) -> Iterator[tuple[Connection, StoredJob]]:
     if configuration().connection(connection).kind == "sync":
-        return False
-    for room in configuration().waiting_rooms(connection):
+        return
+    for source in configuration().outboxes(connection):
         with suppress(QueueError):
-            for row in room.backend.find([id], small=True):
-                if row.queue.startswith(OUTBOX):
-                    return bool(room.backend.cancel(row.queue, [id], cancelling.UNFINISHED))
-    return False
+            rows = source.backend.find([id])
+            yield from ((source, row) for row in rows if row.queue.startswith(OUTBOX))
 
 
 def find(id: str, *, connection: str | None = None) -> Handle[Any]:

@@ -16,10 +16,10 @@ from queuekit.contracts import Attempts, Backend, StoredJob, grouping, uniquenes
 from queuekit.contracts.queues import is_internal, is_side_queue
 from queuekit.contracts.retry import Attempt, AttemptOutcome, past_attempts, read_notes
 from queuekit.contracts.spec import Headers, read_headers
-from queuekit.dispatch.outbox_rows import OUTBOX, unwrap
+from queuekit.dispatch.outbox_rows import OUTBOX, state_of, unwrap
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.jobs.secrets import Hider, Secrets
-from queuekit.lifecycle import results
+from queuekit.lifecycle import results, retrying
 from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.status import status_of
 
@@ -89,6 +89,8 @@ def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
         info = stored_info(job)
         if not is_internal(job.queue) and (status := status_of(job)) != "unknown":
             info.state, info.cancelling = status, job.cancelled and status == job.state
+        if retrying.uncommitted_starts(store, [job]):
+            info.error = retrying.UNCOMMITTED
         return info
     record, kept = history.find(id), results.read(store, id)
     if record:
@@ -128,7 +130,7 @@ def stored_info(job: StoredJob) -> JobInfo:
         attempt_count=attempts.count,
         failures=notes.failures,
         crashes=attempts.crashes,
-        error=secrets.scrub(attempts.error),
+        error=secrets.scrub(retrying.error_of(job)),
         traceback=secrets.scrub(notes.traceback),
         waits_for=_waits_for(job, headers),
         cancelling=job.cancelled,
@@ -206,5 +208,5 @@ def _showable(job: StoredJob) -> StoredJob:
         except DecodeError:
             return replace(job, payload=b"{}")
         job = replace(job, headers=inside.headers, queue=inside.queue, priority=inside.priority)
-        job.state = job.state if job.state in ("waiting", "failed") else "ready"
+        job.state = state_of(job)
     return replace(job, payload=b"{}") if is_internal(job.queue) else job

@@ -19,7 +19,7 @@ def push_all(connection: Connection, jobs: list[Envelope]) -> QueueError | None:
     try:
         for some, is_workflow in starting.units(jobs) if any(map(_wait, jobs)) else [(jobs, False)]:
             for batch in [some] if is_workflow else batches(some):
-                (_push_workflow if is_workflow else _push)(connection, batch)
+                (_push_workflow if is_workflow else push_batch)(connection, batch)
                 stored += len(batch)
     except QueueError as error:
         return error
@@ -35,7 +35,8 @@ def _push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
         starting.store_whole(connection.backend, jobs)
 
 
-def _push(connection: Connection, batch: Sequence[Envelope]) -> None:
+def push_batch(connection: Connection, batch: Sequence[Envelope]) -> None:
+    """One call's worth of jobs, whose handles then learn whether they are duplicates."""
     duplicates: dict[str, str] | None
     if connection.fallbacks:
         duplicates = failover.push(connection, batch)

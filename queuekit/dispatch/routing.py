@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from queuekit.contracts import Envelope
+from queuekit.dispatch.delivery import Delivery
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.handle import Handle
 from queuekit.settings.connections import Connection
 from queuekit.transactions import hooking, joining
-from queuekit.transactions.delivery import Held
+from queuekit.transactions.held import Held
 from queuekit.transactions.transaction import Transaction
 
 Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
@@ -27,17 +28,20 @@ def route_jobs(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> Non
             joining.refuse_default_file(connection)
         return
     chosen = joining.choose(open_here) if open_here and any(map(_is_plain, parts)) else None
-    ways = [_way(part, chosen, blocking) for part in parts]
+    transactions = [_transaction_of(part, chosen, blocking) for part in parts]
     direct: dict[Any, list[Held]] = {}
     # While queuekit imports the application nothing is stored, so no transaction may get the jobs.
     intercepted = dispatch._instead is not None
-    for (connection, _, _, jobs, handles), way in zip(parts, ways, strict=True):
+    for (connection, _, _, jobs, handles), transaction in zip(parts, transactions, strict=True):
         dispatch.handles += handles
-        if isinstance(way, Transaction) and (intercepted or joining.join(way, connection, jobs)):
+        held = Held(connection, jobs, Delivery)
+        if isinstance(transaction, Transaction) and (
+            intercepted or joining.join(transaction, held)
+        ):
             continue
-        if joining.is_psycopg(way):
-            direct.setdefault(way, []).append(Held(connection, jobs))
-        elif intercepted or not joining.postpone(connection, jobs, open_here):
+        if joining.is_psycopg(transaction):
+            direct.setdefault(transaction, []).append(held)
+        elif intercepted or not joining.postpone(held, open_here):
             dispatch.unsent.setdefault(connection, []).extend(jobs)
     if direct:
         from queuekit.transactions.psycopg import Direct
@@ -56,16 +60,16 @@ def _needs_framework(part: Part) -> bool:
     return after_commit and not joining.is_psycopg(given)
 
 
-def _way(part: Part, chosen: Transaction | None, blocking: bool) -> Any:
+def _transaction_of(part: Part, chosen: Transaction | None, blocking: bool) -> Any:
     connection, given, after_commit, _, _ = part
     if connection.in_default_file or connection.fallbacks:
         joining.refuse_default_file(connection)
     if given is None:
-        way = chosen if after_commit else None
+        found = chosen if after_commit else None
     elif joining.is_psycopg(given):
         return given
     else:
-        way = joining.resolve(given)
-    if way and blocking and connection.kind != "sync":
+        found = joining.resolve(given)
+    if found and blocking and connection.kind != "sync":
         connection.open()  # a wrong setting is reported here, and not first by the commit
-    return way
+    return found

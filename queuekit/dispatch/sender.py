@@ -1,7 +1,7 @@
 """Pushes from a thread, so that an event loop never waits for a store.
 
 Whatever is asked for while one push is under way goes out together in the next. Between pushes,
-the thread runs errands, such as those that follow a commit.
+the thread runs background tasks, such as those that follow a commit.
 """
 
 import atexit
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("queuekit")
 
 _IDLE_SECONDS = 30
-_FORK_PATIENCE = 2
+_FORK_WAIT_SECONDS = 2
 
 
 _Request = tuple[list[Envelope], "Future[BaseException | None]"]
 _Order = Literal["push", "finish"]
 
 
-class _Errand(NamedTuple):
+class _Task(NamedTuple):
     due: float
     order: int
     work: Callable[[bool], None]
@@ -54,7 +54,7 @@ class _Sender:
 
     def __init__(self, connection: Connection) -> None:
         # It is looked up only now, because gevent may have replaced it since the import.
-        self.inbox: queue.SimpleQueue[_Errand | _Order] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[_Task | _Order] = queue.SimpleQueue()
         self._requests: list[_Request] = []
         self._gathering_on: AbstractEventLoop | None = None
         self._connection = connection
@@ -72,27 +72,27 @@ class _Sender:
             loop.call_soon(self.inbox.put, "push")
 
     def _serve(self) -> None:
-        errands: list[_Errand] = []
+        tasks: list[_Task] = []
         while True:
-            patience = max(errands[0].due - time.monotonic(), 0) if errands else _IDLE_SECONDS
+            timeout = max(tasks[0].due - time.monotonic(), 0) if tasks else _IDLE_SECONDS
             try:
-                waiting = [self.inbox.get(timeout=patience)]
+                waiting = [self.inbox.get(timeout=timeout)]
             except queue.Empty:
                 waiting = []
                 with _lock:
-                    if not (errands or self._requests) and self.inbox.empty():
+                    if not (tasks or self._requests) and self.inbox.empty():
                         _senders.pop(self._connection, None)
                         return
             waiting += [self.inbox.get() for _ in range(self.inbox.qsize())]
             for each in waiting:
-                if isinstance(each, _Errand):
-                    heapq.heappush(errands, each)
+                if isinstance(each, _Task):
+                    heapq.heappush(tasks, each)
             last = "finish" in waiting
             with _lock:
                 requests, self._requests, self._gathering_on = self._requests, [], None
             with self.busy:
-                while errands and (last or errands[0].due <= time.monotonic()):
-                    heapq.heappop(errands).run(last)
+                while tasks and (last or tasks[0].due <= time.monotonic()):
+                    heapq.heappop(tasks).run(last)
                 self._push(requests)
             if last:
                 return
@@ -131,8 +131,8 @@ _senders: dict[Connection, _Sender] = {}
 _order = itertools.count()
 _exited = False
 _flushing = threading.Lock()
-_last_errands: list[_Errand] | None = None
-"""During a flush, which may be too late to start a thread."""
+_last_tasks: list[_Task] | None = None
+"""The tasks that arrive during a flush, when it may be too late to start a thread for them."""
 
 on_fork: list[Callable[[], object]] = []
 """Forget, in a child, what the parent's senders are still to do."""
@@ -147,16 +147,16 @@ def _sender(connection: Connection) -> _Sender:
 
 def later(connection: Connection, seconds: float, work: Callable[[bool], None]) -> None:
     """`work` is told whether this is its last chance, because of a flush."""
-    errand = _Errand(time.monotonic() + seconds, next(_order), work)
+    task = _Task(time.monotonic() + seconds, next(_order), work)
     with _lock:
-        if _last_errands is not None:
-            _last_errands.append(errand)
+        if _last_tasks is not None:
+            _last_tasks.append(task)
             return
         if not _exited:
             with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
-                _sender(connection).inbox.put(errand)
+                _sender(connection).inbox.put(task)
                 return
-    errand.run(True)
+    task.run(True)
 
 
 def push_from_loop(connection: Connection, jobs: list[Envelope]) -> "Future[BaseException | None]":
@@ -172,23 +172,23 @@ def push_from_loop(connection: Connection, jobs: list[Envelope]) -> "Future[Base
 
 def flush() -> None:
     """Wait until all that was asked for has been tried."""
-    global _last_errands
-    errands: list[_Errand] = []
+    global _last_tasks
+    tasks: list[_Task] = []
     with _flushing:
         with _lock:
             senders = list(_senders.values())
             _senders.clear()
-            _last_errands = errands
+            _last_tasks = tasks
         for sender in senders:
             sender.inbox.put("finish")
         for sender in senders:
             sender.thread.join()
         while True:
             with _lock:
-                if not errands:
-                    _last_errands = None
+                if not tasks:
+                    _last_tasks = None
                     return
-            errands.pop(0).run(True)
+            tasks.pop(0).run(True)
 
 
 @atexit.register
@@ -215,7 +215,7 @@ def _guard_forks() -> None:
 
     def pause() -> None:
         busy = [sender.busy for sender in list(_senders.values())]
-        forking.held = [lock for lock in busy if lock.acquire(timeout=_FORK_PATIENCE)]
+        forking.held = [lock for lock in busy if lock.acquire(timeout=_FORK_WAIT_SECONDS)]
 
     def resume() -> None:
         for lock in vars(forking).pop("held", ()):
@@ -225,8 +225,8 @@ def _guard_forks() -> None:
 
 
 def _after_fork() -> None:
-    global _lock, _flushing, _last_errands
-    _lock, _flushing, _last_errands = threading.RLock(), threading.Lock(), None
+    global _lock, _flushing, _last_tasks
+    _lock, _flushing, _last_tasks = threading.RLock(), threading.Lock(), None
     _senders.clear()
     for forget in on_fork:
         forget()

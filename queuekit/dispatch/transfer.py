@@ -1,4 +1,4 @@
-"""The one step that the outbox, failover and `move` are made of."""
+"""Pushes jobs that come from another store, for the outbox, failover and `move` alike."""
 
 from collections.abc import Sequence
 

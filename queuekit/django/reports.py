@@ -15,7 +15,7 @@ from queuekit.django.registry import known
 from queuekit.django.values import as_datetime
 from queuekit.execution.reporting import stand_in_type
 from queuekit.jobs.exceptions import class_path
-from queuekit.lifecycle import details
+from queuekit.lifecycle import details, retrying
 from queuekit.lifecycle.details import Details
 from queuekit.lifecycle.results import Kept
 from queuekit.lifecycle.status import status_of
@@ -31,8 +31,7 @@ def of_stored_job(job: StoredJob) -> Any:
     status, failure = "READY", _NEVER_FINISHED.get(state, "")
     if state == "failed":
         so_far.ended_at = job.at
-        failure = job.attempts.error if job.attempts else ""
-        failure = failure or "Nobody told the queue whether the task's transaction has committed."
+        failure = retrying.error_of(job)
     elif state == "running" and (run := _current_run(job)):
         status = "RUNNING"
         add_current_run(so_far, *run)

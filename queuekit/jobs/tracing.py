@@ -62,10 +62,10 @@ def start_sending(jobs: Sequence[Envelope]) -> Any:
 def stamp(jobs: Sequence[Envelope], context: Any = None) -> None:
     from opentelemetry.propagate import inject
 
-    carrier: dict[str, str] = {}
-    inject(carrier, context)
+    fields: dict[str, str] = {}
+    inject(fields, context)
     stamped = {
-        text: replace(read_headers(text), trace=carrier).encode()
+        text: replace(read_headers(text), trace=fields).encode()
         for text in {job.headers for job in jobs}
     }
     for job in jobs:

@@ -105,6 +105,8 @@ class Summary(Struct):
     names: Sequence[str] = ()
     dispatched_at: float = 0
     cancelling: bool = False
+    error: str = ""
+    """Why the batch itself has failed, as opposed to its members."""
 
     @property
     def pending(self) -> int:

@@ -8,7 +8,7 @@ import msgspec
 from queuekit.contracts import Backend, Reserved, Result, StoredJob
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.lifecycle import batch_state, previous, results
+from queuekit.lifecycle import batch_state, previous, results, retrying
 from queuekit.lifecycle.batch_state import BATCH, Plan, State, Summary
 from queuekit.lifecycle.results import EndState, Kept, Value
 
@@ -29,7 +29,7 @@ class OpenBatch(NamedTuple):
     def summary(self) -> Summary:
         summary = self.state.summary(self.plan)
         if self.job.state == "failed":
-            summary.state = "failed"
+            summary.state, summary.error = "failed", retrying.error_of(self.job)
         elif awaits_turn(self.job):
             summary.state = "cancelled" if self.job.cancelled else "waiting"
         return summary

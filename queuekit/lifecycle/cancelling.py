@@ -38,6 +38,8 @@ def cancel(
 ) -> list[StoredJob]:
     """Cancel those of the jobs that are still in one of these states, and return them."""
     store = settler.store
+    # A job that was cancelled in an outbox stays out its delay, to keep other copies of it out.
+    jobs = [job for job in jobs if not (job.cancelled and job.state == "delayed")]
     marked = _mark(store, jobs, states, terminate)
     in_turn = [job for job in marked if not batches.awaits_turn(job)]
     if idle := [job for job in in_turn if job.state != "running" and job.name != BATCH]:

@@ -29,6 +29,8 @@ class FollowUp(Struct, omit_defaults=True):
     """Jobs to delete without a record, because their workflow was never stored whole."""
     starts: Span | None = None
     """All the jobs of the workflow which `signals` starts. They must be stored before this is."""
+    queues: Sequence[str] = ()
+    """The main queues of those jobs, if they travel through an outbox."""
 
     def as_job(self, queue: str, id: str = "") -> Envelope:
         return Envelope(id or new_id(), side_queue(queue), FOLLOW_UP, msgspec.msgpack.encode(self))

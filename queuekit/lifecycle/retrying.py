@@ -1,11 +1,19 @@
 """Makes failed and delayed jobs ready, at an operator's request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from queuekit.contracts import Backend, Signal, StoredJob
 from queuekit.contracts import retry as policy
-from queuekit.contracts.batching import by_queue
+from queuekit.contracts.batching import by_queue, chunks
 from queuekit.contracts.queues import is_internal
+from queuekit.contracts.spec import read_headers
+from queuekit.lifecycle.follow_ups import FOLLOW_UP
+
+UNCOMMITTED = (
+    "It is unknown whether its transaction committed, because its producer did not report back. "
+    "If that transaction's data is there, run `queuekit retry` with this id, and otherwise "
+    "`queuekit forget`."
+)
 
 
 def is_uncommitted(job: StoredJob) -> bool:
@@ -13,8 +21,33 @@ def is_uncommitted(job: StoredJob) -> bool:
     return job.state == "failed" and job.wait is not None
 
 
+def error_of(job: StoredJob) -> str:
+    """One line about its last failure. The store writes none when a job's wait runs out."""
+    if is_uncommitted(job) and job.name != FOLLOW_UP:
+        return UNCOMMITTED
+    return job.attempts.error if job.attempts else ""
+
+
+def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, StoredJob]:
+    """For each of these jobs that waits behind an uncommitted first job, by id, that first job."""
+    waiting = (job for job in jobs if job.state == "waiting" and read_headers(job.headers).place)
+    first_ids = {job.id: job.id[:-8] + "0" * 8 for job in waiting}
+    found = (job for ids in chunks([*{*first_ids.values()}]) for job in store.find(ids, small=True))
+    failed = {job.id: job for job in found if is_uncommitted(job)}
+    return {id: failed[first] for id, first in first_ids.items() if first in failed}
+
+
 def retry(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
-    """Returns the ids of those that were failed. They keep only their list of past attempts."""
+    """Returns the ids of those that were failed. They keep only their list of past attempts.
+
+    A workflow whose transaction may not have committed is revived by any of its jobs.
+    """
+    starts = uncommitted_starts(store, jobs)
+    revived = _revive(store, {job.id: job for job in (*jobs, *starts.values())}.values())
+    return {job.id for job in jobs if starts.get(job.id, job).id in revived}
+
+
+def _revive(store: Backend, jobs: Iterable[StoredJob]) -> set[str]:
     revived: set[str] = set()
     for queue, own in by_queue(job for job in jobs if job.state == "failed").items():
         if released := {job.id for job in own if is_uncommitted(job)}:
@@ -29,6 +62,7 @@ def retry(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
 def run_now(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
     """Returns the ids of those that were delayed."""
     delayed = (job for job in jobs if job.state == "delayed" and not is_internal(job.queue))
+    delayed = (job for job in delayed if not job.cancelled)
     return {
         id
         for queue, own in by_queue(delayed).items()

@@ -27,7 +27,7 @@ _START_REMEMBERED = 7 * 86400.0
 
 def starter(head: Link, jobs: Span) -> Envelope:
     work = FollowUp(signals=[previous.start_signal(head)], starts=jobs)
-    return work.as_job(head.queue, _starter_id(jobs))
+    return work.as_job(head.queue, starter_id(jobs.first))
 
 
 def units(jobs: Sequence[Envelope]) -> Iterator[tuple[Sequence[Envelope], bool]]:
@@ -73,43 +73,51 @@ def all_started(jobs: Sequence[Envelope]) -> list[Envelope]:
 
 
 def store_whole(store: Backend, workflow: Sequence[Envelope], *, may_erase: bool = True) -> None:
-    """In one write if it fits into one, and otherwise as `store_and_signal` does."""
-    jobs, first = workflow[:-1], workflow[0].queue
-    in_reach = all(store.reaches(first, queue) for queue in {job.queue for job in jobs})
-    if in_reach and len(list(batches(jobs))) == 1:
-        store.push(started(workflow))
-        return
-    work = read_follow_up(workflow[-1].payload)
-    assert work.starts
-    store_and_signal(store, jobs, work.starts, work.signals[0], may_erase=may_erase)
-    # A worker would start a batch's members too. But until they are ready they are no backlog, and
-    # whatever starts workers by the backlog would start none.
-    at_once = (job for job in started(workflow) if not job.wait or job.attempts)
-    with suppress(QueueError):
-        for some in chunks([Signal(job.queue, job.id) for job in at_once][1:]):
-            store.signal(some)
+    """In one write if it fits into one, and otherwise behind a guard.
 
-
-def store_and_signal(
-    store: Backend, jobs: Sequence[Envelope], span: Span, signal: Signal, *, may_erase: bool = True
-) -> None:
-    """Store waiting jobs, and then send the signal that leads to their start.
-
-    A *guard* is stored first, and removed in the same write that sends the signal. If the caller
-    dies in between, the guard's wait runs out and it erases the jobs. Without `may_erase` it fails
-    instead, which is for jobs that may still be started from another store.
+    It is started, unless its first job awaits a commit. Pass `may_erase=False` if, after an error,
+    the workflow may still reach this store by way of another.
     """
-    queue, marker = side_queue(signal.queue), once.marker(_starter_id(span), _START_REMEMBERED)
-    guard = FollowUp(erase=[span]).as_job(queue, _guard_id(span))
+    jobs, first = workflow[:-1], workflow[0]
+    awaits_commit = bool(first.wait and first.wait.fails)
+    span, queue = Span(first.id, len(jobs)), side_queue(first.queue)
+    marker = once.marker(starter_id(first.id), _START_REMEMBERED)
+    in_reach = all(store.reaches(queue, other) for other in {job.queue for job in jobs})
+    if not in_reach or len(list(batches(jobs))) > 1:
+        if awaits_commit:
+            _store_guarded(store, jobs[1:], span, Settlement(queue, jobs=[first]), may_erase)
+            return
+        signals = read_follow_up(workflow[-1].payload).signals
+        last = Settlement(queue, signals=signals, results=[marker])
+        if _store_guarded(store, jobs, span, last, may_erase):
+            start_members(store, workflow)
+    elif awaits_commit:
+        store.push(jobs)
+    elif may_erase:
+        store.push(started(workflow))
+    else:  # If the reply is lost, the marker keeps the other store's copy from starting it again.
+        store.settle(Settlement(queue, jobs=started(workflow), results=[marker]))
+
+
+def _store_guarded(
+    store: Backend, jobs: Sequence[Envelope], span: Span, last: Settlement, may_erase: bool
+) -> bool:
+    """Store waiting jobs, and then make the last write, without which none of them can start.
+
+    A *guard* is stored first, and removed in that last write. If the caller dies in between, the
+    guard's wait runs out and it erases the jobs. Without `may_erase` it fails instead.
+
+    Returns False if an earlier call has done all this, although its caller did not hear of that.
+    """
+    queue, guard = last.queue, guard_of(last.queue, span)
     guard.wait = Wait(seconds=_GUARD_SECONDS, fails=not may_erase)
-    if store.settle(Settlement(queue, jobs=[guard], results=[once.marker(marker.id, 0)])).taken:
-        return  # An earlier call has sent the signal, although its caller did not hear of that.
+    unless_started = once.marker(starter_id(span.first), 0)
+    if store.settle(Settlement(queue, jobs=[guard], results=[unless_started])).taken:
+        return False
     try:
         for some in batches(jobs):
             store.push(some)
-        conflicts = store.settle(
-            Settlement(queue, removed=[guard.id], signals=[signal], results=[marker])
-        )
+        conflicts = store.settle(replace(last, removed=[guard.id]))
     except OutcomeUnknown:
         raise
     except QueueError:
@@ -122,6 +130,37 @@ def store_and_signal(
             "The workflow was not dispatched, because storing it took over an hour. Dispatch it "
             "again, or let a member of a batch add the others with current_batch().add()."
         )
+    return not conflicts
+
+
+def start_members(store: Backend, workflow: Sequence[Envelope]) -> None:
+    """Make the members ready, if the workflow begins with a batch that has just been signalled.
+
+    A worker would do that too. But until they are ready they are no backlog, and whatever starts
+    workers by the backlog would start none.
+    """
+    if workflow[0].name != BATCH:
+        return
+    with suppress(QueueError):
+        if any(not job.cancelled for job in store.find([workflow[0].id], small=True)):
+            at_once = (job for job in started(workflow) if not job.wait or job.attempts)
+            for some in chunks([Signal(job.queue, job.id) for job in at_once][1:]):
+                store.signal(some)
+
+
+def withdraw(store: Backend, workflow: Sequence[Envelope]) -> None:
+    """Delete a workflow that has not been started, or as much of it as was stored."""
+    first, span = workflow[0], Span(workflow[0].id, len(workflow) - 1)
+    # A guard replaces the first job, so that no part of the workflow can be started meanwhile.
+    store.settle(Settlement(first.queue, removed=[first.id], jobs=[guard_of(first.queue, span)]))
+    _erase(store, first.queue, span)
+
+
+def guard_of(queue: str, span: Span) -> Envelope:
+    """A job that erases the others, unless it is removed before its wait runs out."""
+    guard = FollowUp(erase=[span]).as_job(queue, _guard_id(span))
+    guard.wait = Wait(seconds=_GUARD_SECONDS)
+    return guard
 
 
 def remove_guard(store: Backend, queue: str, span: Span) -> None:
@@ -136,8 +175,9 @@ def _erase(store: Backend, queue: str, span: Span) -> None:
     remove_guard(store, queue, span)
 
 
-def _starter_id(span: Span) -> str:
-    return span.first[:-8] + "ffffffff"
+def starter_id(id: str) -> str:
+    """Given the id of any job of the workflow."""
+    return id[:-8] + "ffffffff"
 
 
 def _guard_id(span: Span) -> str:

@@ -83,10 +83,10 @@ class Connection:
             if not self.settings.clients:
                 return backend.from_settings(replace(self.settings, values=values))
         if engine := getattr(self.settings.clients.get("engine"), "sync_engine", None):
-            # An async engine cannot lend its connections, so the backend makes ones like them.
-            lent = replace(self.settings, clients={"engine": engine})
-            values = {**lent.values, **_exported(backend.from_settings(lent), lent)}
-            return backend.from_settings(replace(lent, values=values, clients={}))
+            # The backend cannot use an async engine's connections, so it makes ones like them.
+            given = replace(self.settings, clients={"engine": engine})
+            values = {**given.values, **_exported(backend.from_settings(given), given)}
+            return backend.from_settings(replace(given, values=values, clients={}))
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:
@@ -145,7 +145,7 @@ class Configuration:
             log.warning("There is no outbox. %s Or set QUEUE_OUTBOX=false.", error)
             return None
 
-    def waiting_rooms(self, own: str | None = None) -> list[Connection]:
+    def outboxes(self, own: str | None = None) -> list[Connection]:
         """The connections in which jobs may be waiting to be relayed. A database is one for itself,
         because a transaction's jobs with keys wait there."""
         itself = [each for each in [self.connection(own).primary] if each.kind == "database"]

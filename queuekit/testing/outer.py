@@ -11,9 +11,9 @@ from typing import Any
 from unittest.mock import patch
 
 from queuekit.transactions import callers, hooking
-from queuekit.transactions.delivery import Delivery, Held
+from queuekit.transactions.held import Held, delivery_of
 from queuekit.transactions.psycopg import Direct
-from queuekit.transactions.transaction import tick
+from queuekit.transactions.transaction import next_sequence
 
 _SUPPORT = {
     "django.db.backends.base.base": "queuekit.testing.outer_django",
@@ -23,7 +23,7 @@ _SUPPORT = {
 
 class Outer:
     test_began = math.inf
-    """A tick. What began earlier is the suite's."""
+    """A sequence number. What began earlier is the suite's."""
 
     def see_through(self, patches: ExitStack) -> None:
         for loaded, support in _SUPPORT.items():
@@ -38,7 +38,7 @@ class Outer:
         self.test_began = math.inf
 
     def begin_test(self) -> None:
-        self.test_began = tick()
+        self.test_began = next_sequence()
         for transaction in callers.noted():  # rows that a fixture has flushed count as committed
             transaction.wrote = False
 
@@ -55,4 +55,5 @@ def replacing(patches: ExitStack, owner: Any, name: str) -> Callable[[Any], Any]
 
 
 def deliver(held: Sequence[Held]) -> None:
-    Delivery(held).send()
+    if held:
+        delivery_of(held).send()

@@ -6,8 +6,8 @@ from typing import Any
 from django.db.transaction import Atomic, get_connection
 
 from queuekit.testing.outer import Outer, deliver, replacing
-from queuekit.transactions.delivery import Held
 from queuekit.transactions.django_connection import OfDjango, of
+from queuekit.transactions.held import Held
 
 
 def see_through(outer: Outer, patches: ExitStack) -> None:

@@ -11,7 +11,7 @@ from queuekit.testing.outer import Outer, deliver, replacing
 from queuekit.transactions import joining
 from queuekit.transactions import sqlalchemy_connection as core
 from queuekit.transactions import sqlalchemy_session as orm
-from queuekit.transactions.delivery import Held
+from queuekit.transactions.held import Held
 from queuekit.transactions.sqlalchemy_connection import OfConnection
 from queuekit.transactions.sqlalchemy_session import OfSession
 from queuekit.transactions.transaction import Transaction
@@ -40,12 +40,12 @@ def see_through(outer: Outer, patches: ExitStack) -> None:
     def release(self: Any) -> None:
         release(self)
         if (state := core.existing(self.connection)) and state.held and only_outer(state):
-            deliver(state.take(core.savepoint_ticks.get(self, 0)))
+            deliver(state.take(core.savepoint_sequences.get(self, 0)))
 
-    @replacing(patches, OfSession, "_carrier")
-    def carrier(self: OfSession) -> Any:
+    @replacing(patches, OfSession, "_committer")
+    def committer(self: OfSession) -> Any:
         """A session without one delivers its jobs when it commits."""
-        found = carrier(self)
+        found = committer(self)
         return None if is_outer(found) else found
 
     @replacing(patches, SessionTransaction, "_connection_for_bind")

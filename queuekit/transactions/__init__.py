@@ -1,1 +1,1 @@
-"""Makes a job exist if and only if the transaction in which it was dispatched commits."""
+"""Follows the transactions of SQLAlchemy, Django and psycopg, and holds their jobs to the end."""

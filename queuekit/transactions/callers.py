@@ -15,7 +15,7 @@ from weakref import ref
 from queuekit.contracts.system import register_at_fork
 
 if TYPE_CHECKING:
-    from queuekit.transactions.delivery import Held
+    from queuekit.transactions.held import Held
     from queuekit.transactions.transaction import Transaction
 
 _Note = tuple["ref[Transaction]", object]
@@ -37,7 +37,7 @@ class Observer(Protocol):
 
 _notes: ContextVar[tuple[_Note, ...]] = ContextVar("queuekit_transactions", default=())
 last_savepoint: ContextVar[float] = ContextVar("queuekit_last_savepoint", default=0)
-"""The tick of the latest savepoint that this code began, or that it inherited from its parent."""
+"""The sequence number of the latest savepoint that this code began or inherited."""
 job: ContextVar[Observer | None] = ContextVar("queuekit_transactions_job", default=None)
 """Keeps track of the transactions of the job that this code runs in."""
 forgotten: ContextVar[Sequence["Transaction"]] = ContextVar("queuekit_forgotten", default=())

@@ -17,7 +17,13 @@ from queuekit.errors import InvalidJob, suggestion
 from queuekit.transactions import callers, drivers, joining, leftovers
 from queuekit.transactions.django_connection import OfDjango, existing, is_open, of
 from queuekit.transactions.patching import Patches
-from queuekit.transactions.transaction import ABANDONED, ABORTED, Transaction, begin_savepoint, tick
+from queuekit.transactions.transaction import (
+    ABANDONED,
+    ABORTED,
+    Transaction,
+    begin_savepoint,
+    next_sequence,
+)
 
 # These are all the undocumented names that are used, besides the methods that are wrapped below.
 patches = Patches()
@@ -30,7 +36,7 @@ patches.requires(Atomic, "_from_testcase")
 patches.requires(ConnectionProxy, "_alias")
 wraps = patches.wraps
 
-_OLDEST_TICK = 1
+_OLDEST = 1
 
 
 @wraps(Atomic, "__enter__")
@@ -43,8 +49,8 @@ def _enter(self: Any) -> None:
     state.atomic = database.commit_on_exit
     blocks, outer = state.blocks, len(database.atomic_blocks) - 1
     # Blocks that were open before this module was loaded count as the oldest.
-    blocks += [_OLDEST_TICK] * (outer - len(blocks))
-    blocks[outer:] = [tick()]
+    blocks += [_OLDEST] * (outer - len(blocks))
+    blocks[outer:] = [next_sequence()]
 
 
 @wraps(CursorWrapper, "_execute_with_wrappers")

@@ -8,14 +8,14 @@ from asgiref.sync import sync_to_async
 from django.db import DEFAULT_DB_ALIAS, Error
 
 from queuekit.contracts.sharing import Address
-from queuekit.transactions import callers, drivers, placement
-from queuekit.transactions.delivery import Delivery, Held
-from queuekit.transactions.placement import Known, Lender
-from queuekit.transactions.transaction import ABORTED, Transaction, tick
+from queuekit.transactions import callers, drivers, joining
+from queuekit.transactions.databases import JoinedConnection, Known
+from queuekit.transactions.held import Delivery, Held, after_failed_commit, delivery_of
+from queuekit.transactions.transaction import ABORTED, Transaction, next_sequence
 
 T = TypeVar("T")
 
-# Ranks for what has no tick of its own: above an implicit transaction, and below any tick.
+# These rank what has no sequence number: above an implicit transaction, and below all that has one.
 _AUTOCOMMIT_TURNED_OFF, _UNSEEN_BLOCK, _UNSEEN_BLOCK_ON_DEFAULT = 0.25, 0.5, 0.75
 
 _known: dict[tuple[Any, ...], Known] = {}
@@ -26,13 +26,13 @@ class OfDjango(Transaction):
     paramstyle = "format"
 
     def __init__(self, database: Any) -> None:
-        self.began = tick()
+        self.began = next_sequence()
         self.database = database
         self.family: str = database.vendor
         self.atomic = database.in_atomic_block and database.commit_on_exit
         """Whether the end of an `atomic` block commits it, and then runs the `on_commit` hooks."""
         self.blocks: list[int] = []
-        """The tick of each `atomic` block, by depth."""
+        """The sequence number of each `atomic` block, by depth."""
         self.savepoints: dict[str, int] = {}
 
     def joins(self) -> bool:
@@ -54,7 +54,7 @@ class OfDjango(Transaction):
         port = int(settings["PORT"]) if str(settings["PORT"]).isdigit() else None
         return [Address(self.family, str(settings["NAME"] or ""), settings["HOST"] or "", port)]
 
-    def lenders(self) -> list[Lender]:
+    def usable_connections(self) -> list[JoinedConnection]:
         return [self]
 
     def locks_file(self) -> bool:
@@ -115,9 +115,8 @@ class OfDjango(Transaction):
         """A test's transaction never commits, and `captureOnCommitCallbacks` calls this."""
         if isinstance(self.held, list) and held in self.held:
             self.held.remove(held)
-            delivery = Delivery([held])
-            stored = held.connection.kind != "sync"
-            if stored and self.locks_file() and placement.holds_queue(held.connection, self):
+            delivery = delivery_of([held])
+            if joining.locking(held.connection, [self]):
                 delivery.write(self)
             delivery.send()
             delivery.run_inline()
@@ -130,14 +129,14 @@ class OfDjango(Transaction):
         if not self.held:
             proceed(database)
             return None
-        delivery = Delivery(self.take())
+        delivery = delivery_of(self.take())
         try:
             with database.wrap_database_errors:
                 delivery.write(self)
             try:
                 proceed(database)
-            except BaseException:
-                delivery.fail()
+            except BaseException as error:
+                after_failed_commit(delivery, error, self.family)
                 raise
         except BaseException:
             try:

@@ -11,6 +11,10 @@ _WRITES_ON_POSTGRESQL = {*_WRITES, "CREATE", "ALTER", "DROP", "TRUNCATE", "DO", 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--.*|(?s:/\*.*?\*/)""")
 _WRITING_CLAUSE = re.compile(r"[()]\s*(?:INSERT|UPDATE|DELETE|MERGE|REPLACE\s+INTO)\b", re.I)
 _MYSQL_ROLLS_BACK = (1020, 1213)
+_MYSQL_REFUSES = (*_MYSQL_ROLLS_BACK, 1205, 1290, 3101)
+"""Besides those: a lock wait has timed out, the server is read-only, or its group has refused."""
+_POSTGRESQL_REFUSES = ("22", "23", "40001", "40002", "40P01", "42", "P0")
+"""Bad data, a constraint, a conflict with another transaction, or a deferred trigger's error."""
 _IN_ERROR = 3
 
 
@@ -37,6 +41,29 @@ def undid_writes(error: BaseException, family: str, driver: Any) -> bool:
     if family == "mysql":
         return bool(error.args) and error.args[0] in _MYSQL_ROLLS_BACK
     return family == "sqlite" and not sqlite_is_open(driver)
+
+
+def refused_commit(error: BaseException, family: str) -> bool:
+    """Whether this error from a COMMIT shows that nothing was committed.
+
+    After any other, such as a lost connection or a cancellation, the data may have been committed.
+    """
+    cause: BaseException | None = error
+    while cause is not None:  # The frameworks raise their own errors from the driver's.
+        if type(cause).__name__ == "IntegrityError" or _is_refusal(cause, family):
+            return True
+        cause = cause.__cause__
+    return False
+
+
+def _is_refusal(error: BaseException, family: str) -> bool:
+    if family == "postgresql":
+        state = str(getattr(error, "sqlstate", "") or getattr(error, "pgcode", ""))
+        return state.startswith(_POSTGRESQL_REFUSES)
+    if family == "mysql":
+        return bool(error.args) and error.args[0] in _MYSQL_REFUSES
+    name = getattr(error, "sqlite_errorname", "")
+    return name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL"))
 
 
 def sqlite_is_open(driver: Any) -> bool:

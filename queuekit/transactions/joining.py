@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
-from queuekit.contracts import Envelope
 from queuekit.contracts.sharing import Sharing
 from queuekit.errors import InvalidJob
 from queuekit.settings import default_file
 from queuekit.settings.connections import Connection
-from queuekit.transactions import callers, courier, placement
-from queuekit.transactions.delivery import Held
+from queuekit.transactions import callers, databases
+from queuekit.transactions.held import Held, delivery_of
 from queuekit.transactions.transaction import Transaction
 
 finders: list[Callable[[], Sequence[Transaction]]] = []
@@ -76,7 +75,7 @@ def _best(joinable: list[Transaction], *, can_query: bool) -> Transaction:
         joinable = [each for each in joinable if ranks[each] == max(ranks.values())]
     if len(joinable) == 1:
         return joinable[0]
-    database = placement.application_database()
+    database = databases.application_database()
     on_database = [each for each in joinable if database and is_on(database, each, can_query)]
     if len(on_database) != 1:
         raise InvalidJob(
@@ -88,10 +87,10 @@ def _best(joinable: list[Transaction], *, can_query: bool) -> Transaction:
 
 def is_on(store: Connection, transaction: Transaction, can_query: bool = True) -> bool:
     """A parent's connection may be in use, so for that the address has to decide."""
-    if can_query and (lenders := transaction.lenders()):
+    if can_query and (usable_connections := transaction.usable_connections()):
         with suppress(Exception):  # a transaction that has failed answers no query
-            return any(placement.shares(store, lender) for lender in lenders)
-    return any(map(placement.sharing(store).is_at, transaction.addresses()))
+            return any(databases.shares(store, joined) for joined in usable_connections)
+    return any(map(databases.sharing(store).is_at, transaction.addresses()))
 
 
 def resolve(given: Any) -> Transaction | None:
@@ -112,16 +111,18 @@ def is_psycopg(given: Any) -> bool:
     )
 
 
-def join(transaction: Transaction, connection: Connection, jobs: list[Envelope]) -> bool:
+def join(transaction: Transaction, held: Held) -> bool:
     """Leave the jobs with the transaction. False if its COMMIT or ROLLBACK has begun meanwhile."""
-    held = Held(connection, jobs, _dispatching_line(), callers.job.get())
+    held.line, held.job = _dispatching_line(), callers.job.get()
     if not (callers.has_used(transaction) or transaction in _on_thread()):
         # A savepoint that the parent began after it started this child is none of the child's.
         held.last_savepoint = callers.last_savepoint.get()
     if held.job:
         held.handling = sys.exception()
         held.job.dispatched_in(transaction)
-    return transaction.offer(held)
+    if is_held := transaction.offer(held):
+        transaction.write_if_committing()
+    return is_held
 
 
 def _dispatching_line() -> str:
@@ -139,17 +140,20 @@ def refuse_default_file(connection: Connection) -> None:
             default_file.refuse_beside(engine)
 
 
-def postpone(
-    connection: Connection, jobs: list[Envelope], transactions: Sequence[Transaction]
-) -> bool:
+def postpone(held: Held, transactions: Sequence[Transaction]) -> bool:
     """Take jobs that, if pushed now, would wait for a lock on SQLite that the caller holds."""
+    holder = locking(held.connection, transactions)
+    # One that has only read may hold no lock at all, or stay open for long.
+    if holder and not (holder.wrote and holder.send_after(held)):
+        delivery_of([held]).send_regardless(locked=True)
+    return holder is not None
+
+
+def locking(connection: Connection, transactions: Sequence[Transaction]) -> Transaction | None:
+    """The first of the transactions that is open on the SQLite file of this connection."""
     for transaction in transactions:
-        if not transaction.locks_file() or connection.kind == "sync":
-            continue
-        backend = connection.backend
-        if isinstance(backend, Sharing) and any(map(backend.is_at, transaction.addresses())):
-            # One that has only read may hold no lock at all, or stay open for long.
-            if not (transaction.wrote and transaction.send_after(Held(connection, jobs))):
-                courier.send_when_unlocked(connection, jobs)
-            return True
-    return False
+        if transaction.locks_file() and connection.kind != "sync":
+            backend = connection.backend
+            if isinstance(backend, Sharing) and any(map(backend.is_at, transaction.addresses())):
+                return transaction
+    return None

@@ -18,8 +18,8 @@ from queuekit import execution
 from queuekit.errors import Fail
 from queuekit.jobs.running import Run, running
 from queuekit.transactions import callers, joining
-from queuekit.transactions.delivery import Held, describe
-from queuekit.transactions.transaction import Transaction, tick
+from queuekit.transactions.held import Held, describe
+from queuekit.transactions.transaction import Transaction, next_sequence
 
 log = logging.getLogger("queuekit")
 
@@ -68,7 +68,7 @@ class Guard:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._began = tick()
+        self._began = next_sequence()
         self._outer = callers.job.get()
 
     @classmethod
@@ -91,7 +91,7 @@ class Guard:
         elif not self._run.owns_process:
             open_now = (*callers.forgotten.get(), *joining.open_here())
             self._callers_own = frozenset(each for each in open_now if each.joins())
-            self._began = tick()  # some of those may only now have been seen
+            self._began = next_sequence()  # some of those may only now have been seen
         else:
             if _first_job or _lingering or _cleaning.locked():
                 await self._roll_back_earlier()

@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from queuekit.errors import InvalidJob
-from queuekit.transactions.delivery import Delivery, Held
-from queuekit.transactions.placement import Known
+from queuekit.transactions.databases import Known
+from queuekit.transactions.held import Held, delivery_of
 
 T = TypeVar("T")
 
@@ -21,9 +21,9 @@ class Direct:
     driver = "psycopg"
     paramstyle = "format"
 
-    def __init__(self, connection: Any, held: Iterable[Held]) -> None:
+    def __init__(self, connection: Any, held: Sequence[Held]) -> None:
         self._connection = connection
-        self.delivery = Delivery(held)
+        self.delivery = delivery_of(held)
         self._loop: asyncio.AbstractEventLoop | None = None
         self.is_async = inspect.iscoroutinefunction(connection.commit)
 
@@ -55,7 +55,6 @@ class Direct:
                 f"the connection {refused[0].name} nor its outbox. Point DATABASE_URL at that "
                 "database, or dispatch after the commit."
             )
-        self.delivery.wake_blindly()
 
     async def awrite(self) -> None:
         self._loop = asyncio.get_running_loop()

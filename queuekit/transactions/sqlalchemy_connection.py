@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from queuekit.contracts.sharing import Address
-from queuekit.transactions import caches, callers, drivers, joining, sqlalchemy_lending
-from queuekit.transactions.delivery import Delivery
-from queuekit.transactions.placement import Lender
-from queuekit.transactions.sqlalchemy_lending import Lending, address, can_await, finish
-from queuekit.transactions.transaction import ABORTED, Transaction, tick
+from queuekit.errors import QueueError
+from queuekit.transactions import caches, callers, drivers, joining, sqlalchemy_adapter
+from queuekit.transactions.databases import JoinedConnection
+from queuekit.transactions.held import Delivery, after_failed_commit, delivery_of
+from queuekit.transactions.sqlalchemy_adapter import Adapter, address, can_await, finish
+from queuekit.transactions.transaction import ABORTED, Transaction, next_sequence
 
 if TYPE_CHECKING:
     from queuekit.transactions.sqlalchemy_session import OfSession
 
 _IN_FAILED_TRANSACTION = "25P02"
 
-savepoint_ticks: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-"""The tick of each savepoint, a connection's or a session's."""
+savepoint_sequences: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+"""The sequence number of each savepoint, a connection's or a session's."""
 FOR_SESSION = math.inf
-"""In place of a tick: the savepoint stands for a session, and holds nobody else's jobs."""
+"""In place of that number: the savepoint stands for a session, and holds nobody else's jobs."""
 
 
 def meet(engine: Any) -> None:
@@ -40,12 +41,17 @@ class OfConnection(Transaction):
     erred = False
     noted: object = None
     """The `callers.snapshot` of the last caller that noted it and its sessions."""
-    prepared: Delivery | None = None
+    written: Sequence[Delivery] = ()
+    """The jobs that are stored for a COMMIT which has not returned yet."""
+    committing = False
+    """Whether its jobs have been written, so that any more must be written at once."""
+    prepared = False
+    """Whether it has passed the first phase of a two-phase commit."""
     outermost: Any = None
     """A savepoint with which SQLite began the transaction, so that to release it is to commit."""
 
     def __init__(self, connection: Any) -> None:
-        self.began = tick()
+        self.began = next_sequence()
         self.connection = connection
         self.root = connection._transaction
         self.family = drivers.family(connection.dialect.name)
@@ -73,15 +79,15 @@ class OfConnection(Transaction):
 
     def rank(self) -> float:
         savepoint = self.connection.get_nested_transaction()
-        inner = savepoint_ticks.get(savepoint, 0) if savepoint else 0
+        inner = savepoint_sequences.get(savepoint, 0) if savepoint else 0
         return inner if 0 < inner < FOR_SESSION else self.explicit
 
     def addresses(self) -> list[Address]:
         return [address(self.connection.engine)]
 
-    def lenders(self) -> list[Lender]:
+    def usable_connections(self) -> list[JoinedConnection]:
         usable = not self.connection.dialect.is_async or can_await()
-        return [Lending(self.connection)] if usable else []
+        return [Adapter(self.connection)] if usable else []
 
     def is_cache(self) -> bool:
         return caches.is_cache(self.connection.engine)
@@ -97,7 +103,7 @@ class OfConnection(Transaction):
 
     async def roll_back(self, can_await: bool) -> None:
         is_async = self.connection.dialect.is_async
-        await sqlalchemy_lending.roll_back(self.connection, is_async=is_async, can_await=can_await)
+        await sqlalchemy_adapter.roll_back(self.connection, is_async=is_async, can_await=can_await)
 
     def begin_ending(self) -> None:
         super().begin_ending()
@@ -109,21 +115,22 @@ class OfConnection(Transaction):
         for each in (self, *self.sessions):
             each.drop(why, since)
 
-    def prepare(self, since: float = 0) -> Delivery | None:
+    def write(self, since: float = 0) -> None:
         """Write the jobs. If that fails, nothing of the transaction can commit any more."""
         if not self.held and not any(session.held for session in self.sessions):
-            return None
+            return
         try:
             if self._is_aborted():
                 self.undo(why=ABORTED)
-                return None
+                return
             held = [*self.take(since)]
             for session in self.sessions:
                 if session.held and session.commits_on(self):
                     held += session.take(since)
-            delivery = Delivery(sorted(held, key=lambda each: each.tick))
-            delivery.write(Lending(self.connection))
-            return delivery
+            if held:
+                delivery = delivery_of(sorted(held, key=lambda each: each.sequence))
+                delivery.write(Adapter(self.connection), prepared=self.prepared)
+                self.written = [*self.written, delivery]
         except BaseException as error:
             try:
                 # As for a statement of its own: translate the error, and drop a dead connection.
@@ -132,13 +139,17 @@ class OfConnection(Transaction):
             finally:
                 self.abort()
 
+    def write_if_committing(self) -> None:
+        if self.committing and not self.over:
+            self.write()
+
     def _is_aborted(self) -> bool:
         if self.family != "postgresql":
             return False
         if (aborted := drivers.is_aborted(self.driver)) is not None or not self.erred:
             return bool(aborted)
         try:
-            Lending(self.connection).cursor().execute("SELECT 1")
+            Adapter(self.connection).cursor().execute("SELECT 1")
         except Exception as error:
             if not drivers.has_state(error, _IN_FAILED_TRANSACTION):
                 raise
@@ -155,23 +166,41 @@ class OfConnection(Transaction):
         self.undo()
         self.end()
 
-    def commit(self, proceed: Any, subject: Any, since: float = 0) -> Delivery | None:
-        delivery = self.prepared or self.prepare(since)
+    def end(self, why: str = "") -> None:
+        written, self.written = self.written, ()
+        for delivery in written:
+            delivery.roll_back()
+        super().end(why)
+
+    def commit(self, proceed: Any, subject: Any, since: float = 0) -> Sequence[Delivery]:
+        """Write the jobs, call `proceed` to commit, and return what is then to be delivered."""
+        self.write(since)
+        self.committing = True
         try:
             proceed(subject)
-        except BaseException:
-            if delivery:
-                delivery.fail()
+        except BaseException as error:
+            if self.written:
+                for delivery in self.written:
+                    after_failed_commit(delivery, error, self.family)
                 self.abort()
             raise
-        return delivery
+        finally:
+            self.committing = False
+        if self.over:
+            raise QueueError(
+                "The transaction was rolled back, because a job that one of its listeners "
+                "dispatched could not be stored."
+            )
+        written, self.written = self.written, ()
+        return written
 
-    def deliver(self, delivery: Delivery) -> None:
+    def deliver(self, deliveries: Sequence[Delivery]) -> None:
         """Send committed jobs. If a session is committing, it does so once it has let go of its
         connections."""
         if session := next((each for each in self.sessions if each.committing), None):
-            session.committed = [*session.committed, delivery]
-        else:
+            session.committed = [*session.committed, *deliveries]
+            return
+        for delivery in deliveries:
             finish(delivery)
 
 

@@ -15,10 +15,20 @@ from sqlalchemy.engine import TwoPhaseTransaction as TwoPhase
 from sqlalchemy.engine.default import DefaultDialect
 
 from queuekit.transactions import callers, drivers, hooking, joining, leftovers
-from queuekit.transactions.delivery import Delivery
 from queuekit.transactions.patching import Patches, Unsupported
-from queuekit.transactions.sqlalchemy_connection import FOR_SESSION, existing, of, savepoint_ticks
-from queuekit.transactions.transaction import ABANDONED, ABORTED, Transaction, begin_savepoint, tick
+from queuekit.transactions.sqlalchemy_connection import (
+    FOR_SESSION,
+    existing,
+    of,
+    savepoint_sequences,
+)
+from queuekit.transactions.transaction import (
+    ABANDONED,
+    ABORTED,
+    Transaction,
+    begin_savepoint,
+    next_sequence,
+)
 
 # These are all the private names that are used to follow a connection, besides those wrapped below.
 patches = Patches()
@@ -43,7 +53,7 @@ def listens(to: Patches, target: Any, name: str, dispatcher: Any = None) -> Call
 @wraps(RootTransaction, "__init__")
 def _begin(self: Any, connection: Any) -> None:
     _begin(self, connection)
-    of(connection).explicit = tick()
+    of(connection).explicit = next_sequence()
 
 
 @wraps(Connection, "_autobegin")
@@ -87,22 +97,21 @@ def _commit(self: Any) -> None:
         return
     state.begin_ending()
     try:
-        delivery = state.commit(_commit, self)
-        late = state.take()  # from a listener to the `commit` event
+        deliveries = state.commit(_commit, self)
     finally:
         state.end()
-    if delivery:
-        state.deliver(delivery)
-    if late:
-        state.deliver(Delivery(late))
+    if deliveries:
+        state.deliver(deliveries)
 
 
 @wraps(TwoPhase, "prepare")
 def _prepare(self: Any) -> None:
-    if self.is_active and (state := existing(self.connection)):
+    if state := existing(self.connection) if self.is_active else None:
         state.begin_ending()
-        state.prepared = state.prepared or state.prepare()
+        state.write()
     _prepare(self)
+    if state:
+        state.prepared = True
 
 
 @wraps(RootTransaction, "rollback")
@@ -132,7 +141,7 @@ def _savepoint(self: Any, connection: Any) -> None:
     state = of(connection)
     was_open = state.locks_file()
     _savepoint(self, connection)
-    savepoint_ticks[self] = begin_savepoint()
+    savepoint_sequences[self] = begin_savepoint()
     if state.locks_file() and not was_open:
         state.outermost = self
 
@@ -143,12 +152,12 @@ def _release(self: Any) -> None:
     if not (state and state.outermost is self and state.wrote and self.is_active):
         _release(self)
         return
-    since = 0 if savepoint_ticks[self] == FOR_SESSION else savepoint_ticks[self]
-    delivery = state.commit(_release, self, since)
+    since = 0 if savepoint_sequences[self] == FOR_SESSION else savepoint_sequences[self]
+    deliveries = state.commit(_release, self, since)
     for each in (state, *state.sessions):
         each.wrote = False
-    if delivery:
-        state.deliver(delivery)
+    if deliveries:
+        state.deliver(deliveries)
 
 
 @wraps(NestedTransaction, "rollback")
@@ -165,7 +174,7 @@ def _close_savepoint(self: Any) -> None:
 
 def _undo_savepoint(savepoint: Any) -> None:
     if savepoint.is_active and (state := existing(savepoint.connection)):
-        state.undo(savepoint_ticks.get(savepoint, 0))
+        state.undo(savepoint_sequences.get(savepoint, 0))
 
 
 def unwrapped(given: Any) -> Any:

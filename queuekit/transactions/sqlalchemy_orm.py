@@ -15,9 +15,9 @@ from sqlalchemy.orm.session import _sessions
 
 from queuekit.transactions import callers, joining
 from queuekit.transactions.patching import Patches
-from queuekit.transactions.sqlalchemy_connection import savepoint_ticks
+from queuekit.transactions.sqlalchemy_adapter import finish
+from queuekit.transactions.sqlalchemy_connection import savepoint_sequences
 from queuekit.transactions.sqlalchemy_core import listens, unwrapped
-from queuekit.transactions.sqlalchemy_lending import finish
 from queuekit.transactions.sqlalchemy_session import of
 from queuekit.transactions.transaction import ABANDONED, Transaction, begin_savepoint
 
@@ -62,14 +62,14 @@ def _created(session: Any, transaction: Any) -> None:
     if not _is_flush(transaction):
         callers.note(of(transaction))
     if transaction.nested:
-        savepoint_ticks[transaction] = begin_savepoint()
+        savepoint_sequences[transaction] = begin_savepoint()
 
 
 @listens(patches, Session, "after_begin")
 def _connected(session: Any, transaction: Any, connection: Any) -> None:
     _, own, commits, _ = transaction._connections[connection]
     if transaction.nested:  # the session's savepoint may be older than the database's
-        savepoint_ticks[own] = savepoint_ticks.get(transaction, 0)
+        savepoint_sequences[own] = savepoint_sequences.get(transaction, 0)
     else:
         of(transaction).attach(connection, own, commits)
 
@@ -152,7 +152,7 @@ def _roll_back(self: Any, /, *args: Any, **kwargs: Any) -> None:
         boundary = self
         while _is_flush(boundary):
             boundary = boundary._parent
-        of(self).drop(since=savepoint_ticks.get(boundary, 0))
+        of(self).drop(since=savepoint_sequences.get(boundary, 0))
         if self._parent is None:
             of(self).end()
     _roll_back(self, *args, **kwargs)
@@ -163,7 +163,7 @@ def _close(self: Any, /, *args: Any, **kwargs: Any) -> None:
     if self._parent is None:
         of(self).leave(self._state)
     elif self.nested and self._state not in (Stage.COMMITTED, Stage.CLOSED):
-        of(self).drop(ABANDONED if self.is_active else "", savepoint_ticks.get(self, 0))
+        of(self).drop(ABANDONED if self.is_active else "", savepoint_sequences.get(self, 0))
     _close(self, *args, **kwargs)
 
 

@@ -9,15 +9,15 @@ from sqlalchemy.orm import SessionTransactionOrigin as Origin
 from sqlalchemy.orm.session import SessionTransactionState as Stage
 
 from queuekit.contracts.sharing import Address
-from queuekit.transactions import caches, callers, joining, placement, sqlalchemy_lending
+from queuekit.transactions import caches, callers, databases, joining, sqlalchemy_adapter
 from queuekit.transactions import sqlalchemy_connection as core
-from queuekit.transactions.delivery import Delivery
-from queuekit.transactions.placement import Lender
-from queuekit.transactions.sqlalchemy_lending import address
-from queuekit.transactions.transaction import ABANDONED, Transaction, tick
+from queuekit.transactions.databases import JoinedConnection
+from queuekit.transactions.held import Delivery, delivery_of
+from queuekit.transactions.sqlalchemy_adapter import address
+from queuekit.transactions.transaction import ABANDONED, Transaction, next_sequence
 
 _UNSEEN_SAVEPOINT = 0.5
-"""The rank of one that began before this module was loaded: explicit, and below any tick."""
+"""The rank of one that began before this module was loaded: explicit, and older than any other."""
 
 
 class OfSession(Transaction):
@@ -33,7 +33,7 @@ class OfSession(Transaction):
     def __init__(self, root: Any) -> None:
         self.root = root
         self.session = root.session
-        self.began = tick()
+        self.began = next_sequence()
         self.explicit = self.began if root.origin is Origin.BEGIN else 0
         if self.session.bind is not None:
             core.meet(self.session.bind.engine)
@@ -108,7 +108,7 @@ class OfSession(Transaction):
 
     async def roll_back(self, can_await: bool) -> None:
         is_async = any(each.connection.dialect.is_async for each in self.connections)
-        await sqlalchemy_lending.roll_back(self.session, is_async=is_async, can_await=can_await)
+        await sqlalchemy_adapter.roll_back(self.session, is_async=is_async, can_await=can_await)
 
     def autocommits(self) -> bool:
         if self.connections:
@@ -120,7 +120,11 @@ class OfSession(Transaction):
 
     def rank(self) -> float:
         savepoint = self.session.get_nested_transaction()
-        own = core.savepoint_ticks.get(savepoint, _UNSEEN_SAVEPOINT) if savepoint else self.explicit
+        own = (
+            core.savepoint_sequences.get(savepoint, _UNSEEN_SAVEPOINT)
+            if savepoint
+            else self.explicit
+        )
         parts = (each for each in self.connections if each.owned and not each.over)
         return max([own, *(each.rank() for each in parts)])
 
@@ -133,18 +137,28 @@ class OfSession(Transaction):
     def _engines(self) -> list[Any]:
         return [each.connection.engine for each in self.connections]
 
-    def lenders(self) -> list[Lender]:
-        return [lender for each in self.connections if not each.over for lender in each.lenders()]
+    def usable_connections(self) -> list[JoinedConnection]:
+        return [
+            joined
+            for each in self.connections
+            if not each.over
+            for joined in each.usable_connections()
+        ]
+
+    def write_if_committing(self) -> None:
+        for connection in self.connections:
+            connection.write_if_committing()
 
     def commits_on(self, connection: core.OfConnection) -> bool:
         """Whether the jobs go with this connection's commit."""
-        return bool(self.session._is_clean()) and connection is self._carrier()
+        return bool(self.session._is_clean()) and connection is self._committer()
 
-    def _carrier(self) -> core.OfConnection | None:
-        """Of several, one that has written, and of those the one on DATABASE_URL."""
+    def _committer(self) -> core.OfConnection | None:
+        """The connection whose commit the jobs go with: one that has written if possible, and of
+        those the one on DATABASE_URL."""
         choices = [each for each in self.connections if each.wrote] or self.connections
         choices = [each for each in choices if not each.over]
-        if len(choices) > 1 and (database := placement.application_database()):
+        if len(choices) > 1 and (database := databases.application_database()):
             choices = [each for each in choices if joining.is_on(database, each)] or choices
         return choices[0] if choices else None
 
@@ -155,12 +169,12 @@ class OfSession(Transaction):
         self.connections = [*self.connections, state]
         # If it takes over a transaction or a savepoint of the connection's, it is as old as that.
         is_root = transaction is state.root
-        began = state.began if is_root else core.savepoint_ticks.get(transaction, state.began)
+        began = state.began if is_root else core.savepoint_sequences.get(transaction, state.began)
         self.began = min(self.began, began)
         if commits and is_root:
             state.owned, state.explicit = True, 0
         elif commits:
-            core.savepoint_ticks[transaction] = core.FOR_SESSION
+            core.savepoint_sequences[transaction] = core.FOR_SESSION
 
     def leave(self, stage: Stage) -> None:
         """The session's transaction is being closed.
@@ -170,13 +184,13 @@ class OfSession(Transaction):
         """
         if self.ended_by is None:
             self.begin_ending()
-        carrier = self._carrier() if self.held else None
-        if carrier and not carrier.owned:
-            commits = self.root._connections[carrier.connection][2]
+        committer = self._committer() if self.held else None
+        if committer and not committer.owned:
+            commits = self.root._connections[committer.connection][2]
             if stage is Stage.COMMITTED or (self.wrote and not commits):
-                self.hand_over(carrier)
+                self.hand_over(committer)
         elif self.held and stage is Stage.COMMITTED:
-            self.committed = [*self.committed, Delivery(self.take())]
+            self.committed = [*self.committed, delivery_of(self.take())]
         self.end(ABANDONED)
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from queuekit.contracts.sharing import Address
 from queuekit.contracts.system import register_at_fork
-from queuekit.transactions import callers, courier
-from queuekit.transactions.delivery import Held, describe
-from queuekit.transactions.placement import Lender
+from queuekit.transactions import callers
+from queuekit.transactions.databases import JoinedConnection
+from queuekit.transactions.held import Held, delivery_of, describe
 
 log = logging.getLogger("queuekit")
 
-tick = itertools.count(1).__next__
+next_sequence = itertools.count(1).__next__
 """Orders dispatches, savepoints and the beginnings of transactions."""
 
 ABORTED = "a statement had failed, so the database rolled their transaction back"
@@ -27,14 +27,14 @@ each such job is either seen by the owner or refused."""
 
 
 def begin_savepoint() -> int:
-    """The tick of a savepoint that the caller begins now."""
-    callers.last_savepoint.set(now := tick())
+    """The sequence number of a savepoint that the caller begins now."""
+    callers.last_savepoint.set(now := next_sequence())
     return now
 
 
 class Transaction:
     began: float = 0
-    """The tick at which it was first seen."""
+    """Its sequence number, from when it was first seen."""
     held: Sequence[Held] = ()
     """In the order of dispatch."""
     regardless: Sequence[Held] = ()
@@ -53,13 +53,13 @@ class Transaction:
         raise NotImplementedError
 
     def rank(self) -> float:
-        """The tick at which its innermost explicit block began, or 0."""
+        """The sequence number of its innermost explicit block, or 0."""
         raise NotImplementedError
 
     def addresses(self) -> list[Address]:
         raise NotImplementedError
 
-    def lenders(self) -> list[Lender]:
+    def usable_connections(self) -> list[JoinedConnection]:
         """Those of its connections that can be used here and now."""
         return []
 
@@ -103,9 +103,12 @@ class Transaction:
         with _lock:
             if not self.is_open_to_caller():
                 return False
-            held.tick = tick()
+            held.sequence = next_sequence()
             self.hold(held)
             return True
+
+    def write_if_committing(self) -> None:
+        """Called after jobs were held. A listener can dispatch once the others are written."""
 
     def send_after(self, held: Held) -> bool:
         """Send the jobs when it ends, whichever way. False if it has ended already."""
@@ -121,15 +124,15 @@ class Transaction:
 
     def hand_over(self, other: "Transaction") -> None:
         with _lock:
-            other.held = sorted([*other.held, *self.take()], key=lambda each: each.tick)
+            other.held = sorted([*other.held, *self.take()], key=lambda each: each.sequence)
 
     def take(self, since: float = 0) -> Sequence[Held]:
-        """Give up the jobs that belong to the savepoint which began at that tick, or all."""
+        """Give up the jobs that belong to the savepoint with that sequence number, or all."""
         if not isinstance(self.held, list):
             return ()
         with _lock:
             first = len(self.held)
-            while first and self.held[first - 1].tick > since:
+            while first and self.held[first - 1].sequence > since:
                 first -= 1
             later = self.held[first:]
             self.held[first:] = [each for each in later if each.last_savepoint < since]
@@ -150,13 +153,13 @@ class Transaction:
         if self.held:
             self.drop(why)
         for held in waiting:
-            courier.send(held.connection, held.jobs)
+            delivery_of([held]).send_regardless(locked=False)
 
     def __del__(self) -> None:
         if self.held:
             self.drop(ABANDONED)
         for held in self.regardless:
-            courier.send_when_unlocked(held.connection, held.jobs)
+            delivery_of([held]).send_regardless(locked=True)
 
 
 def _tell_jobs(dropped: Sequence[Held]) -> None:

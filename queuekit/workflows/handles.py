@@ -50,13 +50,10 @@ class BatchHandle(Struct):
 
     def cancel(self, *, terminate: bool = False) -> bool:
         """Keep its members from starting, and tell or `terminate` the running ones."""
+        # The outbox comes first, because a batch can move from there to its store, and not back.
+        in_transit = cancel_in_outbox(self.connection, self.id)
         settler = Settler(store_of(self.connection))
-        if cancelling.cancel_batch(settler, self.id, terminate=terminate):
-            return True
-        # If it is not in the outbox either, it may just have arrived from there.
-        return cancel_in_outbox(self.connection, self.id) or cancelling.cancel_batch(
-            settler, self.id, terminate=terminate
-        )
+        return cancelling.cancel_batch(settler, self.id, terminate=terminate) or in_transit
 
     def _summary(self) -> Summary | None:
         store = store_of(self.connection)

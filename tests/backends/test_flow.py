@@ -129,8 +129,8 @@ def transaction(store, backend, isolation):
     """An application's transaction that has read already, and a way to push in it."""
     with engine_of(store.server.url, isolation_level=isolation) as engine, engine.begin() as own:
         own.exec_driver_sql(f"SELECT count(*) FROM {table(store, 'jobs')}").all()
-        lent = SimpleNamespace(paramstyle="pyformat", driver="", cursor=own.connection.cursor)
-        yield lambda *jobs: backend.push_on(lent, [jobs])
+        joined = SimpleNamespace(paramstyle="pyformat", driver="", cursor=own.connection.cursor)
+        yield lambda *jobs: backend.push_on(joined, [jobs])
 
 
 @pytest.mark.stores("mariadb", "mysql57")

@@ -186,9 +186,9 @@ def test_the_outbox_is_in_django_s_database(site):
     status = script(
         site,
         """
-        from queuekit.transactions import courier
+        from queuekit.dispatch import after_commit
         from shop import tasks
-        courier.send = lambda *_: None  # as if it died right after its commit
+        after_commit.submit = lambda *_: None  # as if it died right after its commit
         with transaction.atomic():
             result = tasks.add.enqueue(1, 2)
         result.refresh()

@@ -18,7 +18,7 @@ from tests.transactions.test_django import django, execute  # noqa: F401
 
 set_ups = on(
     *("postgres-same", "mariadb-same", "sqlite-same"),
-    *("postgres-redis", "mariadb-other", "sqlite-memory"),
+    *("postgres-redis", "mariadb-other", "sqlite-bare"),
 )
 
 
@@ -119,7 +119,7 @@ def test_a_worker_takes_the_keys_of_a_producer_that_died(shop, make_app, install
         env["QUEUE_OUTBOX"] = "false"  # which keys do without
     app = make_app(env)
     jobs = install(app)
-    monkeypatch.setattr("queuekit.transactions.courier.send", lambda *load: None)
+    monkeypatch.setattr("queuekit.dispatch.after_commit.submit", lambda *load: None)
     with with_sqlalchemy(shop) as run:
         run(insert(1))
         queuekit.dispatch_many(jobs.unique.bind("a", n) for n in range(3))

@@ -13,17 +13,17 @@ from tests.support import wait_until
 pytestmark = pytest.mark.stores("sqlite")
 
 
-def parcel(destination="redis", hold=0, **fields):
+def row(destination="redis", hold=0, **fields):
     job = Envelope(new_id(), **{"queue": "default", **fields}, name="jobs.quick", payload=b"{}")
     return wrap(job, destination, hold)
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")
-def test_parcels_are_relayed_whole_once_their_producers_hold_ends(redis, database, make_app):
+def test_rows_are_relayed_whole_once_their_producers_hold_ends(redis, database, make_app):
     app = make_app(redis.env)
-    held, delayed = parcel(hold=2), parcel(queue="later", delay=3600, priority=7, headers="{}")
+    held, delayed = row(hold=2), row(queue="later", delay=3600, priority=7, headers="{}")
     began = time.time()
-    database.push([held, delayed, *(parcel() for _ in range(998))])
+    database.push([held, delayed, *(row() for _ in range(998))])
     assert json.loads(app.cli("stats", "--json").stdout)["outbox"]["jobs"] == 1000
     app.drain()
     assert len(app.records()) == len({record["id"] for record in app.records()}) == 999
@@ -36,7 +36,7 @@ def test_parcels_are_relayed_whole_once_their_producers_hold_ends(redis, databas
 
 def test_a_worker_on_the_database_waits_for_the_destination(redis, database, make_app):
     app = make_app(redis.env)
-    database.push([sent := parcel()])
+    database.push([sent := row()])
     with redis.proxy() as proxy:
         proxy.refuse()
         worker = app.worker("--connection", "database", env=proxy.env)
@@ -49,9 +49,9 @@ def test_a_worker_on_the_database_waits_for_the_destination(redis, database, mak
 
 def test_what_nobody_can_relay_is_reported_and_kept(redis, database, make_app):
     app = make_app(redis.env)
-    stray, damaged = parcel("elsewhere"), parcel()
+    stray, damaged = row("elsewhere"), row()
     stray.at, damaged.headers = time.time() - 600, "{broken"
-    database.push([stray, damaged, parcel()])
+    database.push([stray, damaged, row()])
     assert "There is no connection 'elsewhere'" in app.drain().output
     assert len(app.records()) == 1
     assert "for elsewhere. NOT RELAYED for 10" in app.cli("stats").stdout

@@ -32,11 +32,11 @@ ASYNC = {
 
 def on(*set_ups):
     """Each is the application's database, and the queue: `same`, `other` (a second database),
-    `redis` (both through the outbox), or `memory` (Redis without an outbox)."""
+    `redis` (both through the outbox), or `bare` (Redis without an outbox)."""
     return pytest.mark.parametrize("shop", set_ups, indirect=True)
 
 
-everywhere = on(*(f"{d}-{q}" for d in DATABASES for q in ("same", "other", "redis", "memory")))
+everywhere = on(*(f"{d}-{q}" for d in DATABASES for q in ("same", "other", "redis", "bare")))
 each_database = on(*(f"{database}-same" for database in DATABASES))
 anywhere = on("postgres-same")
 
@@ -75,9 +75,9 @@ class Shop:
                 "QUEUE_JOBS_CONNECTION": "database",
                 "DATABASE_JOBS_URL": self.url_of("jobs"),
             }
-        elif queue in ("redis", "memory"):
+        elif queue in ("redis", "bare"):
             self.env |= shared_server("redis").env
-            self.env |= {"QUEUE_OUTBOX": "false"} if queue == "memory" else {}
+            self.env |= {"QUEUE_OUTBOX": "false"} if queue == "bare" else {}
         elif queue == "sync":
             self.env["QUEUE_CONNECTION"] = "sync"
         queuekit.configure(**self.env)
@@ -147,7 +147,9 @@ class Shop:
 
     def outbox(self):
         counts = configuration().connection("database").backend.counts()
-        return sum(c.ready + c.delayed for queue, c in counts.items() if queue.startswith("@"))
+        return sum(
+            c.ready + c.delayed + c.waiting for queue, c in counts.items() if queue.startswith("@")
+        )
 
     def close(self):
         self._cleanup.close()

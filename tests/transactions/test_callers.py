@@ -68,7 +68,7 @@ def test_concurrent_threads(shop):
     assert shop.jobs() == shop.orders() == list(range(1, 18, 2))
 
 
-@on("postgres-same", "mariadb-other", "sqlite-same", "postgres-memory")
+@on("postgres-same", "mariadb-other", "sqlite-same", "postgres-bare")
 def test_concurrent_tasks(shop):
     async def main(engine):
         together = asyncio.Barrier(6)

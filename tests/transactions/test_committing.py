@@ -13,7 +13,7 @@ import queuekit
 from queuekit.dispatch import sender
 from queuekit.settings.connections import configuration
 from queuekit_sql.database import Database
-from queuekit_sql.sharing import Guest
+from queuekit_sql.sharing import JoinedSession
 from tests.transactions.shop import DATABASES, Order, anywhere, insert, on
 
 
@@ -26,7 +26,7 @@ def statements(monkeypatch):
         return lambda self, *args: seen.append(args[0]) or method(self, *args)
 
     for name in ("raw", "count", "many"):
-        monkeypatch.setattr(Guest, name, counted(getattr(Guest, name)))
+        monkeypatch.setattr(JoinedSession, name, counted(getattr(JoinedSession, name)))
     return seen
 
 
@@ -117,7 +117,7 @@ def test_idle_workers_are_woken_after_the_commit(shop):
     watcher.close()
 
 
-@on("postgres-same", "postgres-other", "postgres-redis", "postgres-memory", "mariadb-other")
+@on("postgres-same", "postgres-other", "postgres-redis", "postgres-bare", "mariadb-other")
 def test_an_async_commit_uses_queuekit_s_own_connections_off_the_loop(shop, monkeypatch):
     threads = set()
 

@@ -206,7 +206,7 @@ def test_the_innermost_block_wins_unless_an_alias_is_named(shop):
     assert shop.jobs() == [2, 3, 6]
 
 
-@on("postgres-same", "postgres-redis", "postgres-memory")
+@on("postgres-same", "postgres-redis", "postgres-bare")
 def test_a_refused_commit_leaves_no_job(shop):
     execute("CREATE TEMPORARY TABLE lines (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
     with pytest.raises(IntegrityError), transaction.atomic():
@@ -226,7 +226,7 @@ def test_a_failed_insert_fails_the_commit_and_leaves_the_connection_usable(shop)
     assert shop.orders() == [2]
 
 
-@on("postgres-memory", "postgres-sync")
+@on("postgres-bare", "postgres-sync")
 def test_another_hook_s_error_loses_no_job(shop):
     with pytest.raises(ZeroDivisionError), transaction.atomic():
         transaction.on_commit(lambda: 1 / 0)

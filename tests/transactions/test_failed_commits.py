@@ -12,11 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 import queuekit
-from queuekit_sql.sharing import Guest
+from queuekit_sql.sharing import JoinedSession
 from tests.transactions.shop import DATABASES, Order, each_database, insert, on
 
 
-@on(*(f"{d}-{q}" for d in ("postgres", "sqlite") for q in ("same", "redis", "memory")))
+@on(*(f"{d}-{q}" for d in ("postgres", "sqlite") for q in ("same", "redis", "bare")))
 def test_a_refused_commit_leaves_no_job(shop):
     with shop.engine.connect() as connection:
         if shop.database == "sqlite":
@@ -38,7 +38,7 @@ def test_a_refused_commit_leaves_no_job(shop):
     assert shop.jobs() == shop.orders() == [2]
 
 
-@on("mariadb-same", "mariadb-redis", "mariadb-memory")
+@on("mariadb-same", "mariadb-redis", "mariadb-bare")
 def test_a_connection_that_is_lost_before_the_commit_leaves_no_job(shop, shared_server):
     with Session(shop.engine) as session:
         session.execute(insert(1))
@@ -83,7 +83,7 @@ def test_no_table_is_made_if_that_is_turned_off(open_shop, database):
     assert shop.orders() == []
 
 
-@on("mariadb-same", "mariadb-memory")
+@on("mariadb-same", "mariadb-bare")
 def test_a_swallowed_deadlock_drops_the_jobs_that_it_undid(shop, caplog):
     together = threading.Barrier(2)
 
@@ -104,7 +104,7 @@ def test_a_swallowed_deadlock_drops_the_jobs_that_it_undid(shop, caplog):
     assert "a statement had failed" in caplog.text
 
 
-@on("sqlite-same", "sqlite-memory")
+@on("sqlite-same", "sqlite-bare")
 def test_a_rollback_by_sqlite_itself_drops_the_jobs_that_it_undid(shop):
     with shop.engine.begin() as connection:
         connection.execute(insert(1))
@@ -125,8 +125,10 @@ def test_a_commit_that_is_cancelled_keeps_neither_rows_nor_jobs(shop, monkeypatc
                 await shop.receipt.adispatch(1)
                 await session.commit()
 
-        insert_jobs = Guest.count
-        monkeypatch.setattr(Guest, "count", lambda *args: (task.cancel(), insert_jobs(*args)))
+        insert_jobs = JoinedSession.count
+        monkeypatch.setattr(
+            JoinedSession, "count", lambda *args: (task.cancel(), insert_jobs(*args))
+        )
         task = asyncio.create_task(place())
         with pytest.raises(asyncio.CancelledError):
             await task

@@ -452,7 +452,7 @@ DATABASE = """
 """
 
 
-@on("sqlite-memory")
+@on("sqlite-bare")
 @pytest.mark.parametrize("hooks", ["", "@queuekit.middleware\ndef passing(job): yield"])
 def test_a_job_that_is_the_first_to_import_the_framework(shop, make_project, hooks):
     project = make_project(shop.env)

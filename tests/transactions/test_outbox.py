@@ -7,10 +7,10 @@ from sqlalchemy import create_engine, text
 
 import queuekit
 from queuekit.admin import doctor
+from queuekit.dispatch import outbox_writing
 from queuekit.settings.connections import configuration
-from queuekit.transactions import outbox
 from queuekit_sql.backend import SqlBackend
-from queuekit_sql.sharing import Guest
+from queuekit_sql.sharing import JoinedSession
 from tests.transactions.shop import on
 
 each_database = on("postgres-redis", "mariadb-redis", "sqlite-redis")
@@ -57,17 +57,19 @@ def test_a_driver_that_does_not_load(shop, caplog, monkeypatch):
 
 @each_database
 def test_a_driver_that_refuses_its_statements(shop, caplog, monkeypatch):
-    monkeypatch.setattr(Guest, "_adapt", lambda self, statement, rows: ("no SQL", [()] * len(rows)))
+    monkeypatch.setattr(
+        JoinedSession, "_adapt", lambda self, statement, rows: ("no SQL", [()] * len(rows))
+    )
     assert "syntax" in commits_with_one_report(shop, caplog)
 
 
 @each_database
 def test_tables_that_are_missing_are_used_once_they_are_there(shop, caplog, monkeypatch):
-    monkeypatch.setattr(outbox, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(outbox_writing, "RETRY_SECONDS", 0)
     queuekit.configure(auto_migrate=False)
     assert "queuekit migrate" in commits_with_one_report(shop, caplog)
     configuration().outbox().backend.migrate()
-    monkeypatch.setattr("queuekit.transactions.upkeep.clear", lambda *_: None)
+    monkeypatch.setattr("queuekit.dispatch.outbox_upkeep.clear", lambda *_: None)
     shop.order(3)
     assert shop.outbox() == 1
 

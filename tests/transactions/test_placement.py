@@ -20,7 +20,7 @@ def test_the_same_database_is_known_however_it_is_spelled(shop, monkeypatch):
     else:
         url = url.set(host="127.1")  # for mysqlclient, localhost would mean the default socket
     engine = create_engine(url)
-    monkeypatch.delattr("queuekit.transactions.courier.send")
+    monkeypatch.delattr("queuekit.dispatch.after_commit.submit")
     shop.order(1, engine)
     engine.dispose()
     assert shop.jobs() == [1]
@@ -61,7 +61,7 @@ def test_sqlite_s_first_use_needs_no_second_connection(shop, monkeypatch):
 
 @on("postgres-same")
 def test_a_commit_fails_while_only_queuekit_cannot_connect(shop, shared_server, monkeypatch):
-    monkeypatch.delattr("queuekit.transactions.courier.send")
+    monkeypatch.delattr("queuekit.dispatch.after_commit.submit")
     with Proxy(shared_server("postgres")) as proxy:
         queuekit.configure(database_url=proxy.reroute(shop.url))
         proxy.refuse()

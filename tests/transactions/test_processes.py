@@ -32,7 +32,7 @@ def program(shop, make_project):
     return project
 
 
-@on("sqlite-memory")
+@on("sqlite-bare")
 def test_queuekit_may_be_imported_first(shop, program):
     program.python("""
         import sys
@@ -70,7 +70,7 @@ def test_queuekit_may_be_imported_inside_a_transaction(shop, program):
     assert shop.jobs() == shop.orders() == [1]
 
 
-@on("sqlite-memory")
+@on("sqlite-bare")
 def test_a_transaction_that_may_be_another_thread_s_is_not_guessed_at(shop, program):
     done = program.python("""
         import os, threading

@@ -40,7 +40,7 @@ def test_async_sessions(shop, request):
     check(shop)
 
 
-@on("postgres-same", "postgres-redis", "postgres-memory")
+@on("postgres-same", "postgres-redis", "postgres-bare")
 def test_the_other_postgresql_drivers(shop, request):
     all_programs = programs(request.node.name, 60)
     engine = shop.connect(driver="postgresql+psycopg2")

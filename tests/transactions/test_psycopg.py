@@ -58,7 +58,7 @@ def test_jobs_for_another_store_are_left_to_the_workers(shop):
     assert [job.state for job in configuration().outbox().backend.find([handle.id])] == ["ready"]
 
 
-@on("postgres-memory")
+@on("postgres-bare")
 def test_it_is_refused_where_nothing_could_follow_the_commit(shop):
     with psycopg.connect(shop.url) as connection:
         with pytest.raises(queuekit.InvalidJob, match="neither the queue"):

@@ -1,15 +1,16 @@
-"""The push that follows a commit, when the store is slow or down."""
+"""The push of outbox rows that follows a commit, when the store is slow or down."""
 
 import threading
+import time
 
 import pytest
 from sqlalchemy import event
 
 import queuekit
-from queuekit.dispatch import outbox_rows, sender
+from queuekit.dispatch import outbox_rows, outbox_upkeep, placement, sender
 from queuekit.settings import backends
 from queuekit.settings.connections import configuration
-from queuekit.transactions import courier, delivery, placement, upkeep
+from queuekit.transactions import databases
 from tests.servers import Proxy
 from tests.support import wait_until
 from tests.transactions.shop import insert
@@ -43,16 +44,13 @@ def order(shop, id):
         return shop.receipt.dispatch(id)
 
 
-@pytest.mark.parametrize("outbox", [True, False])
-def test_a_failed_push_is_retried_and_costs_one_commit_its_wait(flaky, outbox, caplog):
-    shop, store = flaky(outbox=outbox)
-    handles = [order(shop, id) for id in range(3)]
+def test_a_failed_push_is_retried_and_costs_one_commit_its_wait(flaky, caplog):
+    shop, store = flaky()
+    for id in range(3):
+        order(shop, id)
     assert store.threads.count(threading.current_thread()) == 1
-    if outbox:
-        assert shop.outbox() == 3
-        assert "wait in the outbox" in caplog.text
-    else:
-        wait_until(lambda: all(handle.id in caplog.text for handle in handles))
+    assert shop.outbox() == 3
+    assert "wait in the outbox" in caplog.text
     store.up = True
     wait_until(lambda: shop.stored() == [0, 1, 2] and shop.outbox() == 0)
     sender.flush()
@@ -60,9 +58,8 @@ def test_a_failed_push_is_retried_and_costs_one_commit_its_wait(flaky, outbox, c
     assert store.threads[-1] is threading.current_thread()
 
 
-@pytest.mark.parametrize("outbox", [True, False])
-def test_a_refused_job_holds_up_no_other(flaky, outbox, monkeypatch, caplog):
-    shop, store = flaky(outbox=outbox)
+def test_a_refused_job_holds_up_no_other(flaky, monkeypatch):
+    shop, store = flaky()
     store.up, push = True, store.push
 
     def refusing(jobs):
@@ -76,52 +73,35 @@ def test_a_refused_job_holds_up_no_other(flaky, outbox, monkeypatch, caplog):
         _, refused, _ = [shop.receipt.dispatch(id) for id in (1, 13, 2)]
     order(shop, 3)
     assert shop.stored() == [1, 2, 3]
-    if outbox:
-        wait_until(lambda: shop.outbox() == 1)
-        assert configuration().outbox().backend.find([refused.id])
-    else:
-        assert refused.id in caplog.text and "Too large." in caplog.text
+    wait_until(lambda: shop.outbox() == 1)
+    assert configuration().outbox().backend.find([refused.id])
 
 
-def test_parcels_name_their_destination_and_are_held_for_their_producer(flaky):
+def test_rows_name_their_destination_and_are_held_for_their_producer(flaky):
     shop, _ = flaky()
     handle = order(shop, 1)
-    (parcel,) = configuration().outbox().backend.find([handle.id])
-    assert (parcel.queue, parcel.state) == (outbox_rows.OUTBOX + "flaky", "delayed")
+    (row,) = configuration().outbox().backend.find([handle.id])
+    assert (row.queue, row.state) == (outbox_rows.OUTBOX + "flaky", "delayed")
 
 
 def test_no_push_starts_late_in_the_hold_and_unrelayed_rows_are_reported(
     flaky, monkeypatch, caplog
 ):
-    monkeypatch.setattr(delivery, "LONGEST_HOLD", 0.05)
-    monkeypatch.setattr(upkeep, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(outbox_rows, "LONGEST_HOLD", 0.05)
+    monkeypatch.setattr(outbox_upkeep, "LOOK_SECONDS", 0.02)
     shop, store = flaky()
     store.up = True
     deadline = []
 
     @event.listens_for(shop.engine, "commit")
     def slow(connection):
-        deadline.append(delivery.time.monotonic() + 0.05)
-        wait_until(lambda: delivery.time.monotonic() > deadline[0])
+        deadline.append(time.monotonic() + 0.05)
+        wait_until(lambda: time.monotonic() > deadline[0])
 
     order(shop, 1)
     wait_until(lambda: "overdue in the outbox" in caplog.text)
     assert "queuekit work" in caplog.text
     assert (shop.jobs(), shop.outbox()) == ([], 1)
-
-
-def test_memory_is_bounded_and_every_loss_is_named(flaky, monkeypatch, caplog):
-    monkeypatch.setattr(courier, "MOST_JOBS", 2)
-    shop, _ = flaky(outbox=False)
-    ids = [order(shop, id).id for id in range(3)]
-
-    def lost():
-        errors = " ".join(each.getMessage() for each in caplog.records if each.levelname == "ERROR")
-        return [id for id in ids if id in errors]
-
-    assert wait_until(lost) == ids[2:]
-    sender.flush()
-    assert lost() == ids
 
 
 def test_a_queue_database_that_is_down_at_first_use_leaves_the_outbox_working(
@@ -136,7 +116,7 @@ def test_a_queue_database_that_is_down_at_first_use_leaves_the_outbox_working(
         order(shop, 2)
         assert shop.outbox() == 2
         proxy.heal()
-        wait_until(lambda: shop.stored() == [1, 2] and not placement._unreachable)
+        wait_until(lambda: shop.stored() == [1, 2] and not databases.unreachable)
         sender.flush()
 
 

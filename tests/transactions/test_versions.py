@@ -80,7 +80,7 @@ DJANGO = """
     ],
     ids=["sqlalchemy", "old-sqlalchemy", "django"],
 )
-@on("sqlite-memory")
+@on("sqlite-bare")
 def test_nothing_is_patched_and_a_dispatch_raises_once_it_is_in_use(
     shop, make_project, program, cause
 ):

@@ -7,9 +7,6 @@ import pytest
 
 import queuekit
 from queuekit import JobFailed, batch, chain
-from queuekit.dispatch import outbox_rows
-from queuekit.lifecycle import cancelling
-from queuekit.settings.connections import configuration
 from tests.support import wait_until
 from tests.workflows.conftest import callbacks, names, wait_for_baseline
 
@@ -112,27 +109,3 @@ def test_cancelling_a_batch_reads_no_large_payload(app, flows):
     tracemalloc.stop()
     assert peak < 2_000_000
     assert (handle.status(), app.counts()) == ("cancelled", (0, 0, 0, 0))
-
-
-@pytest.mark.stores("sqlite")
-def test_a_job_and_a_batch_are_cancelled_in_the_outbox(store, shared_server, make_app, load):
-    redis = {"QUEUE_CONNECTION": "redis", "REDIS_URL": shared_server("redis").url}
-    app = make_app(store.env | redis)
-    queuekit.configure(**app.project.env)
-    flows, settings = load(app.project), configuration()
-
-    def into_outbox(jobs):
-        settings.outbox().backend.push([outbox_rows.wrap(job, "redis") for job in jobs])
-        return {}
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(settings.connection().backend, "push", into_outbox)
-        one = flows.waits.dispatch("one")
-        many = batch([flows.mark.bind("member")] * 2, **callbacks(flows)).dispatch()
-    assert (one.status(), many.status(), many.progress().total) == ("ready", "running", 2)
-    assert one.cancel()
-    assert many.cancel()
-    cancelling.tidy(app.backend, app.backend.survey().signals)  # however long they stay there
-    app.drain()
-    assert (one.status(), many.status(), names(app)) == ("cancelled", "cancelled", ["finally"])
-    wait_for_baseline(app.backend)

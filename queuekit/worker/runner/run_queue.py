@@ -66,7 +66,7 @@ class RunQueue:
                 self._free -= 1
 
     def serve(self) -> None:
-        """Lend this thread to sync jobs until `stop`."""
+        """Run sync jobs on this thread until `stop`."""
         while entry := self._for_threads.get():
             self._run_on_thread(entry)
         self._for_threads.put(None)

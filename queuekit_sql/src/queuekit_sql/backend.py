@@ -33,7 +33,7 @@ from queuekit.contracts import (
     Watcher,
     Write,
 )
-from queuekit.contracts.sharing import Address, Lent
+from queuekit.contracts.sharing import Address, AppConnection
 from queuekit.errors import ConfigError
 from queuekit_sql import exporting, urls, waking
 from queuekit_sql.notifying import Notifier
@@ -87,13 +87,13 @@ class SqlBackend(Backend):
         self.wake({job.queue for job in jobs if can_start(job)})
         return duplicates
 
-    def shares(self, connection: Lent) -> bool:
+    def shares(self, connection: AppConnection) -> bool:
         return self._sharing.shares(connection)
 
     def is_at(self, address: Address) -> bool:
         return self._sharing.is_at(address)
 
-    def push_on(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
+    def push_on(self, connection: AppConnection, batches: Iterable[Sequence[Envelope]]) -> None:
         self._sharing.push(connection, batches)
 
     def reaches(self, queue: str, other: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from queuekit.contracts import Envelope
-from queuekit.contracts.sharing import Address, Lent
+from queuekit.contracts.sharing import Address, AppConnection
 from queuekit.errors import ConfigError, WriteRefused
 from queuekit_sql.database import Database, LoginRefused
 from queuekit_sql.dialects import Dialect, Fault
@@ -53,7 +53,7 @@ def _as_text(value: object) -> object:
 class JoinedSession(Session):
     """Never begins or ends a transaction, and writes parameters as the driver wants them."""
 
-    def __init__(self, connection: Lent, dialect: Dialect) -> None:
+    def __init__(self, connection: AppConnection, dialect: Dialect) -> None:
         super().__init__(connection, dialect.begin)
         self._dialect = dialect
         self.in_transaction = True
@@ -85,7 +85,7 @@ class Sharing:
         self._schema = schema
         self._pushing = pushing
 
-    def shares(self, connection: Lent) -> bool:
+    def shares(self, connection: AppConnection) -> bool:
         if connection.family != self._dialect.name:
             return False
         with closing(JoinedSession(connection, self._dialect)) as session:
@@ -120,7 +120,7 @@ class Sharing:
         places = [place(str(host or ""), port) for host in hosts]
         return place(address.host, address.port) in places and address.name == (url.database or "")
 
-    def push(self, connection: Lent, batches: Iterable[Sequence[Envelope]]) -> None:
+    def push(self, connection: AppConnection, batches: Iterable[Sequence[Envelope]]) -> None:
         if not self._schema.checked and self._dialect.name != "sqlite":
             connection.wait(self._require_schema)
         with closing(JoinedSession(connection, self._dialect)) as session:

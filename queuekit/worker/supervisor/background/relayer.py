@@ -20,7 +20,7 @@ _LOOK_EVERY, _COMPLAIN_EVERY = 2.0, 60.0
 class Relayer:
     def __init__(self, threads: Threads, connection: str | None) -> None:
         self._threads = threads
-        self._sources = threads.run(configuration().waiting_rooms, connection)
+        self._sources = threads.run(configuration().outboxes, connection)
         self._turn = asyncio.Lock()
         self._complained: dict[str, float] = defaultdict(lambda: -math.inf)
 
@@ -35,7 +35,7 @@ class Relayer:
             await asyncio.sleep(min(wait, 0.25))
 
     async def _round(self) -> float:
-        """Returns the seconds until a parcel that can be delivered may be ready."""
+        """Returns the seconds until a row that can be delivered may be ready."""
         async with self._turn:
             waits = await asyncio.gather(*map(self._visit, await self._sources))
         return min(waits, default=math.inf)

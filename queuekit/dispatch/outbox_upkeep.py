@@ -1,4 +1,5 @@
-"""What a producer does in the background for rows that it has committed."""
+"""A producer's background work for the rows that it has committed: waking the workers, deleting
+the outbox rows that it has pushed, and reporting those that nobody relays."""
 
 import logging
 import threading
@@ -9,7 +10,7 @@ from queuekit.contracts import BATCH_JOBS
 from queuekit.dispatch import outbox_rows, sender
 from queuekit.errors import QueueError
 from queuekit.settings.connections import Connection
-from queuekit.transactions.placement import sharing
+from queuekit.transactions.databases import sharing
 
 log = logging.getLogger("queuekit")
 
@@ -26,22 +27,22 @@ _watched: set[Connection] = set()
 def _gather(
     store: Connection,
     key: Hashable,
-    words: Iterable[str],
+    items: Iterable[str],
     delay: float,
     act: Callable[[list[str], bool], None],
 ) -> None:
     """Act once, after the delay, on all that has been given under the key by then."""
 
-    def errand(last: bool) -> None:
+    def task(last: bool) -> None:
         with _lock:
             gathered = _gathered.pop((store, key))
         act(gathered, last)
 
     with _lock:
         first = (store, key) not in _gathered
-        _gathered.setdefault((store, key), []).extend(words)
+        _gathered.setdefault((store, key), []).extend(items)
     if first:
-        sender.later(store, delay, errand)
+        sender.later(store, delay, task)
 
 
 def wake(store: Connection, queues: Iterable[str], delay: float = 0) -> None:
@@ -49,7 +50,7 @@ def wake(store: Connection, queues: Iterable[str], delay: float = 0) -> None:
 
 
 def clear(outbox: Connection, queue: str, ids: Iterable[str]) -> None:
-    """Delete the parcels of jobs that have been pushed."""
+    """Delete the outbox rows of jobs that have been pushed."""
     _gather(
         outbox, queue, ids, _GATHERING_SECONDS, lambda ids, last: _remove(outbox, queue, ids, last)
     )
@@ -71,7 +72,7 @@ def _remove(outbox: Connection, queue: str, ids: list[str], last: bool, tries: i
 
 
 def watch(outbox: Connection, overdue: frozenset[str] = frozenset()) -> None:
-    """Look soon for parcels that nobody relays, and again for as long as there are any."""
+    """Look soon for rows that nobody relays, and again for as long as there are any."""
     with _lock:
         if outbox in _watched:
             return

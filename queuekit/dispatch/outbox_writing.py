@@ -12,10 +12,11 @@ from contextlib import closing, contextmanager, suppress
 from weakref import WeakSet
 
 from queuekit.contracts import ConnectionSettings
+from queuekit.dispatch import placement
 from queuekit.errors import ConfigError, QueueError, without_password
 from queuekit.settings.connections import Configuration, Connection, configuration
-from queuekit.transactions import drivers, placement
-from queuekit.transactions.placement import Lender
+from queuekit.transactions import drivers
+from queuekit.transactions.databases import JoinedConnection
 
 log = logging.getLogger("queuekit")
 
@@ -26,19 +27,19 @@ _NO_TRANSACTION = "25P01"
 _reported: WeakSet[Configuration] = WeakSet()
 
 
-def find(lender: Lender) -> Connection | None:
+def find(joined: JoinedConnection) -> Connection | None:
     """The outbox, if this transaction is on its database."""
-    outbox = lender.wait(configuration().outbox)
-    return outbox if outbox and placement.shares(outbox, lender) else None
+    outbox = joined.wait(configuration().outbox)
+    return outbox if outbox and placement.shares(outbox, joined) else None
 
 
-def write(lender: Lender, insert: Callable[[Connection], None]) -> Connection | None:
+def write(joined: JoinedConnection, insert: Callable[[Connection], None]) -> Connection | None:
     """Have `insert` write to the outbox. Returns the outbox, or None if nothing was written.
 
     A failed statement would abort a PostgreSQL transaction, so the write is made in a savepoint
     until one has succeeded. After that, commits are spared the savepoint's two round trips.
     """
-    known = lender.known
+    known = joined.known
     if known.outbox_of is not configuration():
         known.outbox, known.no_outbox_until, known.outbox_of = None, 0, configuration()
     if outbox := known.outbox:
@@ -48,40 +49,40 @@ def write(lender: Lender, insert: Callable[[Connection], None]) -> Connection | 
             known.outbox = None
             raise
         return outbox
-    return None if time.monotonic() < known.no_outbox_until else _try_out(lender, insert)
+    return None if time.monotonic() < known.no_outbox_until else _try_out(joined, insert)
 
 
-def _try_out(lender: Lender, insert: Callable[[Connection], None]) -> Connection | None:
+def _try_out(joined: JoinedConnection, insert: Callable[[Connection], None]) -> Connection | None:
     demanded = ConnectionSettings(configuration().values).flag("QUEUE_OUTBOX", False)
     try:
-        outbox = lender.wait(configuration().outbox)
+        outbox = joined.wait(configuration().outbox)
     except Exception as error:
         if demanded:
             raise
-        _go_without(lender, error)
+        _go_without(joined, error)
         return None
-    if outbox is None or lender.known.shares.get(outbox) is False:
-        lender.known.no_outbox_until = math.inf
+    if outbox is None or joined.known.shares.get(outbox) is False:
+        joined.known.no_outbox_until = math.inf
         return None
-    with _savepoint(lender) as undo:
+    with _savepoint(joined) as undo:
         try:
-            if not placement.shares(outbox, lender):
+            if not placement.shares(outbox, joined):
                 return None
             insert(outbox)
         except Exception as error:
             if demanded or not undo():
                 raise
-            _go_without(lender, error)
+            _go_without(joined, error)
             return None
-    lender.known.outbox = outbox
+    joined.known.outbox = outbox
     _reported.discard(configuration())
     return outbox
 
 
-def _go_without(lender: Lender, error: Exception) -> None:
+def _go_without(joined: JoinedConnection, error: Exception) -> None:
     # Other errors, such as a lock that was not granted in time, may concern this commit alone.
     if isinstance(error, ConfigError):
-        lender.known.no_outbox_until = time.monotonic() + RETRY_SECONDS
+        joined.known.no_outbox_until = time.monotonic() + RETRY_SECONDS
     if configuration() not in _reported:
         _reported.add(configuration())
         cause = str(error)
@@ -89,18 +90,18 @@ def _go_without(lender: Lender, error: Exception) -> None:
             first_line = cause.strip().partition("\n")[0].rstrip(".")
             cause = without_password(f"{type(error).__name__}: {first_line}.")
         log.warning(
-            "The outbox at DATABASE_URL cannot be used, so jobs wait in memory until their commit, "
-            "and are lost if the process dies just after it. %s Or set QUEUE_OUTBOX=false.",
+            "The outbox at DATABASE_URL cannot be used, so a commit with jobs fails while their "
+            "store is down. %s Or set QUEUE_OUTBOX=false.",
             cause,
         )
 
 
 @contextmanager
-def _savepoint(lender: Lender) -> Iterator[Callable[[], bool]]:
+def _savepoint(joined: JoinedConnection) -> Iterator[Callable[[], bool]]:
     """Gives a function that undoes a failed write, and says if the transaction has survived."""
 
     def run(command: str) -> None:
-        with closing(lender.cursor()) as cursor:
+        with closing(joined.cursor()) as cursor:
             cursor.execute(f"{command} queuekit_outbox")
 
     def undo() -> bool:
@@ -109,7 +110,7 @@ def _savepoint(lender: Lender) -> Iterator[Callable[[], bool]]:
             return True
         return False
 
-    needed = lender.family in ("postgresql", "mysql", "sqlite")  # no outbox is on any other
+    needed = joined.family in ("postgresql", "mysql", "sqlite")  # no outbox is on any other
     try:
         if needed:
             run("SAVEPOINT")

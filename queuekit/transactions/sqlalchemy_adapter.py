@@ -1,4 +1,4 @@
-"""A SQLAlchemy connection, as a backend borrows it."""
+"""A SQLAlchemy connection, as a backend uses it, and what differs under asyncio."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,12 +8,10 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Engine
 from sqlalchemy.util import concurrency
 
-from queuekit.contracts import Envelope
 from queuekit.contracts.sharing import Address
-from queuekit.dispatch import inline
 from queuekit.transactions import drivers
-from queuekit.transactions.delivery import Delivery
-from queuekit.transactions.placement import Known
+from queuekit.transactions.databases import Known
+from queuekit.transactions.held import Delivery
 
 T = TypeVar("T")
 
@@ -21,7 +19,7 @@ _known: WeakKeyDictionary[Any, Known] = WeakKeyDictionary()
 _await = getattr(concurrency, "await_", None) or concurrency.await_only
 
 
-class Lending:
+class Adapter:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self.family = drivers.family(connection.dialect.name)
@@ -61,15 +59,9 @@ async def roll_back(subject: Any, *, is_async: bool, can_await: bool) -> None:
 
 
 def finish(delivery: Delivery) -> None:
-    delivery.send()
-    delivery.run_inline(_run)
-
-
-def _run(jobs: list[Envelope]) -> None:
-    if can_await():
-        _await(inline.await_all(jobs))
-    else:
-        inline.run_all(jobs)
+    await_ = _await if can_await() else None
+    delivery.send(await_)
+    delivery.run_inline(await_)
 
 
 def address(engine: Engine) -> Address:
