@@ -24,7 +24,8 @@ from queuekit.contracts import Reserved
 from queuekit.contracts.retry import Rules
 from queuekit.execution.in_process import InProcess
 from queuekit.jobs.handler import handlers
-from queuekit.testing import FakeQueue
+from queuekit.lifecycle.settler import Settler
+from queuekit.testing import FakeQueue, MemoryBackend
 from tests.transactions.programs import Undo
 from tests.transactions.shop import Order, anywhere, insert, on
 from tests.transactions.test_django import django, execute  # noqa: F401
@@ -34,6 +35,9 @@ class Runner(InProcess):
     """Runs jobs in this process, and treats their transactions as a runner does."""
 
     owns_process = True
+
+    def __init__(self):
+        super().__init__(None, Rules(), Settler(MemoryBackend()))
 
     def new_context(self):
         return Context()
@@ -46,11 +50,11 @@ def reserved(function):
 
 
 def run(function):
-    return execution.finish(Runner(None, Rules()).run(reserved(function), blocking=True))
+    return execution.finish(Runner().run(reserved(function), blocking=True))
 
 
 async def arun(function):
-    return await Runner(None, Rules()).run(reserved(function), blocking=False)
+    return await Runner().run(reserved(function), blocking=False)
 
 
 def nothing(): ...
