@@ -25,7 +25,7 @@ def test_racing_and_dying_tickers_store_one_job_for_each_tick(app):
         raise ConnectionFailed("it died after its push")
 
     store = app.backend
-    dying = SimpleNamespace(read_records=store.read_records, push=store.push, write_records=die)
+    dying = SimpleNamespace(read_records=store.read_records, settle=store.settle, write_records=die)
 
     def tick(store, now):
         with suppress(ConnectionFailed):
@@ -83,11 +83,11 @@ def test_after_downtime_a_missed_tick_runs_once_also_if_it_is_pushed_again(app, 
     app.drain()
     slow = SimpleNamespace(
         read_records=lambda *_: stale,
-        push=app.backend.push,
+        settle=app.backend.settle,
         write_records=app.backend.write_records,
     )
     assert dispatch_due(slow, jobs.yearly.handler.spec, time.time())
-    assert app.counts("reports")[0] == 1
+    assert not app.backend.counts()
     app.drain()
     ran = sorted((each["job"], each["queue"]) for each in app.records(event="start"))
     assert ran == [("keyed_async", "default"), ("yearly", "reports")]

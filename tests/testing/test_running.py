@@ -35,7 +35,8 @@ def test_jobs_run_by_priority_with_those_that_they_dispatch(fake_queue, note):
     assert (high.result(), fake_queue.advance(9.9)) == ("high", [])
     assert values(fake_queue.advance(0.1)) == ["late"]
     fake_queue.advance(60)
-    assert high.status() == "unknown"
+    with pytest.raises(queuekit.QueueError, match="keep_result is over"):
+        high.result()
 
 
 def test_retries_follow_the_backoff_and_end_in_on_failure(fake_queue, note):

@@ -154,4 +154,5 @@ def test_failures_crashes_and_cuts_leave_no_descriptor_and_no_key(app, proxy, st
     assert not (app.backend.counts() or read_presences(app.backend))
     if store.kind == "redis":
         left = store.server.execute("KEYS", f"*{store.prefix}*")
-        assert {key.rpartition(":")[2] for key in left} <= {"meta", "queues", "history", "ends"}
+        history = {"history", "history_summaries", "history_data", "upkeep"}
+        assert {key.rpartition(":")[2] for key in left} <= {"meta", "queues", "ends", *history}
