@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Literal
 
 from queuekit.admin.counting import Count, in_any_state
+from queuekit.admin.migration.findings import earlier_release
 from queuekit.admin.outbox import outbox, why_unusable
 from queuekit.admin.overview import Overview, overview, serves
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
@@ -111,6 +112,7 @@ def _store(
     means = next((each for each in findings if each.topic == "wake-up"), None)
     yield from (each for each in findings if each is not means)
     yield _try_waking(store, means)
+    yield from earlier_release(store, count())
     seen = overview(store, count())
     yield from _queues(seen)
     yield from _names(store, seen, handlers)

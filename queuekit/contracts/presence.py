@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts.backend import Records
+from queuekit.contracts.backend import FORMAT, Records
 
 WORKER = "worker"
 """The kind of the records that hold a `Presence`, keyed by the prefix of that worker's tokens."""
@@ -41,6 +41,8 @@ class Presence(Struct, omit_defaults=True):
     """Its project's folder."""
     unserved: float = 0.0
     """Seconds for which it has had no runner to give jobs to."""
+    format: int = 1
+    """The stored format that it reads and writes. A worker of format 1 does not say."""
 
 
 def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:
@@ -53,3 +55,8 @@ def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:
 
 def live_workers(store: Records) -> list[Presence]:
     return [each for each, age in read_presences(store).values() if age <= 3 * max(each.beat, 5)]
+
+
+def outdated_workers(store: Records) -> list[Presence]:
+    """The live ones of an earlier release, which cannot tell that their store was migrated."""
+    return [each for each in live_workers(store) if each.format < FORMAT]

@@ -2,6 +2,9 @@
 
 _SIDE = "@side:"
 
+OLD_WORKFLOW_QUEUE = "@workflow"
+"""Producers of format 1 announce their batches here. Only `queuekit migrate` takes them in."""
+
 
 def is_internal(queue: str) -> bool:
     """Whether it is one of queuekit's own, which reports leave out."""

@@ -10,6 +10,9 @@ from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler
 from queuekit.lifecycle import status
 
+OTHER_RELEASE = "Another release of queuekit has dispatched this job"
+"""A migration knows by this error that a job was put off, or has failed, through no fault."""
+
 
 def need_attention(job: Reserved, handler: Handler) -> bool:
     """Whether the job has a time limit that the executor keeps, or headers that it cannot read."""
@@ -35,6 +38,6 @@ def _checked(job: Reserved) -> Headers:
         if "unknown field" not in str(error):
             raise Corrupt(f"Corrupt headers: {error}") from None
         raise Mismatch(
-            f"Another release of queuekit has dispatched this job ({error}). If that is an older "
-            "one, run `queuekit migrate`. Otherwise upgrade this worker."
+            f"{OTHER_RELEASE} ({error}). If that is an older one, run `queuekit migrate`. "
+            "Otherwise upgrade this worker."
         ) from None

@@ -14,6 +14,11 @@ def marker(id: str, seconds: float) -> Result:
     return Result(id, b"", seconds, exclusive=True)
 
 
+def push_id(first: str, count: int = 1) -> str:
+    """The id of the marker that `push` leaves for so many jobs, of which this is the first."""
+    return derived_id("push", first, count)
+
+
 def push(store: Backend, jobs: Sequence[Envelope]) -> None:
     """A repeat within a day stores none of the jobs again, even if they have finished meanwhile.
 
@@ -21,5 +26,5 @@ def push(store: Backend, jobs: Sequence[Envelope]) -> None:
     """
     for queue, own in by_queue(jobs).items():
         for some in batches(own):
-            once = marker(derived_id("push", some[0].id, len(some)), DAY)
+            once = marker(push_id(some[0].id, len(some)), DAY)
             store.settle(Settlement(queue, jobs=some, results=[once]))

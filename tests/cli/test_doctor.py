@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from queuekit.contracts import Envelope
+from queuekit.contracts import FORMAT, Envelope
 from queuekit.contracts.presence import WORKER, Presence
 from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.settings import connections
@@ -28,7 +28,7 @@ def examine(cli, status=0):
 
 
 def add_worker(cli, queues, jobs):
-    presence = Presence("w", "host", 1, 0, 1, 1, queues, jobs)
+    presence = Presence("w", "host", 1, 0, 1, 1, queues, jobs, format=FORMAT)
     cli.backend.write_record(WORKER, "w", msgspec.json.encode(presence), 600)
 
 

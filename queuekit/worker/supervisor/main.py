@@ -19,6 +19,7 @@ from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor.background.commands import Commands
+from queuekit.worker.supervisor.background.earlier_release import report_earlier_release
 from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.background.metrics import Metrics
 from queuekit.worker.supervisor.background.relayer import Relayer
@@ -182,6 +183,7 @@ class Supervisor:
         for duty in (take_jobs(), relayer.run(), ticker.run(), upkeep.run()):
             self._begin(duty)
         self._begin(banner.describe_store(link))
+        self._begin(report_earlier_release(link))
         self._begin(self._recorder.run(link))
         if options.balance == "auto":
             self._begin(balancer.follow_backlogs(link, self._recorder.mean_seconds))

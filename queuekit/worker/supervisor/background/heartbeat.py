@@ -13,6 +13,7 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
+from queuekit.contracts import FORMAT
 from queuekit.contracts.presence import WORKER, Activity, Presence, read_presences
 from queuekit.contracts.status import is_running, this_machine
 from queuekit.errors import QueueError
@@ -47,6 +48,7 @@ class Heartbeat:
             beat=_NAMED_BEAT if self._named else _BEAT,
             machine=this_machine(),
             root=str(configuration().root),
+            format=FORMAT,
         )
         self._link = link
         self._pool = pool

@@ -108,7 +108,7 @@ class Schema:
         format, is_complete = self._database.run(self._look)
         if format < FORMAT:
             text = f"The tables are in format {format}, and this release needs format {FORMAT}."
-            return Finding("schema", "error", text, "Stop the old workers. Run `queuekit migrate`.")
+            return Finding("format", "error", text, "Stop the old workers. Run `queuekit migrate`.")
         if is_complete:
             return Finding("schema", "ok", f"Format {FORMAT}")
         if self._automatic:
