@@ -36,7 +36,7 @@ _WAIT_FOR_WORKERS = 5.0
 def migrate(connection: Connection, progress: Progress = lambda done, total: None) -> list[Report]:
     """Migrate its store, and those in which jobs wait for it. Its own report comes first."""
     own = connection.primary
-    upgrade = Upgrade(own, progress, configuration().waiting_rooms(connection.name))
+    upgrade = Upgrade(own, progress, configuration().outboxes(connection.name))
     own.backend.migrate(upgrade)
     return upgrade.reports
 
