@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal
 
+from queuekit.admin import side_queues
 from queuekit.admin.counting import Count, in_any_state
 from queuekit.admin.migration.findings import earlier_release
 from queuekit.admin.outbox import outbox, why_unusable
@@ -115,6 +116,7 @@ def _store(
     yield from earlier_release(store, count())
     seen = overview(store, count())
     yield from _queues(seen)
+    yield from side_queues.findings(store, count())
     yield from _names(store, seen, handlers)
 
 

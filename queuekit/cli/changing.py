@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from queuekit.admin import batches, changing, forgetting
+from queuekit.admin import batches, changing, forgetting, side_queues
 from queuekit.admin.browsing import find, holds_jobs, is_id, total
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect, open_store
@@ -141,6 +141,8 @@ def prune(
     with progress("Pruning") as report:
         jobs = changing.prune(store, old_jobs, moment, report)
     finished = batches.prune(store, old_batches)
+    if not queue:
+        side_queues.erase_half_stored(store, moment)
     if json:
         output.as_json({"removed": jobs, "batches": finished})
     else:

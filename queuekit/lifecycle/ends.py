@@ -113,6 +113,7 @@ class Ends(Struct):
         """A failed job's payload may be written again for its `on_failure` job, and any job's
         for its details."""
         size = sum(len(each.job.payload) for each in self.outcomes if each.action != "release")
+        size += sum(len(each.attempts.notes) for each in self.outcomes if each.attempts)
         if self.values:
             values = (self.values.get(job.id) for each in self.finished for job in each.jobs)
             size += sum(len(value.json) + len(value.note) for value in values if value)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from queuekit.contracts import Backend, Signal, StoredJob
 from queuekit.contracts import retry as policy
-from queuekit.contracts.batching import by_queue, chunks
+from queuekit.contracts.batching import by_queue, chunks, sized
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.spec import read_headers
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
@@ -54,8 +54,9 @@ def _revive(store: Backend, jobs: Iterable[StoredJob]) -> set[str]:
             revived |= (
                 released - store.signal([Signal(queue, id) for id in sorted(released)]).absent
             )
-        if attempts := {job.id: policy.afresh(job.attempts) for job in own if job.wait is None}:
-            revived |= store.revive(queue, attempts)
+        kept = [(job.id, policy.afresh(job.attempts)) for job in own if job.wait is None]
+        for some in sized(kept, [len(attempts.notes) if attempts else 0 for _, attempts in kept]):
+            revived |= store.revive(queue, dict(some))
     return revived
 
 

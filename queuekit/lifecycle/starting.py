@@ -122,10 +122,10 @@ def _store_guarded(
         raise
     except QueueError:
         with suppress(QueueError):
-            _erase(store, queue, span)
+            erase(store, queue, span)
         raise
     if conflicts and not conflicts.taken:
-        _erase(store, queue, span)
+        erase(store, queue, span)
         raise QueueError(
             "The workflow was not dispatched, because storing it took over an hour. Dispatch it "
             "again, or let a member of a batch add the others with current_batch().add()."
@@ -153,7 +153,7 @@ def withdraw(store: Backend, workflow: Sequence[Envelope]) -> None:
     first, span = workflow[0], Span(workflow[0].id, len(workflow) - 1)
     # A guard replaces the first job, so that no part of the workflow can be started meanwhile.
     store.settle(Settlement(first.queue, removed=[first.id], jobs=[guard_of(first.queue, span)]))
-    _erase(store, first.queue, span)
+    erase(store, first.queue, span)
 
 
 def guard_of(queue: str, span: Span) -> Envelope:
@@ -169,7 +169,7 @@ def remove_guard(store: Backend, queue: str, span: Span) -> None:
             return
 
 
-def _erase(store: Backend, queue: str, span: Span) -> None:
+def erase(store: Backend, queue: str, span: Span) -> None:
     for ids in pages([span], BATCH_JOBS):
         cancelling.discard(Settler(store), ids, record=False)
     remove_guard(store, queue, span)

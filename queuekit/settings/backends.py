@@ -7,6 +7,7 @@ from queuekit.errors import ConfigError, suggestion
 
 BUILT_IN = ("sync", "failover")
 _PACKAGES = {"redis": "queuekit_redis", "database": "queuekit_sql"}
+_OPERATIONS = [name for name in dir(Backend) if name[0] != "_" and name != "write_record"]
 _MEANT = dict.fromkeys(
     ("sql", "db", "postgres", "postgresql", "mysql", "mariadb", "sqlite"), "database"
 )
@@ -41,4 +42,14 @@ def load(kind: str) -> type[Backend]:
         backend: type[Backend] = resolve_name(installed()[kind])
     except ImportError as error:
         raise ConfigError(f"The {kind} backend cannot load: {error}. Install it again.") from error
+    # A subclass of the protocol inherits an empty body for each operation that it lacks.
+    if missing := [
+        name
+        for name in _OPERATIONS
+        if getattr(backend, name, None) in (None, getattr(Backend, name))
+    ]:
+        raise ConfigError(
+            f"The {kind} backend is for another release of queuekit: it lacks "
+            f"{', '.join(missing)}. Upgrade both together."
+        )
     return backend

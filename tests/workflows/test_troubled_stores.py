@@ -1,10 +1,14 @@
 """Workflows in a store that has no room, or damaged data."""
 
 import pytest
+from msgspec.structs import replace
 
 import queuekit
 from queuekit import BackendFull
-from queuekit.contracts import Envelope, Signal
+from queuekit.contracts import Envelope, Signal, Wait
+from queuekit.contracts.spec import new_id
+from queuekit.contracts.workflow import Span
+from queuekit.lifecycle import starting
 from tests.support import wait_until
 from tests.workflows.conftest import names, wait_for_baseline
 
@@ -41,6 +45,21 @@ def test_a_damaged_batch_holds_up_only_its_own_batch(app):
     assert sorted(record["n"] for record in app.records()) == [1, 3, 4]
     (kept,) = app.backend.browse("@side:default", "failed", 0, 10)
     assert kept.attempts.error.startswith("Corrupt batch")
+    assert f"queuekit forget {damaged}" in " ".join(app.cli("doctor", check=False).stdout.split())
+    app.cli("forget", damaged)
+    assert app.backend.counts() == {}
+
+
+def test_prune_deletes_a_workflow_whose_guard_has_failed(app):
+    span = Span(new_id()[:24] + "0" * 8, 2)
+    guard = replace(starting.guard_of("default", span), wait=Wait(seconds=0, fails=True))
+    steps = [Envelope(id, "default", "jobs.quick", b"{}", wait=Wait()) for id in span.ids()]
+    app.backend.push([guard, *steps])
+    assert "never stored whole" in " ".join(app.cli("doctor", check=False).stdout.split())
+    app.cli("prune", "--hours", 1, "--force")
+    assert app.backend.counts()["default"].waiting == 2
+    app.cli("prune", "--hours", 0, "--force")
+    assert app.backend.counts() == {}
 
 
 def test_damaged_headers_fail_only_their_own_job(app):

@@ -184,6 +184,11 @@ class SqlBackend(Backend):
         self.wake([queue] if revived else [])
         return revived
 
+    def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
+        ready = self._run(self._parts.clearing.end_delay, queue, ids)
+        self.wake([queue] if ready else [])
+        return ready
+
     def read_results(self, ids: Sequence[str], queue: str | None = None) -> list[KeptResult]:
         return self._run(self._parts.results.read, ids, queue)
 

@@ -60,6 +60,15 @@ class Clearing:
         transaction.regroup(queue, rows)
         return {row.id for row in rows}
 
+    def end_delay(self, session: Session, queue: str, ids: Sequence[str]) -> set[str]:
+        transaction, rows = self._lock(session, queue, ids, ["delayed"])
+        for row in rows:
+            # The retry of an ordered group has kept its earlier place.
+            row.enqueue(min(row.ready_at, transaction.now), transaction.now)
+        transaction.write()
+        transaction.regroup(queue, rows)
+        return {row.id for row in rows}
+
     def _lock(
         self, session: Session, queue: str, ids: Sequence[str], states: Collection[State]
     ) -> tuple[Transaction, list[JobRow]]:
