@@ -14,7 +14,7 @@ from queuekit.contracts import ConnectionSettings
 from queuekit.errors import ConfigError, ConnectionFailed
 from queuekit.settings import connections, django_database
 from queuekit.settings.django_database import url_of
-from queuekit.testing.conformance.steps import hold
+from queuekit.testing.conformance.steps import hold, settle
 from queuekit_sql import urls
 from tests.servers import MySQL
 from tests.servers.certificates import Certificates
@@ -90,7 +90,7 @@ def test_the_certificates_that_mysql_makes(store, mysqlclient, connect):
     backend = connect(
         store.env | env_of(MYSQL, options, USER="root", HOST=HOST, PORT=store.server.port)
     )
-    assert backend.settle([hold(backend, "a")]) == set()
+    settle(backend, [hold(backend, "a")])
 
 
 def test_an_option_file_gives_the_address_login_and_tls(tls_server, mysqlclient, connect, tmp_path):
@@ -110,7 +110,7 @@ def test_an_option_file_gives_the_address_login_and_tls(tls_server, mysqlclient,
     backend = connect(env_of(MYSQL, options, NAME="", PORT=tls_server.port))
     assert ask(backend, "SELECT CURRENT_USER(), @a + @b") == ("shop@localhost", 3)
     assert backend.address == f"mysql://shop@{HOST}:{tls_server.port}/app"
-    assert backend.settle([hold(backend, "a")]) == set()
+    settle(backend, [hold(backend, "a")])
 
 
 def test_mysql_s_socket(tls_server, mysqlclient, connect, monkeypatch):
@@ -148,7 +148,7 @@ def test_postgres_with_a_role_a_service_and_options(store, connect, tmp_path, mo
     first = connect(store.env | env_of(POSTGRES, options, NAME="", USER=login))
     for backend in (first, connect(store.env | first.export_settings())):
         with closing(backend.watch()):
-            assert backend.settle([hold(backend, "a")]) == set()
+            settle(backend, [hold(backend, "a")])
         session = "SELECT current_user, session_user, current_setting('lock_timeout')"
         assert ask(backend, session) == (owner, login, "7s")
 

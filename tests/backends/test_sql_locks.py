@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from queuekit.testing.conformance.steps import ids, job, numbered, take
+from queuekit.testing.conformance.steps import ids, job, numbered, take, try_settle
 from queuekit_sql.dialects import Fault
 from queuekit_sql.dialects.mysql import honours_skip_locked
 from tests.backends.sql import engine_of, table
@@ -75,13 +75,13 @@ def test_a_deadlock_is_retried(store, connect, monkeypatch):
         rival.exec_driver_sql(f"DELETE FROM {table(store, 'jobs')} WHERE queue = 'other'")
         lock(rival, store, "b")
         lock(gate, store, "a")
-        settled = pool.submit(backend.settle, held)
+        settled = pool.submit(try_settle, backend, held)
         wait_for_waiters(store, 1)
         locked = pool.submit(lock, rival, store, "a")
         wait_for_waiters(store, 2)
         gate.commit()
         assert locked.result() == "a"
         rival.commit()
-        assert settled.result() == set()
+        assert not settled.result()
     assert set(faults) == {Fault.CONFLICT}
     assert backend.counts() == {}

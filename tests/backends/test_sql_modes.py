@@ -8,7 +8,7 @@ from sqlalchemy import text
 from queuekit import ConfigError, configure, dispatch_by_name
 from queuekit.contracts import Attempts, Outcome, Write, grouping
 from queuekit.settings import connections
-from queuekit.testing.conformance.steps import ids, job, take
+from queuekit.testing.conformance.steps import ids, job, settle, take
 from tests.backends.sql import engine_of
 from tests.servers import MySQL
 from tests.support import Store
@@ -35,7 +35,7 @@ def exercise(backend):
     backend.push([job("a", payload=payload, headers=AWKWARD), job("b"), job("c", key="fk")])
     a, b, c = take(backend)
     assert (a.payload, a.headers, b.headers, c.key) == (payload, AWKWARD, "", "fk")
-    assert backend.settle([b, c], [Outcome(a, "fail", attempts)]) == set()
+    settle(backend, [b, c], [Outcome(a, "fail", attempts)])
     assert backend.find(["a"])[0].attempts == attempts
     backend.push([job("d", group=grouping.group_text("g"))])
     assert ids(take(backend)) == ["d"]

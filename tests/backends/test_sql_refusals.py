@@ -11,7 +11,7 @@ from queuekit.dispatch.outbox_rows import OUTBOX, wrap
 from queuekit.errors import WriteRefused
 from queuekit.lifecycle import refusals
 from queuekit.settings import connections
-from queuekit.testing.conformance.steps import ids, job, take
+from queuekit.testing.conformance.steps import ids, job, settle, take
 from tests.backends.sql import engine_of, table
 
 TOO_LARGE = 18_000_000
@@ -82,9 +82,7 @@ def test_sql_ascii_keeps_every_character(store, connect):
     backend, attempts = connect(in_encoding(store, "SQL_ASCII")), Attempts(1, 0, "can\u2019t", "é")
     backend.push([job("a", name="łódź", headers="\u2019"), job("b")])
     a, b = take(backend)
-    assert (
-        backend.settle([], [Outcome(a, "fail", attempts), Outcome(b, "fail", Attempts())]) == set()
-    )
+    settle(backend, [], [Outcome(a, "fail", attempts), Outcome(b, "fail", Attempts())])
     (found,) = backend.find(["a"])
     assert (found.name, found.headers, found.attempts) == ("łódź", "\u2019", attempts)
 

@@ -4,34 +4,32 @@ from threading import Barrier
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, inspect, make_url
-from sqlalchemy.schema import CreateTable
+from sqlalchemy import MetaData, make_url
 
 from queuekit.errors import ConfigError
-from queuekit.testing.conformance.steps import PATIENCE, hold, ids, job, limited, numbered, take
+from queuekit.testing.conformance.steps import (
+    PATIENCE,
+    QUEUE,
+    hold,
+    ids,
+    job,
+    limited,
+    numbered,
+    settle,
+    take,
+)
 from queuekit_sql.alembic import name_filter
-from tests.backends.sql import engine_of, table
+from tests.backends.sql import TABLES, apply, definitions, engine_of, table
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql57")
-TABLES = ["jobs", "holders", "groups", "records"]
 
 
-def apply(store, script):
-    for statement in filter(str.strip, script.split(";")):
-        store.server.execute(statement)
-
-
-def definitions(store):
-    with engine_of(store.server.url) as engine:
-        metadata = MetaData(schema=store.prefix if store.kind == "postgres" else None)
-        metadata.reflect(engine, only=lambda name, _: metadata.schema or store.prefix in name)
-        return {
-            each.name: (
-                str(CreateTable(each).compile(engine)),
-                inspect(engine).get_indexes(each.name, metadata.schema),
-            )
-            for each in metadata.tables.values()
-        }
+def use_every_table(backend):
+    backend.push([job("b", key="sk", failed=True), job("c", key="sk", group="g")])
+    backend.read_signals(QUEUE, ["c"])
+    backend.read_results(["c"])
+    backend.history_size()
+    backend.survey()
 
 
 def test_without_auto_migrate_only_migrate_makes_tables(store, connect):
@@ -65,10 +63,10 @@ def test_tables_that_vanish_are_an_error_until_migrate(store, backend, dropped):
         store.server.execute(f"DROP TABLE {table(store, name)}")
     for _ in range(2):
         with pytest.raises(ConfigError, match=r"tables are missing.*queuekit migrate"):
-            backend.push([job("b", key="sk")]) if dropped == ["holders"] else take(backend)
+            use_every_table(backend)
     backend.migrate()
     assert definitions(store) == whole
-    hold(backend, "a")
+    use_every_table(backend)
 
 
 def test_the_script_gives_the_same_schema_as_migrate(store, connect):
@@ -117,6 +115,6 @@ def test_the_documented_grants_are_enough(store, connect):
         run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table(store, name)} TO {user}")
     backend.watch().close()
     backend.pause("default", 0)
-    assert backend.settle([hold(backend, "a", key="fk", group=limited(concurrency=1))]) == set()
+    settle(backend, [hold(backend, "a", key="fk", group=limited(concurrency=1))])
     assert take(backend) == []
     assert "error" not in {each.level for each in backend.diagnose()}

@@ -5,7 +5,7 @@ from queuekit import configure, dispatch_by_name
 from queuekit.contracts import ConnectionSettings
 from queuekit.errors import ConfigError, ConnectionFailed
 from queuekit.settings import connections
-from queuekit.testing.conformance.steps import hold
+from queuekit.testing.conformance.steps import hold, settle
 from queuekit_sql import urls
 from tests.backends.sql import engine_of
 
@@ -143,7 +143,7 @@ def test_a_list_of_hosts_leads_to_the_one_that_answers(store, connect):
         dead.refuse()
         first = f"@127.0.0.1:{make_url(dead.url).port},"
         backend = connect(store.env, DATABASE_URL=store.server.url.replace("@", first))
-        assert backend.settle([hold(backend, "a")]) == set()
+        settle(backend, [hold(backend, "a")])
 
 
 @pytest.mark.stores("mariadb")
@@ -205,4 +205,4 @@ def test_no_data_commits_while_the_queue_s_own_login_is_refused(store, option):
 def test_the_longest_and_oddest_prefix_works(store, connect):
     backend = connect(store.env, QUEUE_PREFIX=f"My-{store.prefix}".ljust(40, "X"))
     backend.watch().close()
-    assert backend.settle([hold(backend, "a")]) == set()
+    settle(backend, [hold(backend, "a")])

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import make_url
 
-from queuekit.contracts import Outcome
-from queuekit.testing.conformance.steps import job, numbered, take
-from tests.backends.sql import engine_of, table
+from queuekit.contracts import Conflicts, Outcome
+from queuekit.testing.conformance.steps import job, numbered, settle, take, try_settle
+from tests.backends.sql import TABLES, engine_of, table
 from tests.backends.test_sql_locks import lock, wait_for_waiters
 from tests.support import wait_until
 
@@ -24,7 +24,7 @@ def test_a_worker_needs_no_right_to_change_the_schema(store, backend, make_app):
     else:
         user = f"{store.prefix}@localhost"
         run(f"CREATE USER {user} IDENTIFIED BY '{password}'")
-    for name in "jobs", "records", "groups", "holders":
+    for name in TABLES:
         run(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table(store, name)} TO {user}")
     url = make_url(store.server.url).set(username=store.prefix, password=password)
     app = make_app(store.env | {"DATABASE_URL": url.render_as_string(hide_password=False)})
@@ -48,7 +48,8 @@ def test_no_deadlock_on_a_nearly_empty_table_reaches_a_caller(store, connect):
         for id in numbered(25):
             backend.push([job(f"{id}t{number}", priority=number % 3)])
             held = take(backend, 2)
-            assert backend.renew(held, 3600) == backend.settle(held) == set()
+            assert backend.renew(held, 3600) == set()
+            settle(backend, held)
             ran += [each.id for each in held]
         return ran
 
@@ -91,6 +92,6 @@ def test_a_workers_renewal_and_settle_do_not_deadlock(store, connect, monkeypatc
             lock(gate, store, "b")
             renewed = pool.submit(backend.renew, [a, b, c], 3600)  # has a, and will need c
             wait_for_waiters(store, 1)
-            settled = pool.submit(backend.settle, [c], [Outcome(a, "release")])
+            settled = pool.submit(try_settle, backend, [c], [Outcome(a, "release")])
             wait_for_waiters(store, 2)
-        assert (renewed.result(), settled.result(), errors) == (set(), set(), [])
+        assert (renewed.result(), settled.result(), errors) == (set(), Conflicts(), [])

@@ -1,9 +1,10 @@
 """Leases the first ready jobs of a queue without groups, or the jobs whose turn it is."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import bindparam, func, null, select
+from sqlalchemy import bindparam, func, literal_column, null, select
 
 from queuekit.contracts import BATCH_BYTES, Attempts, Reserved
 from queuekit_sql import key_and_group
@@ -22,12 +23,13 @@ def attempts(
 
 
 def lease(dialect: Dialect) -> Any:
+    """The caller works out `lease_end`, because a server would read its clock for every row."""
     jobs = dialect.tables.jobs
     return jobs.update().values(
         state=inline(RUNNING),
         ready_group=inline(0),
         rank=inline(0),
-        at=dialect.now + bindparam("lease"),
+        at=bindparam("lease_end"),
         token=new("token"),
         holds=jobs.c.holds.op("&")(inline(key_and_group.UNTIL_FINISHED)),
     )
@@ -102,14 +104,21 @@ class InSteps:
         )
         # The old state guards against a server that accepts FOR UPDATE and locks nothing.
         self._lease = if_still(dialect, lease(dialect), READY)
+        self._has_one_writer = dialect.name == "sqlite"
+        if self._has_one_writer:  # The same rows are still first, and that is the quickest way.
+            rowid: Any = literal_column("rowid")
+            same = rowid.in_(first.add_columns(rowid).correlate(None))
+            self._lease = dialect.compile(lease(dialect).where(same))
 
     def __call__(self, session: Session, params: Params) -> Rows:
         session.begin()
         rows = self._unpack(session.rows(self._pick, params))
-        if any(row[2] is None for row in rows):
+        if None in map(itemgetter(2), rows):
             rows = self._complete(session, params["queue_"], rows)
-        ids = self._dialect.words([row[0] for row in rows])
-        if rows and session.count(self._lease, {**params, "ids": ids}) != len(rows):
+        chosen: Params = {"limit": len(rows)}
+        if not self._has_one_writer:
+            chosen = {"ids": self._dialect.words([row[0] for row in rows])}
+        if rows and session.count(self._lease, {**params, **chosen}) != len(rows):
             session.rollback()
             return self(session, params)
         return rows

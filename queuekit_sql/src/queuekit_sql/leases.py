@@ -90,7 +90,7 @@ class Leases:
 
         If it returns False, nothing has changed.
         """
-        one_token, _, params = self._statement(jobs)
+        one_token, _, params = self._statement(jobs, len({job.token for job in jobs}) == 1)
         params = {**params, "queue_": queue, "suffix": path_of(queue, ""), "count": len(jobs)}
         if block:
             params |= history.values(main_queue(queue), block)
@@ -112,17 +112,18 @@ class Leases:
         tokens = {job.token for job in jobs}
         few_each = len(jobs) < 100 * len(tokens)
         if len(tokens) == 1 or (few_each and len({job.id for job in jobs}) == len(jobs)):
-            yield self._statement(jobs)
+            yield self._statement(jobs, len(tokens) == 1)
             return
         by_token = defaultdict(list)
         for job in jobs:
             by_token[job.token].append(job)
-        yield from map(self._statement, by_token.values())
+        yield from (self._statement(own, True) for own in by_token.values())
 
-    def _statement(self, jobs: Sequence[Reserved]) -> tuple[bool, list[str], Params]:
+    def _statement(
+        self, jobs: Sequence[Reserved], one_token: bool
+    ) -> tuple[bool, list[str], Params]:
         """Whether the jobs share one token, their ids, and the parameters of `_held`."""
-        words, ids = self._dialect.words, sorted({job.id for job in jobs})
-        one_token = len({job.token for job in jobs}) == 1
+        words, ids = self._dialect.words, sorted(dict.fromkeys([job.id for job in jobs]))
         held = jobs[0].token if one_token else words(f"{job.id}:{job.token}" for job in jobs)
         return one_token, ids, {"ids": words(ids), "held": held, "worker": worker_of(jobs[0])}
 

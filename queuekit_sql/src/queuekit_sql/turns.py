@@ -50,10 +50,11 @@ class _Reserve:
     """
 
     def __init__(self, sql: Turns, session: Session, params: Params) -> None:
-        self._sql, self._session, self._params = sql, session, params
+        self._sql, self._session = sql, session
         self._queue, self._limit = params["queue_"], params["limit"]
         self._plain, self._last_turn = sql.groups.lock(session, self._queue)
-        self._now = sql.dialect.read_clock(session) / 1e6
+        now = sql.dialect.read_clock(session)  # It may have waited for the lock.
+        self._now, self._params = now / 1e6, {**params, "lease_end": now + params["lease"]}
         self._changed = sql.groups.with_events(session, self._queue, self._now)
         self._leased: list[Any] = []
 

@@ -1,28 +1,31 @@
 """What keys and groups leave in a store, and what they cost it."""
 
+import random
 import re
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 
-from queuekit.contracts import Outcome
+from queuekit.contracts import Outcome, Signal, Wait
 from queuekit.testing.conformance.keys import ENDINGS
 from queuekit.testing.conformance.steps import (
     FUTURE,
     QUEUE,
+    STATES,
     eventually,
     exhaust,
     ids,
     job,
     limited,
     listed,
+    numbered,
     push_all,
+    settle,
     stored,
     take,
     take_all,
 )
-from tests.backends.sql import engine_of, table
+from tests.backends.sql import engine_of, table, transaction
 
 GROUPS = [
     "",
@@ -41,6 +44,8 @@ def leftovers(store):
     queries = [
         f"SELECT id FROM {table(store, 'jobs')}",
         f"SELECT id FROM {table(store, 'holders')}",
+        f"SELECT id FROM {table(store, 'cancellations')}",
+        f"SELECT name FROM {table(store, 'signals')}",
         f"SELECT id FROM {table(store, 'groups')} WHERE id <> '-'",
     ]
     return list(run(" UNION ALL ".join(queries)))
@@ -68,11 +73,44 @@ def test_every_ending_leaves_only_the_baseline(store, backend):
     assert back_to_baseline()
 
     backend.push(jobs)
-    backend.settle([], [Outcome(each, "fail") for each in take_all(backend)])
+    settle(backend, [], [Outcome(each, "fail") for each in take_all(backend)])
     backend.push(jobs)
-    backend.revive(QUEUE, ids(jobs))
-    backend.settle(take_all(backend))
+    backend.revive(QUEUE, dict.fromkeys(ids(jobs)))
+    settle(backend, take_all(backend))
     assert back_to_baseline()
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb", "mysql57")
+@pytest.mark.parametrize("seed", range(3))
+def test_signals_and_cancellations_leave_no_row_behind(store, backend, seed):
+    draw, names = random.Random(seed), numbered(8)
+
+    def some_job(id):
+        key = draw.choice(["", "sa", "da", "fa", "db", "fb"])
+        return job(id, key=key, wait=draw.choice([None, Wait(), Wait(2)]))
+
+    held = []
+    for _ in range(60):
+        id = draw.choice(names)
+        backend.push([some_job(id), some_job(draw.choice(names))])
+        backend.signal([Signal(QUEUE, each, draw.choice("xy")) for each in draw.sample(names, 3)])
+        held += take(backend, 1)
+        backend.cancel(QUEUE, [id] if draw.random() < 0.3 else [], STATES)
+        if len(held) > 1:
+            lease = held.pop(0)
+            lease.cancelled = stored(backend, lease.id).cancelled
+            outcomes = [
+                Outcome(lease, "replace", successor=some_job(lease.id)),
+                Outcome(lease, "wait", wait=Wait(2)),
+                Outcome(lease, "fail"),
+            ]
+            if draw.random() < 0.5:
+                settle(backend, [lease])
+            else:
+                settle(backend, [], [draw.choice(outcomes)], consumed=[(lease.id, "x")])
+    backend.reclaim(QUEUE, "", crashed=False)
+    settle(backend, removed=ids(backend.find(names)))
+    assert leftovers(store) == []
 
 
 @contextmanager
@@ -108,8 +146,8 @@ def test_a_backlog_behind_a_full_group_costs_a_reserve_nothing(store, connect):
     full = limited(concurrency=1)
     with metered(store, connect) as (backend, work):
         backend.push([job("gone")])
-        backend.settle(take(backend))
-        if store.kind == "postgres":  # the planner now believes that the tables are empty
+        settle(backend, take(backend))
+        if store.kind == "postgres":  # The planner now believes that the tables are empty.
             names = ", ".join(table(store, name) for name in ("jobs", "groups", "holders"))
             store.server.execute(f"VACUUM ANALYZE {names}")
         push_all(backend, [job(f"j{n:06}", group=full) for n in range(100_000)])
@@ -119,18 +157,9 @@ def test_a_backlog_behind_a_full_group_costs_a_reserve_nothing(store, connect):
         assert backend.survey().waits[QUEUE] > 0
         backend.push([job("a"), job("b", group="other", key="sk")])
         assert sorted(ids(take_all(backend))) == ["a", "b"]
-        backend.settle(held)
+        settle(backend, held)
         assert ids(take_all(backend)) == ["j000001"]
         assert 0 < work() - before < 2000
-
-
-@contextmanager
-def transaction(store, backend, isolation):
-    """An application's transaction that has read already, and a way to push in it."""
-    with engine_of(store.server.url, isolation_level=isolation) as engine, engine.begin() as own:
-        own.exec_driver_sql(f"SELECT count(*) FROM {table(store, 'jobs')}").all()
-        joined = SimpleNamespace(paramstyle="pyformat", driver="", cursor=own.connection.cursor)
-        yield lambda *jobs: backend.push_on(joined, [jobs])
 
 
 @pytest.mark.stores("mariadb", "mysql57")
