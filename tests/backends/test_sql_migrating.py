@@ -9,7 +9,16 @@ from sqlalchemy import make_url
 
 from queuekit.contracts import Result, Wait
 from queuekit.errors import ConfigError, ConnectionFailed
-from queuekit.testing.conformance.steps import HOUR, ids, job, numbered, send, settle, take, together
+from queuekit.testing.conformance.steps import (
+    HOUR,
+    ids,
+    job,
+    numbered,
+    send,
+    settle,
+    take,
+    together,
+)
 from queuekit_sql.session import Session
 from tests.backends import format1
 from tests.backends.sql import TABLES, definitions, engine_of, table
@@ -72,7 +81,7 @@ def test_format_1_is_refused_and_left_as_it_is(old, connect):
         for pushed in job("b"), job("c", wait=Wait()):
             with pytest.raises(ConfigError, match=REFUSED):
                 backend.push_on(joined, [[pushed]])
-    (finding,) = [each for each in backend.diagnose() if each.topic == "schema"]
+    (finding,) = [each for each in backend.diagnose() if each.topic == "format"]
     assert finding.level == "error" and "queuekit migrate" in finding.fix
     assert schema_of(old) == before
 

@@ -4,12 +4,15 @@ import pytest
 from sqlalchemy import text
 
 from queuekit import configure, dispatch_by_name
-from queuekit.admin import moving, outbox
+from queuekit.admin import moving
 from queuekit.contracts import Attempts, Envelope, Outcome, retry
 from queuekit.contracts.spec import new_id
+from queuekit.dispatch import relay
 from queuekit.dispatch.outbox_rows import OUTBOX, wrap
 from queuekit.errors import WriteRefused
-from queuekit.lifecycle import refusals
+from queuekit.history.finished import Finished
+from queuekit.lifecycle.ends import Ends
+from queuekit.lifecycle.settler import Settler
 from queuekit.settings import connections
 from queuekit.testing.conformance.steps import ids, job, settle, take
 from tests.backends.sql import engine_of, table
@@ -60,14 +63,18 @@ def test_a_worker_on_a_latin1_database(store, make_app):
     app.project.python("""
         from more import apostrophe, note, polish
         from queuekit import batch, chain
+        from queuekit.errors import WriteRefused
         apostrophe.dispatch()
         steps = chain(note.bind(1), polish.bind(), note.bind(-1))
-        batch([steps, note.bind(2)], then=note.bind(-2), catch=note.bind(3)).dispatch()
+        try:
+            batch([steps, note.bind(2)], then=note.bind(-2), catch=note.bind(3)).dispatch()
+        except WriteRefused as error:  # A workflow is stored whole or not at all.
+            note.dispatch(5 if "LATIN1" in str(error) else -5)
         note.dispatch(4, "\\u2019")
     """)
     output = app.drain().output
-    assert sorted(str(each["n"]) for each in app.records()) == [*"1234", "failing", "failing"]
-    assert app.counts() == (0, 0, 0, 3)
+    assert sorted(str(each["n"]) for each in app.records()) == [*"45", "failing", "failing"]
+    assert app.counts() == (0, 0, 0, 2)
     failed, *never_stored = sorted(
         app.backend.browse("default", "failed", 0, 9), key=lambda each: each.name, reverse=True
     )
@@ -139,7 +146,7 @@ def test_the_relay_and_move_leave_behind_only_what_is_refused(store, connect, tm
 
     jobs = [Envelope(new_id(), "default", name, b"{}") for name in ("a", "łódź", "b")]
     source.backend.push([wrap(each, "database") for each in jobs])
-    assert outbox.deliver(source, OUTBOX + "database", 60) == 2
+    assert relay.deliver(source, OUTBOX + "database", 60) == 2
     assert [each.name for each in take(destination)] == ["a", "b"]
     (kept,) = source.backend.browse(OUTBOX + "database", "delayed", 0, 9)
     assert kept.name == "łódź"
@@ -163,7 +170,7 @@ def test_an_outcome_is_settled_in_the_first_form_that_is_taken(store, backend):
         Outcome(c, "replace", successor=job("c", name="banned")),
         Outcome(d, "fail", Attempts()),
     ]
-    assert refusals.settle(backend, [a], outcomes) == {"d"}
+    assert Settler(backend).settle(Ends([Finished("succeeded", [a])], outcomes)).stale == {"d"}
     found = {each.id: each for each in backend.find(list("abcd"))}
     states = {id: each.state for id, each in found.items()}
     assert states == {"b": "delayed", "c": "failed", "d": "running"}

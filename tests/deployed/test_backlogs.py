@@ -124,14 +124,17 @@ def test_reclaim_retry_and_clear_change_a_batch_at_a_time(store, backend, monkey
     for number in range(3):
         backend.reserve(QUEUE, BATCH_JOBS, f"dead{number}", HOUR)
 
-    # Each `_run` is one script or one transaction.
-    def observed(*args, run=backend._run):
+    # Each of these calls is one script or one transaction.
+    owner, name = (backend._store, "run") if store.kind == "redis" else (backend, "_run")
+    run = getattr(owner, name)
+
+    def observed(*args):
         result = run(*args)
         if isinstance(result, int | set | list):
             changed.append(result if isinstance(result, int) else len(result))
         return result
 
-    monkeypatch.setattr(backend, "_run", observed)
+    monkeypatch.setattr(owner, name, observed)
     assert backend.reclaim(QUEUE, "dead", crashed=True) == jobs
     assert changing.retry_all(backend) == jobs
     assert changing.clear(backend, QUEUE) == 2 * jobs

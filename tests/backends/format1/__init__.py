@@ -25,9 +25,8 @@ def push(store, id, key="", run=None):
     payload = "CAST('old' AS BLOB)" if store.kind == "sqlite" else "'old'"
     columns, values = "", ""
     if key:
-        run(
-            f"INSERT INTO {table(store, 'holders')} (name, queue, id) VALUES ('{key}', 'default', '{id}')"
-        )
+        holders = table(store, "holders")
+        run(f"INSERT INTO {holders} (name, queue, id) VALUES ('{key}', 'default', '{id}')")
         columns, values = ", holds, traits", f", 2, 'f{key}|'"
     run(
         f"INSERT INTO {table(store, 'jobs')} (id, queue, at, ready_at, name, payload{columns}) "
