@@ -141,11 +141,8 @@ class _Search:
 
     @cached_property
     def _counts(self) -> dict[str, Counts]:
-        with_own = self._query.name.startswith("@")
         counts = sorted(self._store.counts().items())
-        return {
-            q: each for q, each in counts if not is_internal(q) or (with_own and is_side_queue(q))
-        }
+        return {q: each for q, each in counts if not is_internal(q) or is_side_queue(q)}
 
     def _queues(self, state: State) -> list[str]:
         """Those that have jobs in this state, or have some that may reach it during the search."""
@@ -154,7 +151,10 @@ class _Search:
         if self._query.queue:
             return [self._query.queue]
         sources = (state,) if state in ("waiting", "delayed") else (state, "ready", "running")
-        return [q for q, each in self._counts.items() if any(getattr(each, s) for s in sources)]
+        queues = [q for q, each in self._counts.items() if any(getattr(each, s) for s in sources)]
+        # queuekit's own jobs are found only by name, unless they have failed and need a person.
+        with_own = state == "failed" or self._query.name.startswith("@")
+        return [queue for queue in queues if with_own or not is_side_queue(queue)]
 
     def _match(self, job: StoredJob) -> JobInfo | None:
         if self._query.has_name(job.name) and self._query.matches(info := stored_info(job)):

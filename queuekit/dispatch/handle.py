@@ -110,10 +110,13 @@ class Handle(Struct, Generic[R], gc=False):
     def _sighting(self) -> Sighting:
         if (seen := look_up(self._store, self.id)).status != "unknown":
             return seen
-        if row := in_outbox(self.connection, self.id):
+        row = in_outbox(self.connection, self.id)
+        # The store is asked again, because the job may just have arrived. A row can also outlast
+        # its job, so the store's answer comes first.
+        seen = or_finished(self._store, self.id, look_up(self._store, self.id))
+        if row and seen.status == "unknown":
             return Sighting(replace(row, state=state_of(row)), None)
-        # It may just have arrived from the outbox.
-        return or_finished(self._store, self.id, look_up(self._store, self.id))
+        return seen
 
     def _await_result(self, timeout: options.Duration | None) -> Generator["_Step", None, None]:
         """Asks at a twentieth of the time waited so far, so the wait grows by 5% at most."""

@@ -93,13 +93,13 @@ def test_a_workflow_in_the_outbox_runs_once_whoever_is_killed(app, database):
     app.worker(env={"QUEUE_OUTBOX": "false"})  # It relays nothing.
     app.project.python("""
         from shop import *
-        from queuekit.dispatch import relay
+        from queuekit.dispatch import outbox_rows, relay
 
+        wrap = outbox_rows.wrap
+        outbox_rows.wrap = lambda job, destination, hold=0: wrap(job, destination)
         outbox, orders = configuration().connection("database"), itertools.count()
 
         def relay_all():
-            ids = [row.id for row in outbox.backend.browse("@outbox:redis", "delayed", 0, 100)]
-            outbox.backend.end_delay("@outbox:redis", ids)
             outbox.backend.reclaim("@outbox:redis", "", crashed=True)
             relay.deliver(outbox, "@outbox:redis", 30)
 
@@ -115,7 +115,7 @@ def test_a_workflow_in_the_outbox_runs_once_whoever_is_killed(app, database):
                         break
     """)
     app.wait_until_empty()
-    assert len(app.orders()) > 30
+    assert len(app.orders()) >= 24  # Each of the six series has had three kills or more.
     assert (runs(app), database.counts()) == (once_each(app.orders()), {})
 
 

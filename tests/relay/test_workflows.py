@@ -5,7 +5,7 @@ from sqlalchemy import NullPool, create_engine
 
 import queuekit
 from queuekit import JobFailed, batch, chain
-from queuekit.dispatch import after_commit, relay, sender
+from queuekit.dispatch import after_commit, outbox_rows, relay, sender
 from queuekit.settings.connections import configuration
 from tests.dispatch.in_process import root  # noqa: F401
 from tests.transactions.shop import SYNC
@@ -28,6 +28,7 @@ class Outbox:
     def commit(self, *dispatches, push=False):
         with pytest.MonkeyPatch.context() as patch:
             if not push:
+                patch.setattr(outbox_rows, "LONGEST_HOLD", 0)
                 patch.setattr(after_commit, "submit", lambda *work: self._put_off.append(work))
             with self._engine.begin():
                 return [each.dispatch() for each in dispatches]
@@ -38,7 +39,6 @@ class Outbox:
         sender.flush()
 
     def relay(self):
-        self.rows.end_delay(QUEUE, [row.id for row in self.rows.browse(QUEUE, "delayed", 0, 100)])
         relay.deliver(self.connection, QUEUE, 30)
 
 
@@ -78,8 +78,9 @@ def finish(app, outbox):
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")
-def test_the_producer_starts_its_workflows_and_keeps_their_delays(app, flows, outbox):
-    mark = flows.mark
+def test_the_producer_starts_its_workflows_and_keeps_their_delays(store, app, flows):
+    queuekit.configure(visibility_timeout_seconds=30)
+    mark, outbox = flows.mark, Outbox(store)
     steps, many = outbox.commit(
         chain(mark.bind("first"), mark.options(delay=600).bind("later")),
         batch([mark.bind("member")] * 1001),
@@ -148,7 +149,7 @@ def test_a_cancelled_job_never_starts_whoever_pushes_it(app, flows, outbox, monk
 
 def test_a_relay_finishes_a_cancellation_that_only_marked_the_row(app, flows, outbox, monkeypatch):
     def mark(handle):
-        assert outbox.rows.cancel(QUEUE, [handle.id], ["delayed", "running"])
+        assert outbox.rows.cancel(QUEUE, [handle.id], ["ready", "running"])
 
     before, during = outbox.commit(flows.waits.bind("before"), flows.waits.bind("during"))
     mark(before)
