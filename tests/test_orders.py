@@ -159,6 +159,13 @@ class Shop:
     def stats(self):
         return json.loads(self.project.cli("stats", "--json").stdout)
 
+    def wait_until_only_failed(self):
+        def unfinished():
+            counts = self._stores.connection().backend.counts().values()
+            return sum(each.waiting + each.ready + each.running for each in counts)
+
+        wait_until(lambda: not unfinished(), 90)
+
     def wait_until_idle(self):
         """Jobs go from the outbox to the queue, so the outbox is asked first."""
         for connection in (*self._stores.outboxes(), self._stores.connection()):
@@ -214,6 +221,26 @@ def test_a_thousand_orders_with_killed_producers(queue, store, make_shop, reques
     interrupted = {record["order"] for record in project.records(event="killed")}
     assert len(interrupted) >= 10
     assert committed - interrupted == set(range(ORDERS)) - refused - interrupted
+
+
+@pytest.mark.stores("postgres")
+def test_killed_producers_without_an_outbox_lose_no_job(store, redis, make_shop):
+    shop = make_shop(store.server, redis.env | {"QUEUE_OUTBOX": "false"})
+    project = shop.project
+    for name in ("stopped", "started"):
+        project.write(name, "")
+    project.write("producers.py", PRODUCERS)
+    shop.worker()
+    env = {"QUEUE_VISIBILITY_TIMEOUT_SECONDS": "1"}
+    assert project.start("producers.py", ORDERS, "no outbox", env=env).wait(150) == 0
+    shop.wait_until_only_failed()
+
+    committed, failed = shop.committed(), json.loads(project.cli("failed", "--json").stdout)
+    unknown = {job["arguments"]["order"] for job in failed}
+    assert unknown <= {record["order"] for record in project.records(event="killed")}
+    assert sorted(shop.receipts()) == sorted(committed - unknown)
+    assert not project.records(visible=False)
+    assert len(project.records(event="killed")) >= 10
 
 
 @pytest.mark.stores(*DATABASES)

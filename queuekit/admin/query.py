@@ -104,9 +104,10 @@ class Query(Struct, frozen=True, dict=True):
         return [_term(found) for found in _TERM.finditer(self.text)]
 
     def has_name(self, name: str) -> bool:
-        """The names of queuekit's own jobs start with `@`, and match only when asked for."""
+        """The names of queuekit's own jobs start with `@`, and match only when they or the
+        failed jobs are asked for."""
         if not self.name:
-            return not name.startswith("@")
+            return self.state == "failed" or not name.startswith("@")
         return name == self.name or name.endswith(f".{self.name}")
 
     def has_phrases(self, text: str) -> bool:

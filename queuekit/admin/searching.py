@@ -153,7 +153,7 @@ class _Search:
         sources = (state,) if state in ("waiting", "delayed") else (state, "ready", "running")
         queues = [q for q, each in self._counts.items() if any(getattr(each, s) for s in sources)]
         # queuekit's own jobs are found only by name, unless they have failed and need a person.
-        with_own = state == "failed" or self._query.name.startswith("@")
+        with_own = self._query.state == "failed" or self._query.name.startswith("@")
         return [queue for queue in queues if with_own or not is_side_queue(queue)]
 
     def _match(self, job: StoredJob) -> JobInfo | None:

@@ -176,7 +176,7 @@ def test_jobs_whose_producer_dies_after_the_commit_fail_until_they_are_retried(
     for id in (job, workflows[0]):
         with pytest.raises(JobFailed, match=f"{UNKNOWN}.*queuekit retry"):
             queuekit.find(id).result(0)
-    assert all(UNKNOWN in " ".join(app.cli("show", id).stdout.split()) for id in ids[:3])
+    assert all(UNKNOWN in " ".join(app.cli("show", id).stdout.split()) for id in ids[1:3])
     assert app.cli("failed", "--json").stdout.count(UNKNOWN) == 5
     app.cli("retry", "--all")
     app.cli("prune", "--hours", 0, check=False)

@@ -5,7 +5,7 @@ import json
 import threading
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import event, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
@@ -96,15 +96,34 @@ def test_a_job_sent_regardless_does_not_wait_for_the_caller_s_own_lock(shop):
     assert shop.jobs() == [1, 2]
 
 
-@on("mariadb-same", "mariadb-redis")
+@on("mariadb-same", "mariadb-redis", "mariadb-bare")
 def test_two_phase_commit(shop):
     with Session(shop.engine, twophase=True) as session:
         for id, ending in ((1, session.rollback), (2, session.commit)):
             session.add(Order(id=id))
             shop.receipt.dispatch(id)
             session.prepare()
+            shop.receipt.dispatch(id + 10)
             ending()
-    assert shop.jobs() == shop.orders() == [2]
+    assert (shop.jobs(), shop.orders(), shop.stored(state="waiting")) == ([2, 12], [2], [])
+
+
+@on("sqlite-same")
+def test_a_commit_does_not_wait_for_the_caller_s_own_lock_on_the_queue(shop):
+    with shop.engine.begin() as outer:
+        outer.execute(insert(1))
+        with pytest.raises(queuekit.ConnectionFailed, match="holds the lock"):
+            shop.order(2, shop.create_orders(shop.connect("elsewhere")))
+        shop.receipt.dispatch(1)
+    assert shop.jobs() == shop.orders() == [1]
+
+
+@on("postgres-same", "sqlite-redis")
+def test_a_commit_listener_s_job_is_inserted_in_the_transaction(shop, monkeypatch):
+    monkeypatch.setattr("queuekit.dispatch.after_commit.submit", lambda *_: None)
+    event.listen(shop.engine, "commit", lambda _: shop.receipt.dispatch(2))
+    shop.order(1)
+    assert len(shop.jobs()) + shop.outbox() == 2
 
 
 @anywhere

@@ -36,6 +36,7 @@ def test_a_refused_commit_leaves_no_job(shop):
         shop.receipt.dispatch(2)
         connection.commit()
     assert shop.jobs() == shop.orders() == [2]
+    assert shop.stored(state="waiting") == []
 
 
 @on("mariadb-same", "mariadb-redis", "mariadb-bare")
