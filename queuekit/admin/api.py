@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from queuekit.admin import searching
-from queuekit.admin.glance import Glance, glance
 from queuekit.admin.outbox import Outbox
 from queuekit.admin.overview import HistorySummary, QueueSummary, history_summary, overview
 from queuekit.admin.query import Argument, Query, state_named
 from queuekit.admin.searching import SearchPage
+from queuekit.admin.snapshot import Snapshot, snapshot
 from queuekit.contracts import Backend
 from queuekit.contracts.presence import Presence
 from queuekit.dispatch.handle import store_of
@@ -140,12 +140,12 @@ def stats(*, connection: str | None = None) -> Stats:
     """Count each queue's jobs, and list the live workers."""
     chosen = configuration().connection(connection)
     if chosen.kind != "sync":
-        return stats_from(chosen, glance(chosen))
+        return stats_from(chosen, snapshot(chosen))
     store = store_of(connection)
-    return stats_from(chosen, Glance(overview(store, store.counts()), Outbox(0, [], [])))
+    return stats_from(chosen, Snapshot(overview(store, store.counts()), Outbox(0, [], [])))
 
 
-def stats_from(connection: Connection, now: Glance) -> Stats:
+def stats_from(connection: Connection, now: Snapshot) -> Stats:
     if isinstance(seen := now.overview, QueueError):
         raise seen
     store = store_of(connection.name)

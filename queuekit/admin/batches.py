@@ -5,15 +5,14 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from queuekit.admin import browsing
+from queuekit.admin import browsing, searching
 from queuekit.admin.forgetting import delete_results
-from queuekit.contracts import BATCH_JOBS, Backend, Filter, KeptResult, State
-from queuekit.contracts.queues import is_side_queue
+from queuekit.admin.query import Query
+from queuekit.contracts import Backend, KeptResult
+from queuekit.contracts.batching import by_queue
 from queuekit.lifecycle import batches, results
 from queuekit.lifecycle.batch_state import BATCH, Summary
 from queuekit.lifecycle.status import Status
-
-_STATES: tuple[State, ...] = ("waiting", "ready", "running", "failed")
 
 
 class BatchDetails(Struct):
@@ -25,23 +24,37 @@ class BatchDetails(Struct):
     cancelled: int
     pending: int
     names: list[str]
-    """Those of its first few kinds of job."""
+    """The names of its first few kinds of job."""
     dispatched_at: datetime | None
     cancelling: bool
     error: str = ""
 
 
+class Listing(Struct):
+    batches: list[BatchDetails]
+    cursor: str | None
+    """With which the list goes on, or None at its end."""
+
+
 def find(store: Backend, id: str) -> BatchDetails | None:
     summary = batches.summary(store, id) if browsing.is_id(id) else None
-    return _details(id, summary) if summary else None
+    return details_of(id, summary) if summary else None
 
 
-def listing(store: Backend) -> list[BatchDetails]:
-    """The unfinished ones first, and then the newest."""
-    found = dict(_open(store))  # These come first, because one that closes leaves a result.
-    found |= {kept.id: summary for kept, summary in _closed(store)}
+def listing(store: Backend, limit: int = 50, cursor: str = "", seconds: float = 1) -> Listing:
+    """The open batches come first. The history then tells which have closed, newest first."""
+    page = searching.page(store, Query(name=BATCH), limit, cursor, seconds)
+    ids = list(dict.fromkeys(job.id for job in page.jobs))
+    stored = [job for job in browsing.find(store, ids) if job.name == BATCH]
+    found = dict.fromkeys((job.id for job in stored), batches.DAMAGED)
+    for own in by_queue(stored).values():
+        found |= {id: batch.summary for id, batch in batches.load(store, own).items()}
+    # The results are read last, because a batch that closes meanwhile leaves one.
+    for kept in store.read_results(ids) if ids else ():
+        if summary := batches.summary_in(results.decode(kept.value)):
+            found[kept.id] = summary
     ranked = sorted(found.items(), key=lambda each: (not each[1].pending, -each[1].dispatched_at))
-    return [_details(id, summary) for id, summary in ranked]
+    return Listing([details_of(id, summary) for id, summary in ranked], page.cursor)
 
 
 def prunable(store: Backend, seconds: float) -> list[KeptResult]:
@@ -51,17 +64,6 @@ def prunable(store: Backend, seconds: float) -> list[KeptResult]:
 
 def prune(store: Backend, closed: Sequence[KeptResult]) -> int:
     return delete_results(store, closed)
-
-
-def _open(store: Backend) -> Iterator[tuple[str, Summary]]:
-    for queue, counts in store.counts().items():
-        for state in _STATES if is_side_queue(queue) else ():
-            cursor = "" if getattr(counts, state) else None
-            while cursor is not None:
-                page = store.scan(queue, state, Filter(BATCH), BATCH_JOBS, cursor)
-                loaded = batches.load(store, [job for job in page.items if job.name == BATCH])
-                yield from ((id, batch.summary) for id, batch in loaded.items())
-                cursor = page.cursor
 
 
 def _closed(store: Backend) -> Iterator[tuple[KeptResult, Summary]]:
@@ -74,7 +76,7 @@ def _closed(store: Backend) -> Iterator[tuple[KeptResult, Summary]]:
         cursor = page.cursor
 
 
-def _details(id: str, summary: Summary) -> BatchDetails:
+def details_of(id: str, summary: Summary) -> BatchDetails:
     counts = summary.total, summary.succeeded, summary.failed, summary.cancelled, summary.pending
     at = datetime.fromtimestamp(summary.dispatched_at, UTC) if summary.dispatched_at else None
     names = list(summary.names)

@@ -1,56 +1,64 @@
-"""Groups failed jobs by their cause."""
+"""Groups all the failed jobs by their cause."""
 
-import math
-import time
+from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from queuekit.admin import searching
-from queuekit.admin.causes import cause_of
+from queuekit.admin.causes import Wording, causes, wording_of
 from queuekit.admin.query import Query
-from queuekit.contracts import BATCH_JOBS, Backend
-from queuekit.dispatch.info import JobInfo
+from queuekit.contracts import Backend
+
+
+class Failure(NamedTuple):
+    at: datetime
+    id: str
+    name: str
+    error: str
 
 
 class FailureGroup(Struct):
     key: str
     """For `Query.cause`."""
-    latest: JobInfo
-    count: int
+    latest: Failure
+    first_at: datetime
     queues: set[str]
-    first_at: datetime | None
+    count: int = 0
+    wordings: int = 1
+    """How many different names or words its errors have in one place."""
 
 
-class Failures:
-    """Reads from the newest failure to the oldest. Many of them can be read in several steps."""
+def failure_groups(
+    store: Backend, queue: str | None = None, progress: Callable[[int], object] = lambda read: None
+) -> list[FailureGroup]:
+    """The largest first. After each page, `progress` is told how many jobs have been read."""
+    by_wording: dict[Wording, FailureGroup] = {}
+    read = 0
+    for page in searching.pages(store, Query("failed", queue)):
+        for job in page.jobs:  # They come newest first.
+            assert job.at
+            if (group := by_wording.get(wording := wording_of(job))) is None:
+                latest = Failure(job.at, job.id, job.name, job.error)
+                group = by_wording[wording] = FailureGroup("", latest, job.at, set())
+            group.count, group.first_at = group.count + 1, job.at
+            group.queues.add(job.queue)
+        read += len(page.jobs)
+        progress(read)
+    groups = [
+        _merged(key, [by_wording[wording] for wording in alike])
+        for key, alike in causes(by_wording).items()
+    ]
+    return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
 
-    def __init__(self, queue: str | None = None) -> None:
-        self.looked_at = 0
-        self._query = Query("failed", queue)
-        self._groups: dict[str, FailureGroup] = {}
-        self._cursor: str | None = ""
 
-    @property
-    def is_complete(self) -> bool:
-        return self._cursor is None
-
-    @property
-    def groups(self) -> list[FailureGroup]:
-        """The largest first."""
-        return sorted(self._groups.values(), key=lambda group: -group.count)
-
-    def read(self, store: Backend, seconds: float = math.inf) -> "Failures":
-        """Go on for about so long, but for at least `BATCH_JOBS` jobs."""
-        deadline = time.monotonic() + seconds
-        while self._cursor is not None:
-            found = searching.page(store, self._query, BATCH_JOBS, self._cursor, math.inf)
-            for job in found.jobs:
-                key = cause_of(job)
-                group = self._groups.setdefault(key, FailureGroup(key, job, 0, set(), job.at))
-                group.count, group.first_at = group.count + 1, job.at
-                group.queues.add(job.queue)
-            self._cursor, self.looked_at = found.cursor, self.looked_at + len(found.jobs)
-            if time.monotonic() >= deadline:
-                break
-        return self
+def _merged(key: str, groups: list[FailureGroup]) -> FailureGroup:
+    return FailureGroup(
+        key,
+        max(group.latest for group in groups),
+        min(group.first_at for group in groups),
+        {queue for group in groups for queue in group.queues},
+        sum(group.count for group in groups),
+        len(groups),
+    )

@@ -1,4 +1,4 @@
-"""A store's queues and workers at a glance."""
+"""A summary of a store's queues and workers."""
 
 from collections.abc import Iterable
 from datetime import datetime

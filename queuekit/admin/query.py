@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, get_args
 import msgspec
 from msgspec import Struct
 
-from queuekit.admin.causes import cause_of
+from queuekit.admin.causes import has_cause
 from queuekit.contracts import Filter
+from queuekit.contracts.workflow import Span
 from queuekit.dispatch.info import JobInfo, JobState
 from queuekit.errors import QueueError, suggestion
 
@@ -65,6 +66,17 @@ class Argument(NamedTuple):
         )
 
 
+class InBatch(NamedTuple):
+    """The jobs of a batch."""
+
+    id: str
+    spans: tuple[Span, ...] = ()
+    """Those of its members, which also cover the jobs of the batches inside it."""
+
+    def holds(self, job: JobInfo) -> bool:
+        return job.batch == self.id or any(span.holds(job.id) for span in self.spans)
+
+
 class Query(Struct, frozen=True, dict=True):
     """A job matches if it meets every condition that is given."""
 
@@ -81,7 +93,8 @@ class Query(Struct, frozen=True, dict=True):
     until: float = math.inf
     """Bounds on the job's `at`, in seconds since the epoch. Both are included."""
     cause: str = ""
-    """The `cause_of` a failure."""
+    """The key of a `FailureGroup`."""
+    batch: InBatch | None = None
 
     @property
     def narrows(self) -> bool:
@@ -121,7 +134,8 @@ class Query(Struct, frozen=True, dict=True):
             and self.has_name(job.name)
             and (not job.at or round(self.since, 6) <= job.at.timestamp() <= round(self.until, 6))
             and all(each.matches(job.arguments or {}) for each in self.exact)
-            and (not self.cause or self.cause == cause_of(job))
+            and (not self.cause or has_cause(job, self.cause))
+            and (not self.batch or self.batch.holds(job))
         ):
             return False
         if not self.phrases:

@@ -98,6 +98,14 @@ def pages(
         cursor, most, size = found.cursor, most - len(found.jobs), min(4 * size, 10_000)
 
 
+def is_cursor(text: str) -> bool:
+    try:
+        _Place.decode(text)
+    except QueueError:
+        return False
+    return True
+
+
 def covers_history(query: Query) -> bool:
     return query.state not in (*UNFINISHED, "failed") and not query.cause
 

@@ -9,9 +9,9 @@ import typer
 from msgspec.structs import asdict
 
 from queuekit.admin.api import stats_from
-from queuekit.admin.glance import Glance, glance
 from queuekit.admin.outbox import Outbox
 from queuekit.admin.overview import QueueSummary
+from queuekit.admin.snapshot import Snapshot, snapshot
 from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
@@ -44,7 +44,7 @@ def stats(
     chosen = connect(connection)
     if watch:
         _watch(chosen)
-    now = glance(chosen)
+    now = snapshot(chosen)
     if isinstance(now.overview, QueueError):
         _describe_outbox(now.outbox, output.note)
     seen = stats_from(chosen, now)
@@ -75,14 +75,14 @@ def _watch(chosen: Connection) -> NoReturn:
     with Live(auto_refresh=False) as live:
         while True:
             began = time.monotonic()
-            now = glance(chosen)
+            now = snapshot(chosen)
             # Counting a large store is work for it, so that is done less often.
             cost = 0 if isinstance(now.overview, QueueError) else time.monotonic() - began
             live.update(_screen(chosen, now), refresh=True)
             time.sleep(min(max(1, 20 * cost), 30))
 
 
-def _screen(chosen: Connection, now: Glance) -> "RenderableType":
+def _screen(chosen: Connection, now: Snapshot) -> "RenderableType":
     from rich.console import Group
     from rich.table import Column, Table
     from rich.text import Text

@@ -19,6 +19,11 @@ class Span(NamedTuple):
     def id(self, index: int) -> str:
         return f"{self.first[:-8]}{int(self.first[-8:], 16) + index:08x}"
 
+    def holds(self, id: str) -> bool:
+        if self.size <= 1 or len(id) != len(self.first):
+            return self.size == 1 and id == self.first
+        return self.first <= id <= self.id(self.size - 1)
+
     def ids(self) -> list[str]:
         prefix, start = self.first[:-8], int(self.first[-8:], 16)
         return [f"{prefix}{number:08x}" for number in range(start, start + self.size)]

@@ -1,115 +1,130 @@
-"""What the buttons do, and the pages that ask first."""
+"""What the buttons do."""
 
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
+from urllib.parse import parse_qs, urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from queuekit.admin import browsing, changing, searching, steering
-from queuekit.admin.bulk import Change, change_matching
-from queuekit.admin.details import details
-from queuekit.admin.searching import Filter
-from queuekit.contracts import Backend
-from queuekit.dashboard import query
-from queuekit.dashboard.chores import Chore
-from queuekit.dashboard.pages import View
+from queuekit.admin import batches, browsing, bulk, changing, forgetting, steering
+from queuekit.dashboard import parameters, questions
+from queuekit.dashboard.changes import BulkChange, Work
 from queuekit.dashboard.rendering import root
 from queuekit.dashboard.site import Site
+from queuekit.dispatch.info import info_of
+from queuekit.history.reading import HistoryReader
+from queuekit.lifecycle import retrying
 
-_SAMPLE = 1000
-_FOR_ALL = ("retry-all", "forget-all", "cancel-all")
 
+class _Done(NamedTuple):
+    """The arguments of `notices.notice`, under the names that they have in the next address."""
 
-def confirm(request: Request, site: Site) -> View:
-    verb, values = request.path_params["verb"], {}
-    if site.read_only:
-        raise HTTPException(403, "This dashboard is read-only.")
-    if verb in _FOR_ALL:
-        wanted = _filter(request, verb)
-        found = searching.listing(site.reader, wanted, {}, _SAMPLE if wanted.narrows else 3)
-        values = {"wanted": wanted, "found": found, "target": query.parameters(wanted)}
-    elif verb in ("forget", "cancel"):
-        job = next(browsing.find(site.store, [_id(request)]), None)
-        if job is None:
-            raise HTTPException(404, "That job is no longer in the store.")
-        values = {"job": details(job), "target": {"id": job.id}}
-    elif verb == "cancel-batch":
-        values = {"target": {"id": _id(request)}}
-    elif verb == "clear":
-        queue = _queue(request)
-        waiting = browsing.total(changing.waiting(site.reader, queue))
-        values = {"waiting": waiting, "target": {"queue": queue}}
-    else:
-        raise HTTPException(404)
-    return "confirm", values | {"verb": verb, "back": query.back(request)}
+    done: str
+    of: str
+    n: int
 
 
 def act(request: Request, site: Site) -> Response:
-    verb = request.path_params["verb"]
-    try:
-        count = _apply(request, site, verb)
-    finally:
-        site.cache.clear()
-    back = root(request) + query.back(request)
-    if count is not None:
-        back += f"{'&' if '?' in back else '?'}done={verb}&n={count}"
-    return RedirectResponse(back, 303)
+    def perform() -> str:
+        try:
+            done = _apply(request, site, request.path_params["verb"])
+        finally:
+            site.drop_readings()
+        back = root(request) + parameters.back(request)
+        return f"{back}{'&' if '?' in back else '?'}{urlencode(done._asdict())}" if done else back
+
+    if not parameters.text(request, "once"):
+        return RedirectResponse(perform(), 303)
+    form = f"{request.path_params['verb']}?{request.query_params}"
+    return RedirectResponse(site.repeats.once(form, perform), 303)
 
 
-def _apply(request: Request, site: Site, verb: str) -> int | None:
-    """How many were changed, unless the banner of a chore will tell."""
-    store = site.store
+def _apply(request: Request, site: Site, verb: str) -> _Done | None:
+    """None if there is nothing to say, or if the banner of a change to many jobs will say it."""
+    if verb in questions.OF_MANY:
+        return _change_many(request, site, verb)
     match verb:
-        case "retry":
-            return len(changing.retry(store, [_id(request)]))
-        case "forget":
-            return len(changing.forget(store, [_id(request)]))
-        case "cancel" | "cancel-batch":
-            return int(bool(changing.cancel(site.connection.name, _id(request))))
+        case "retry" | "forget" | "run-now":
+            return _change_job(site, verb, parameters.required_id(request))
+        case "cancel" | "terminate":
+            return _cancel(site, verb, parameters.required_id(request))
         case "pause":
-            steering.pause(store, _queue(request))
-            return 1
+            steering.pause(site.store, queue := _queue(request))
+            return _Done(verb, f"the queue {queue}", 1)
         case "resume":
-            return int(steering.resume(store, _queue(request)))
-        case "clear":
-            return _chore(site, verb, partial(_clear, store, _queue(request)))
+            was_paused = steering.resume(site.store, queue := _queue(request))
+            return _Done(verb, f"the queue {queue}", int(was_paused))
+        case "stop":
+            site.changes.stop()
         case "dismiss":
-            site.chores.dismiss()
-            return None
-    if verb not in _FOR_ALL:
-        raise HTTPException(404)
-    wanted, change = _filter(request, verb), cast(Change, verb.removesuffix("-all"))
-    return _chore(site, verb, lambda chore: change_matching(store, change, wanted, chore.report))
+            site.changes.dismiss()
+        case _:
+            raise HTTPException(404, "There is no such action.")
+    return None
 
 
-def _clear(store: Backend, queue: str, chore: Chore) -> None:
-    changing.clear(store, queue, lambda done, total: chore.report(done, done, total))
+def _change_job(site: Site, verb: str, id: str) -> _Done:
+    store, name = site.store, _name_of(site, id)
+    if verb == "retry":
+        changed = bool(changing.retry(store, [id]))
+    elif verb == "run-now":
+        changed = bool(retrying.run_now(store, list(browsing.find(store, [id]))))
+    elif any(browsing.find(store, [id])):
+        changed = bool(changing.forget(store, [id]))
+    else:
+        changed = forgetting.forget_finished(store, id)
+    return _Done(verb, name, int(changed))
 
 
-def _chore(site: Site, verb: str, work: Callable[[Chore], object]) -> int | None:
-    if (chore := site.chores.run(verb, work)) is None:
+def _cancel(site: Site, verb: str, id: str) -> _Done | None:
+    store, connection = site.store, site.connection.name
+
+    def cancel(progress: Callable[[int], None] | None = None) -> int:
+        return int(bool(changing.cancel(connection, id, terminate=verb == "terminate")))
+
+    batch, name = batches.find(store, id), _name_of(site, id)
+    if batch and batch.pending > bulk.MOST_IDS:
+        return _in_background(site, BulkChange(verb, name, None, can_stop=False), cancel)
+    changed = cancel()
+    goes_on = changed and verb == "cancel" and any(browsing.find(store, [id]))
+    return _Done("cancelling" if goes_on else verb, name, changed)
+
+
+def _change_many(request: Request, site: Site, verb: str) -> _Done | None:
+    queries, asked = questions.queries_for(request, site, verb), parameters.number(request, "asked")
+    form = parse_qs(request.state.queuekit_form.decode(errors="replace"))
+    selection = bulk.Selection(
+        queries,
+        asked / 1e6 if asked else time.time(),
+        parameters.number(request, "count"),
+        form["ids"][0].split() if "ids" in form else None,
+    )
+    change = cast(bulk.Change, "cancel" if verb == "clear" else verb.removesuffix("-all"))
+    if verb == "cancel-all" and queries[0].state == "running":
+        verb = "cancelling-all"
+    shown = BulkChange(verb, queries[0].queue or "all queues", selection.count)
+    return _in_background(site, shown, partial(bulk.apply, site.store, change, selection))
+
+
+def _in_background(site: Site, change: BulkChange, work: Work) -> _Done | None:
+    if not site.changes.start(change, work):
         raise HTTPException(409, "Another change is under way. Wait for it to end, or stop it.")
-    if not chore.ended_at or chore.error:
+    if not change.ended_at or change.error or change.was_stopped:
         return None
-    site.chores.dismiss()
-    return chore.changed
+    site.changes.dismiss()
+    return _Done(change.verb, change.target, change.changed)
 
 
-def _filter(request: Request, verb: str) -> Filter:
-    wanted = query.filter(request)
-    if (wanted.state == "failed") == (verb == "cancel-all"):
-        raise HTTPException(400, "Failed jobs can be retried or forgotten, and others cancelled.")
-    return wanted
-
-
-def _id(request: Request) -> str:
-    if id := query.id(query.text(request, "id")):
-        return id
-    raise HTTPException(400, "An id has up to 64 letters and digits.")
+def _name_of(site: Site, id: str) -> str:
+    if batches.find(site.store, id):
+        return f"the batch {id}"
+    job = info_of(site.store, id, HistoryReader(site.store))
+    return f"{job.name} ({id})" if job else f"the job {id}"
 
 
 def _queue(request: Request) -> str:
-    return cast(str, query.queue(request, required=True))
+    return cast(str, parameters.queue(request, required=True))

@@ -1,6 +1,5 @@
 """The routes, and what a page shows when it cannot be made."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
@@ -11,15 +10,15 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from queuekit.dashboard import actions, pages
+from queuekit.dashboard import actions, job_pages, pages, questions
 from queuekit.dashboard.guard import Gate, Guard
-from queuekit.dashboard.rendering import assets, render, root
+from queuekit.dashboard.rendering import View, assets, render, root
 from queuekit.dashboard.site import Site
 from queuekit.errors import OutcomeUnknown, QueueError
 
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
-_Handler = Callable[[Request, Site], pages.View | Response]
+_Handler = Callable[[Request, Site], View | Response]
 
 
 def build(gate: Gate, connection: str | None, read_only: bool) -> ASGIApp:
@@ -31,13 +30,14 @@ def build(gate: Gate, connection: str | None, read_only: bool) -> ASGIApp:
     routes = [
         route("/", pages.overview),
         route("/queues", pages.queues),
-        route("/jobs", pages.jobs),
-        route("/jobs/{id}", pages.job),
-        route("/failures", pages.failures),
+        route("/jobs", job_pages.jobs),
+        route("/jobs/{id}", job_pages.job),
+        route("/failures", job_pages.failures),
         route("/workers", pages.workers),
-        route("/batches", pages.batches),
+        route("/batches", job_pages.batches),
+        route("/workflows/{id}", job_pages.workflow),
         route("/schedules", pages.schedules),
-        route("/confirm/{verb}", actions.confirm),
+        route("/confirm/{verb}", questions.confirm),
         route("/do/{verb}", actions.act, "POST"),
         Route("/static/{name}", _asset),
         route("/{rest:path}", _elsewhere),
@@ -46,13 +46,12 @@ def build(gate: Gate, connection: str | None, read_only: bool) -> ASGIApp:
 
 
 def _respond(site: Site, handler: _Handler, request: Request) -> Response:
-    if "no-cache" in request.headers.get("cache-control", ""):  # a hard reload
-        site.cache.clear()
-    request.state.queuekit_began = time.monotonic()
+    if "no-cache" in request.headers.get("cache-control", ""):  # A hard reload sends this.
+        site.drop_readings()
     posted, seen = request.method == "POST", None
     try:
         if not posted:
-            seen = site.glance()
+            seen = site.snapshot()
             if isinstance(seen.overview, QueueError):
                 raise seen.overview.with_traceback(None)
         answer = handler(request, site)
@@ -76,5 +75,5 @@ def _elsewhere(request: Request, site: Site) -> Response:
 async def _asset(request: Request) -> Response:
     if (name := request.path_params["name"]) not in assets():
         return Response(status_code=404)
-    lasting = {"Cache-Control": "private, max-age=31536000, immutable"}  # links carry a version
+    lasting = {"Cache-Control": "private, max-age=31536000, immutable"}  # Links carry a version.
     return Response(assets()[name], 200, lasting, _TYPES.get(PurePath(name).suffix))

@@ -9,10 +9,11 @@ from queuekit.errors import QueueError
 
 T = TypeVar("T")
 
-_REST = 30
+_LIFE_FACTOR = 30
 """A reading lasts so many times as long as it took, which bounds its share of the store's time."""
 _SHORTEST, _LONGEST = 1.0, 60.0
 _NOTICEABLE = 0.04
+"""A reading that takes more seconds than this is renewed in the background."""
 _MOST_ENTRIES = 100
 
 
@@ -35,7 +36,7 @@ class _Entry:
                 cost = min(before, self.took)
             except QueueError as error:
                 self.value, cost = error, 0
-            life = min(max(_REST * cost, _SHORTEST), _LONGEST)
+            life = min(max(_LIFE_FACTOR * cost, _SHORTEST), _LONGEST)
             self.read_at, self.fresh_until = began, time.monotonic() + life
             self.usable_until = self.fresh_until + (life + 10 if cost > _NOTICEABLE else 0)
         finally:

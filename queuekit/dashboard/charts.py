@@ -47,7 +47,7 @@ def charts(points: Mapping[int, Summary], whole: Summary, per: str) -> list[Char
     return [
         _chart("Throughput", f"jobs {per}", "bars", [("Done", "first", "done")], points, whole),
         _chart("Failures", f"runs {per}", "bars", failures, points, whole),
-        _chart("Wait time", "from ready to started", "lines", times("wait"), points, whole),
+        _chart("Wait time", "from ready to reserved", "lines", times("wait"), points, whole),
         _chart("Run time", "from started to ended", "lines", times("run"), points, whole),
     ]
 

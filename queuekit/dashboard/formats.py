@@ -36,6 +36,11 @@ def relative(moment: datetime | float) -> str:
     return f"in {span}" if ahead > 0 else f"{span} ago"
 
 
+def clock(moment: datetime, seconds: bool = True) -> str:
+    """In the moment's own zone, which it names."""
+    return f"{moment:%a} {moment.day} {moment:%b, %H:%M{':%S' * seconds} %Z}"
+
+
 def percent(part: float, whole: float | None) -> str:
     return f"{min(max(100 * part / whole, 0), 100) if whole else 0:.3g}%"
 

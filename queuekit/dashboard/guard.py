@@ -20,6 +20,7 @@ from queuekit.settings.connections import configuration
 
 PASSWORD = "QUEUE_DASHBOARD_PASSWORD"
 _SHORTEST_PASSWORD = 12
+_SIGN_IN = "You may not see this page. Sign in to the application, and then load it again."
 _PROXIED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -43,7 +44,8 @@ def is_loopback(host: str) -> bool:
 
 
 async def local_only(request: Request) -> Response | None:
-    """Another site's page can reach loopback under its own name, and so can a proxy's clients."""
+    """Listening on loopback is not enough: another site's name can be made to point at it, and a
+    proxy can forward to it."""
     host = re.sub(r":\d+$", "", request.headers.get("host", ""))
     if is_loopback(host) and not any(name in request.headers for name in _PROXIED):
         return None
@@ -90,9 +92,11 @@ def by_callback(authorize: Authorize) -> Gate:
         if inspect.isawaitable(verdict):
             verdict = await verdict
         if isinstance(verdict, Response):
+            if request.method == "POST" and verdict.status_code in (307, 308):
+                verdict.status_code = 303  # The browser would post the form to the login page.
             return verdict
         # Only True admits: a user object or an error message that is returned by mistake must not.
-        return None if verdict is True else PlainTextResponse("You may not see this page.", 403)
+        return None if verdict is True else PlainTextResponse(_SIGN_IN, 403)
 
     return gate
 
@@ -116,6 +120,8 @@ class Guard:
 
         request = Request(scope, receive)
         refusal = await self._gate(request) or self._refuse_write(request)
+        if not refusal and request.method == "POST":
+            request.state.queuekit_form = await _body(request)
         return await (refusal or self._app)(scope, receive, with_headers)
 
     def _refuse_write(self, request: Request) -> Response | None:
@@ -126,6 +132,13 @@ class Guard:
         if not _is_same_origin(request):
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
         return None
+
+
+async def _body(request: Request) -> bytes:
+    try:
+        return await request.body()
+    except RuntimeError:  # The application's `authorize` has read it as a stream.
+        return b""
 
 
 def _is_same_origin(request: Request) -> bool:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,13 +15,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from queuekit.admin.browsing import STATES
-from queuekit.admin.glance import Glance
 from queuekit.admin.overview import Overview
-from queuekit.dashboard import formats, query
+from queuekit.admin.snapshot import Snapshot
+from queuekit.dashboard import formats, notices, parameters
 from queuekit.dashboard.site import Site
 from queuekit.text import PROSE, plural, printable
 
-_NOTICE = ("done", "n")
+View = tuple[str, dict[str, Any]]
+"""The name of a template, and its values."""
+
+_NOTICE = ("done", "of", "n")
 
 
 @cache
@@ -39,16 +43,17 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_spell_out,
     )
-    for name in "as_json", "compact", "cut", "duration", "number", "percent", "relative":
+    for name in "as_json", "clock", "compact", "cut", "duration", "number", "percent", "relative":
         environment.filters[name] = getattr(formats, name)
     environment.filters["plural"] = plural
     environment.filters["utc"] = lambda seconds: datetime.fromtimestamp(seconds, UTC)
+    environment.globals |= {"notice": notices.notice, "partial_notice": notices.partial_notice}
     environment.globals["version"] = blake2b(b"".join(assets().values())).hexdigest()[:10]
     return environment
 
 
 def _spell_out(value: object) -> object:
-    """Markup is a macro's output, whose values have been through here already."""
+    """Makes invisible characters visible. Markup is a macro's output, which has had that done."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(value, keep=PROSE)
     return value
@@ -60,8 +65,8 @@ def root(request: Request) -> str:
     return quote(f"/{path}") if path else ""
 
 
-def address(path: str, parameters: Mapping[str, object]) -> str:
-    given = urlencode({name: value for name, value in parameters.items() if value})
+def address(path: str, values: Mapping[str, object]) -> str:
+    given = urlencode({name: value for name, value in values.items() if value})
     return f"{path}?{given}" if given else path
 
 
@@ -69,7 +74,7 @@ def render(
     request: Request,
     site: Site,
     template: str,
-    seen: Glance | None,
+    seen: Snapshot | None,
     status: int = 200,
     **values: Any,
 ) -> HTMLResponse:
@@ -78,11 +83,12 @@ def render(
     kept = {key: value for key, value in request.query_params.items() if key not in _NOTICE}
     overview = seen.overview if seen and isinstance(seen.overview, Overview) else None
     queues = overview.queues if overview else {}
+    verb, target = (request.query_params.get(name, "") for name in ("done", "of"))
     page = (
         _environment()
         .get_template(f"{template}.html")
         .render(
-            url=lambda path, **parameters: base + address(path, parameters),
+            url=lambda path, **given: base + address(path, given),
             base=base,
             address=address,
             here=address(quote(path) or "/", kept),
@@ -92,8 +98,9 @@ def render(
             connection=site.connection if seen else None,
             counted_ago=site.cache.age("counts"),
             writable=not site.read_only,
-            chore=site.chores.current,
-            notice=(request.query_params.get("done", ""), query.number(request, "n")),
+            change=site.changes.current,
+            once=token_hex(8),
+            message=notices.notice(verb, target[:400], parameters.number(request, "n") or 0),
             **values,
         )
     )

@@ -3,10 +3,12 @@
 from contextlib import suppress
 
 from queuekit.admin.counting import counted_by
-from queuekit.admin.glance import Glance, glance
+from queuekit.admin.snapshot import Snapshot, snapshot
 from queuekit.contracts import Backend, Counts
 from queuekit.dashboard.cache import Cache
-from queuekit.dashboard.chores import Chores
+from queuekit.dashboard.changes import BulkChanges
+from queuekit.dashboard.grouping import Groupings
+from queuekit.dashboard.repeats import Repeats
 from queuekit.errors import QueueError
 from queuekit.settings.connections import Connection, configuration
 
@@ -16,7 +18,9 @@ class Site:
         self._name = connection
         self.read_only = read_only
         self.cache = Cache()
-        self.chores = Chores(self.cache.clear)
+        self.groupings = Groupings()
+        self.changes = BulkChanges(self.drop_readings)
+        self.repeats = Repeats()
 
     @property
     def connection(self) -> Connection:
@@ -32,10 +36,15 @@ class Site:
         """For pages, which share their counts."""
         return counted_by(self.store, self._counts)
 
-    def glance(self) -> Glance:
-        with suppress(QueueError):  # first, so that its cost does not make the rest last longer
+    def snapshot(self) -> Snapshot:
+        # A reading lasts longer the more it costs. Counting first keeps that cost out of this one.
+        with suppress(QueueError):
             self._counts()
-        return self.cache.get("glance", lambda: glance(self.connection, self._counts))
+        return self.cache.get("snapshot", lambda: snapshot(self.connection, self._counts))
+
+    def drop_readings(self) -> None:
+        self.cache.clear()
+        self.groupings.clear()
 
     def _counts(self) -> dict[str, Counts]:
         return self.cache.get("counts", self.store.counts)

@@ -65,6 +65,8 @@ class JobInfo(Struct):
     """What a waiting job waits for, in words."""
     cancelling: bool = False
     """Whether it has been cancelled, and has yet to end."""
+    uncommitted: bool = False
+    """Whether it is held up because nobody knows if its transaction has committed."""
     ran_to_end: bool | None = None
     """Whether the handler of a finished job returned. That of a cancelled job may have."""
     expires_at: datetime | None = None
@@ -90,7 +92,7 @@ def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
         if not is_internal(job.queue) and (status := status_of(job)) != "unknown":
             info.state, info.cancelling = status, job.cancelled and status == job.state
         if retrying.uncommitted_starts(store, [job]):
-            info.error = retrying.UNCOMMITTED
+            info.error, info.uncommitted = retrying.UNCOMMITTED, True
         return info
     record, kept = history.find(id), results.read(store, id)
     if record:
@@ -134,6 +136,7 @@ def stored_info(job: StoredJob) -> JobInfo:
         traceback=secrets.scrub(notes.traceback),
         waits_for=_waits_for(job, headers),
         cancelling=job.cancelled,
+        uncommitted=retrying.is_uncommitted(job),
         expires_at=as_datetime(headers.expires_at),
         priority=job.priority,
         options={name: value for name, value in options.items() if value is not UNSET},

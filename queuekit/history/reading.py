@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from queuekit.contracts import BATCH_BYTES, BlockEntry, History, HistorySize
+from queuekit.contracts import BATCH_BYTES, BlockEntry, History, HistorySize, spec
 from queuekit.contracts.retry import KEPT_ATTEMPTS, Attempt
 from queuekit.history.blocks import (
     LONGEST_SPAN,
@@ -76,6 +76,28 @@ class HistoryReader:
         for entry, block in self.blocks_with(id):
             return _record(entry, block, block.ids.index(id))
         return None
+
+    def find_many(self, ids: Sequence[str]) -> dict[str, FinishedJob]:
+        """Likewise for many ids, in one pass back to when the first of them was made."""
+        found: dict[str, FinishedJob] = {}
+        made = min((spec.time_of(id) or 0 for id in ids), default=0)
+        oldest = key_at(round(made * MICROSECONDS) - LONGEST_SPAN)  # Clocks can differ.
+
+        def may_hold_any(entry: BlockEntry) -> bool:
+            within = [id for id in ids if entry.first_id <= id <= entry.last_id and id not in found]
+            summary = Summary.read(entry.summary) if within else None
+            return any(map(summary.may_hold, within)) if summary else bool(within)
+
+        while True:
+            try:
+                for entries in self._listing(""):
+                    for entry, block in self._read(list(filter(may_hold_any, entries))):
+                        found = _records(entry, block, ids) | found if block else found
+                    if len(found) == len(ids) or (entries and entries[-1].key < oldest):
+                        break
+                return found
+            except _Replaced:
+                continue
 
     def blocks_with(self, id: str) -> Iterator[tuple[BlockEntry, Reader]]:
         """Newest first. A block may come again if another one was replaced meanwhile."""
@@ -207,6 +229,11 @@ def reads(entries: Sequence[BlockEntry], first: int) -> Iterator[Sequence[BlockE
         if size >= most or end - start == _LISTED_AT_ONCE or end == len(entries):
             yield entries[start:end]
             start, size, most = end, 0, min(4 * most, BATCH_BYTES)
+
+
+def _records(entry: BlockEntry, block: Reader, ids: Sequence[str]) -> dict[str, FinishedJob]:
+    wanted = set(ids)
+    return {id: _record(entry, block, at) for at, id in enumerate(block.ids) if id in wanted}
 
 
 def _record(entry: BlockEntry, block: Reader, index: int) -> FinishedJob:

@@ -114,6 +114,7 @@ def _start(settler: Settler, ids: Sequence[str], state: State) -> None:
 def _close(changes: Changes, job: Reserved, plan: Plan, state: State) -> None:
     verdict, summary = state.verdict(plan), state.summary(plan)
     assert verdict
+    summary.outline = batches.outline(job, plan)
     if verdict == "failed":
         changes.follow(_place(job), "forgotten")
     changes.done.append(job)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from queuekit.contracts import Attempts, Envelope, Signal
 from queuekit.contracts.spec import new_id
-from queuekit.contracts.workflow import Link, Span
+from queuekit.contracts.workflow import Link, Place, Span
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.results import Value
 
@@ -94,6 +94,14 @@ class Task(Struct, array_like=True):
     jobs: Sequence[Span]
 
 
+class Outline(Struct):
+    """Where a closed batch's jobs were, so that people can still look through its workflow."""
+
+    members: Part
+    callbacks: dict[Callback, Branch]
+    place: Place
+
+
 class Summary(Struct):
     """What people are told about a batch. It is also the result that the batch leaves."""
 
@@ -107,6 +115,7 @@ class Summary(Struct):
     cancelling: bool = False
     error: str = ""
     """Why the batch itself has failed, as opposed to its members."""
+    outline: Outline | None = None
 
     @property
     def pending(self) -> int:

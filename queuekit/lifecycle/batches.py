@@ -8,14 +8,16 @@ import msgspec
 from queuekit.contracts import Backend, Reserved, Result, StoredJob
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import Place
 from queuekit.lifecycle import batch_state, previous, results, retrying
-from queuekit.lifecycle.batch_state import BATCH, Plan, State, Summary
+from queuekit.lifecycle.batch_state import BATCH, Outline, Plan, State, Summary
 from queuekit.lifecycle.results import EndState, Kept, Value
 
 KEPT_FOR = 7 * 86400.0
 """Seconds for which a batch stays readable once it can change no more."""
 
-_DAMAGED = Summary("failed", 0, 0, 0, 0)
+_MOST_SPANS = 200
+DAMAGED = Summary("failed", 0, 0, 0, 0)
 
 
 class OpenBatch(NamedTuple):
@@ -73,13 +75,20 @@ def summary(store: Backend, id: str) -> Summary | None:
     # If it has closed since it was found, its signals were gone. Its result is then there.
     if closed := summary_in(results.read(store, id, main_queue(jobs[0].queue) if jobs else None)):
         return closed
-    return batch.summary if batch else _DAMAGED if jobs else None
+    return batch.summary if batch else DAMAGED if jobs else None
 
 
 def summary_in(kept: Kept | None) -> Summary | None:
     if kept is None or kept.name != BATCH:
         return None
     return msgspec.json.decode(kept.value.json, type=Summary)
+
+
+def outline(job: Reserved | StoredJob, plan: Plan) -> Outline | None:
+    """None for a large batch whose ids are not consecutive, which only a migration makes."""
+    place = read_headers(job.headers).place or Place()
+    spans = len(plan.members.heads) + len(plan.members.jobs) + len(place.later)
+    return Outline(plan.members, plan.callbacks, place) if spans <= _MOST_SPANS else None
 
 
 def as_result(job: Reserved | StoredJob, state: EndState, summary: Summary) -> Result:

@@ -120,6 +120,7 @@ def _record_cancelled(settler: Settler, changes: Changes, jobs: Sequence[StoredJ
             plan = batches.plan_of(settler.store, job)
             size = plan.members.size
             summary = Summary("cancelled", size, 0, 0, size, plan.names, plan.dispatched_at)
+            summary.outline = batches.outline(job, plan)
             changes.results.append(batches.as_result(job, "cancelled", summary))
 
 

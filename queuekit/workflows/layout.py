@@ -24,6 +24,8 @@ from queuekit.lifecycle.batch_state import BATCH, Branch, Callback, Part, Plan
 
 _NAMES, _LOOKED_AT = 5, 100
 """A batch is known by so many different names, found among so many of its jobs."""
+_ADDED = 1 << 31
+"""The ids of added members count from here, so that their records do not look like a chain's."""
 
 
 class Composite(Protocol):
@@ -66,6 +68,7 @@ class Layout:
         self._most_value_bytes = most_value_bytes
         self._inherited = inherited
         self._jobs: dict[int, Envelope] = {}
+        self._first_number = 0
         self._end = 0
         """The first number that is not taken."""
         self._callbacks: deque[tuple[Node, int, Place, Mapping[str, Any]]] = deque()
@@ -78,7 +81,7 @@ class Layout:
         return self._link(root, 0), self._finish()
 
     def added(self, members: Sequence[Node], batch: Link) -> tuple[Part, list[Envelope]]:
-        self._end = sum(map(size_of, members))
+        self._end, self._first_number = sum(map(size_of, members)), _ADDED
         for member in members:
             _refuse_previous(member)
         return self._members(members, 0, batch, self._prefix, {}), self._finish()
@@ -174,7 +177,7 @@ class Layout:
         return Link(side_queue(queue), self._id(number), _takes_value(head))
 
     def _id(self, number: int) -> str:
-        return f"{self._prefix}{number:08x}"
+        return f"{self._prefix}{self._first_number + number:08x}"
 
 
 def _steps(node: Node, metadata: Mapping[str, Any]) -> Iterator[_Step]:

@@ -4,9 +4,8 @@ import re
 import pytest
 
 from queuekit import QueueError
-from queuekit.admin import searching
-from queuekit.admin.bulk import change_matching
-from queuekit.admin.failures import Failures
+from queuekit.admin import bulk, searching
+from queuekit.admin.failures import failure_groups
 from queuekit.admin.query import Argument, Query
 from queuekit.contracts import Attempts, Envelope, Wait
 from queuekit.contracts.spec import Headers
@@ -155,7 +154,7 @@ def test_failures_with_other_http_statuses_have_other_causes(history, error):
     for order in range(398, 404):
         for status in (401, 404, 422, 429):
             push(history, error=error.format(status, order))
-    groups = Failures().read(history.store).groups
+    groups = failure_groups(history.store)
     assert [group.count for group in groups] == [6] * 4
     assert len(ids(history, cause=groups[0].key)) == 6
 
@@ -167,7 +166,7 @@ def test_failures_that_differ_in_a_name_have_one_cause(history):
         push(history, {"who": name.lower()}, error=f"ValueError: {name.lower()} has left")
     push(history, error="KeyError: 'email'")
     push(history, error="KeyError: 'phone'")
-    assert [group.count for group in Failures().read(history.store).groups] == [5, 5, 5, 1, 1]
+    assert [group.count for group in failure_groups(history.store)] == [5, 5, 5, 1, 1]
 
 
 def test_a_secret_in_a_query_is_hidden_in_arguments_and_errors(history):
@@ -186,7 +185,7 @@ def test_a_bulk_change_takes_only_the_jobs_that_were_asked_about(history):
     other = push(history, {"order_id": 80}, error="ValueError: no")
     for _ in range(3):
         push(history, {"order_id": 8}, error="ValueError: no")
-    query = Query("failed", text='"order_id": 8,', until=history.now)
+    asked = bulk.preview(history.store, [Query("failed", text='"order_id": 8,')], 60).selection
     later = push(history, {"order_id": 8}, error="ValueError: no")
-    assert change_matching(history.store, "retry", query, lambda *_: None) == 3
+    assert bulk.apply(history.store, "retry", asked, lambda changed: None) == 3
     assert ids(history, state="failed") == [later, other]

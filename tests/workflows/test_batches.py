@@ -136,7 +136,7 @@ def test_the_commands_show_cancel_and_prune(app, flows, monkeypatch, capsys):
     cli = Shell(capsys)
     members = [chain(flows.waits.bind("runs"), flows.mark.bind("later")), flows.grouped.bind(7)]
     handle = batch(members).dispatch()
-    (listed,) = batches.listing(app.backend)
+    (listed,) = batches.listing(app.backend).batches
     assert (listed.id, listed.state, listed.pending) == (handle.id, "running", 2)
     first, second = sorted(cli.json("jobs", "--state", "ready"), key=lambda each: each["id"])
     assert (first["batch"], first["options"]) == (handle.id, {"keep_result": 600})
@@ -160,4 +160,4 @@ def test_the_commands_show_cancel_and_prune(app, flows, monkeypatch, capsys):
     assert cli.json("prune", "--hours", 1, "--force")["batches"] == 0
     assert "1 finished batch" in cli.error("prune", "--hours", 0)
     assert cli("prune", "--hours", 0, "--force") == "Removed 0 failed jobs and 1 finished batch.\n"
-    assert (batches.listing(app.backend), names(app)) == ([], ["runs"])
+    assert (batches.listing(app.backend).batches, names(app)) == ([], ["runs"])

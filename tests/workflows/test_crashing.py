@@ -197,7 +197,7 @@ def test_every_batch_ends_when_jobs_are_cancelled_and_forgotten(stores, seed):
         store.now += 10
         assert store.now < 2e9 + 1e5, store.counts()
     assert handle.progress().pending == 0
-    assert all(each.state != "running" for each in batches.listing(store))
+    assert all(each.state != "running" for each in batches.listing(store).batches)
     assert world.mistakes == []
 
 

@@ -9,13 +9,13 @@ from queuekit.errors import QueueError
 from queuekit.settings.connections import Connection
 
 
-class Glance(Struct):
+class Snapshot(Struct):
     overview: Overview | QueueError
     outbox: Outbox
     """It is read even while the store is down, when it matters most."""
 
 
-def glance(connection: Connection, count: Count | None = None) -> Glance:
+def snapshot(connection: Connection, count: Count | None = None) -> Snapshot:
     store = connection.backend
     seen: Overview | QueueError
     try:
@@ -23,4 +23,4 @@ def glance(connection: Connection, count: Count | None = None) -> Glance:
         seen = overview(store, counts)
     except QueueError as error:
         seen, counts = error, {}
-    return Glance(seen, outbox(connection, lambda: counts))
+    return Snapshot(seen, outbox(connection, lambda: counts))

@@ -1,0 +1,78 @@
+"""A job's life as a list of events, each placed on one time axis."""
+
+import time
+from datetime import datetime
+
+from msgspec import Struct
+
+from queuekit.contracts.presence import Presence
+from queuekit.contracts.spec import time_of
+from queuekit.dispatch.info import JobInfo, as_datetime
+
+_OUTCOMES = {
+    "returned": ("succeeded", "returned"),
+    "failed": ("failed", "failed"),
+    "released": ("delayed", "released"),
+    "crashed": ("failed", "crashed"),
+    "lost": ("failed", "worker lost"),
+    "unknown": ("plain", "not recorded"),
+}
+"""For each outcome of an attempt, its style and its label."""
+_LAST_EVENTS = {"delayed": "Due", "ready": "Ready", "cancelled": "Cancelled", "expired": "Expired"}
+
+
+class Event(Struct):
+    title: str
+    at: datetime | None
+    style: str = "plain"
+    outcome: str = ""
+    """Only an attempt has this, and the fields after it."""
+    seconds: float | None = None
+    worker: str = ""
+    error: str = ""
+    waited: float | None = None
+    """Seconds since the event before it ended."""
+
+
+class Timeline(Struct):
+    events: list[Event]
+    start: float
+    seconds: float
+    """The axis begins at `start`, and is so long."""
+
+
+def timeline(job: JobInfo, workers: list[Presence]) -> Timeline:
+    events = [Event("Dispatched", as_datetime(made))] if (made := _dispatched_at(job)) else []
+    for run in job.attempts:
+        style, outcome = _OUTCOMES[run.outcome]
+        details = run.seconds, run.worker, run.error
+        events.append(Event(f"Attempt {run.number}", run.started, style, outcome, *details))
+    if job.state == "running":
+        events.append(_running(job, workers))
+    elif job.state in _LAST_EVENTS and job.at and (job.attempts or job.state != "ready"):
+        events.append(Event(_LAST_EVENTS[job.state], job.at, job.state))
+    edges: list[float] = []
+    for event in events:
+        if event.at:
+            began = event.at.timestamp()
+            event.waited = max(began - edges[-1], 0) if edges else None
+            edges += [began, began + (event.seconds or 0)]
+    start = min(edges, default=0)
+    return Timeline(events, start, max(edges, default=0) - start)
+
+
+def _dispatched_at(job: JobInfo) -> float | None:
+    """An id tells that, unless it was derived from another and only looks like a time."""
+    first = next((run.started for run in job.attempts if run.started), job.at)
+    made = time_of(job.id)
+    return made if made and (not first or made < first.timestamp() + 60) else None
+
+
+def _running(job: JobInfo, workers: list[Presence]) -> Event:
+    number = job.attempts[-1].number + 1 if job.attempts else 1
+    event = Event(f"Attempt {number}", None, "running", "running")
+    for worker in workers:
+        for activity in (each for each in worker.running if each.id == job.id):
+            event.at = as_datetime(time.time() - activity.seconds)
+            event.seconds, event.worker = activity.seconds, worker.id
+    return event
