@@ -18,7 +18,14 @@ from queuekit.contracts.backend import (
 from queuekit.contracts.connection import ConnectionSettings
 from queuekit.contracts.history import Block, BlockEntry, HistorySize
 from queuekit.contracts.job import Attempts, Envelope, State, StoredJob, Wait
-from queuekit.contracts.lease import Conflicts, Outcome, Reservation, Reserved, Settlement
+from queuekit.contracts.lease import (
+    Conflicts,
+    Outcome,
+    Reservation,
+    Reserved,
+    Settlement,
+    Unchanged,
+)
 from queuekit.contracts.reports import COMMAND, Counts, Filter, Finding, Page, Record, Survey, Write
 from queuekit.contracts.results import KeptResult, Result
 from queuekit.contracts.signals import Signal, Signalled
@@ -59,6 +66,7 @@ __all__ = [
     "State",
     "StoredJob",
     "Survey",
+    "Unchanged",
     "Upgrade",
     "Wait",
     "Watcher",

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from queuekit.contracts.history import Block
-from queuekit.contracts.job import Attempts, Envelope, Wait
+from queuekit.contracts.job import Attempts, Envelope, State, Wait
 from queuekit.contracts.results import Result
 from queuekit.contracts.signals import Signal
 
@@ -66,6 +66,17 @@ class Outcome(Struct, array_like=True, gc=False):
     takes none when this wait ends. If its signals weigh enough already, the wait ends at once."""
 
 
+class Unchanged(Struct, array_like=True, gc=False):
+    """A job as inspection has reported it, which is how a settlement must still find it."""
+
+    id: str
+    state: State
+    at: float
+    cancelled: bool
+    signals: int
+    """How many signals are stored for it."""
+
+
 class Settlement(Struct):
     """One write, which is made whole or not at all, in the order of these fields.
 
@@ -92,6 +103,9 @@ class Settlement(Struct):
     """With different ids. They are kept under the main queue of `queue`."""
     history: Block | None = None
     """It is kept under the main queue too. A store that has no room for it leaves it out."""
+    unchanged: Sequence[Unchanged] = ()
+    """Conditions on jobs in `removed`. One that differs in any of these fields is stale. So a job
+    can be read and then taken out of a store, without losing what has reached it in between."""
 
 
 class Conflicts(Struct):

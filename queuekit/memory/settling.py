@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from queuekit.contracts import Conflicts, Envelope, Outcome, Settlement
+from queuekit.contracts import Conflicts, Envelope, Outcome, Settlement, Unchanged
 from queuekit.memory.job import Job
 from queuekit.memory.queue import Queue
 
@@ -19,7 +19,14 @@ def find_conflicts(queue: Queue, settlement: Settlement, now: float) -> Conflict
     for id in settlement.removed:
         if id not in queue.jobs or queue.jobs[id].state(now) == "running":
             conflicts.stale.add(id)
+    for seen in settlement.unchanged:
+        if (job := queue.jobs.get(seen.id)) and seen != _as_it_is(job, now):
+            conflicts.stale.add(seen.id)
     return conflicts
+
+
+def _as_it_is(job: Job, now: float) -> Unchanged:
+    return Unchanged(job.id, job.state(now), job.at(now), job.cancelled, len(list(job.signals)))
 
 
 def apply(queue: Queue, settlement: Settlement, now: float) -> None:

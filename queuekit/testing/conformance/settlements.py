@@ -14,6 +14,7 @@ from queuekit.contracts import (
     Result,
     Settlement,
     Signal,
+    Unchanged,
     Wait,
 )
 from queuekit.contracts.queues import side_queue
@@ -243,3 +244,33 @@ class Settlements:
         settle(backend, removed=batch)
         settle(backend, removed=batch, queue=SIDE)
         assert (backend.counts(), signals_of(backend, *batch, queue=SIDE)) == ({}, [])
+
+    def test_jobs_that_are_unchanged_are_removed(self, backend: Backend) -> None:
+        one_of_each(backend)
+        late = Wait(seconds=1, fails=True)
+        backend.push([job("timed", wait=Wait(9, HOUR)), job("late", at=1e9, wait=late)])
+        backend.push([job("far", at=2.5e11 + 0.1)])
+        backend.cancel(QUEUE, ["delayed"], STATES)
+        for name in "ab":
+            send(backend, "timed", name)
+        idle = [*(id for id in EACH if id != "running"), "timed", "late", "far"]
+        settle(backend, removed=idle, unchanged=[_as_read(backend, id) for id in idle])
+        assert states(backend, [*idle, "running"]) == {"running": "running"}
+
+    @pytest.mark.parametrize("change", ["signalled", "woken", "cancelled", "replaced"])
+    def test_a_job_that_has_changed_is_stale(self, backend: Backend, change: str) -> None:
+        backend.push([job("a", at=1e9, wait=Wait(9)), job("b")])
+        seen = [_as_read(backend, id) for id in "ab"]
+        if change == "cancelled":
+            backend.cancel(QUEUE, ["a"], STATES)
+        elif change == "replaced":
+            settle(backend, removed=["a"], jobs=[job("a", wait=Wait(9))])
+        else:
+            send(backend, "a", "name" if change == "signalled" else "")
+        assert try_settle(backend, removed=["a", "b"], unchanged=seen) == Conflicts(stale={"a"})
+        assert len(backend.find(["a", "b"])) == 2
+
+
+def _as_read(backend: Backend, id: str) -> Unchanged:
+    found = stored(backend, id)
+    return Unchanged(id, found.state, found.at, found.cancelled, len(signals_of(backend, id)))

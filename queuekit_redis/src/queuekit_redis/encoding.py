@@ -112,6 +112,8 @@ class Plan(Struct, omit_defaults=True):
     """The key and the group of each job that is done and may hold a key or a slot."""
     known_cancelled: dict[str, bool] = {}
     removed: list[str] = []
+    unchanged: list[tuple[str, str, float, bool, int]] = []
+    """The fields of each `Unchanged`."""
     consumed: list[tuple[str, str]] = []
     outcomes: list[PlannedOutcome] = []
     additions: list[Additions] = []

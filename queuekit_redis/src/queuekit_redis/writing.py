@@ -130,6 +130,8 @@ def _plan(settlement: Settlement, values: Values) -> Plan:
         if outcome.job.cancelled:
             plan.known_cancelled[outcome.job.id] = True
     plan.removed, plan.consumed = list(settlement.removed), list(settlement.consumed)
+    for seen in settlement.unchanged:
+        plan.unchanged.append((seen.id, seen.state, seen.at, seen.cancelled, seen.signals))
     if settlement.jobs or settlement.signals:
         _check_reach(settlement)
         plan.additions = encoding.additions(settlement.jobs, settlement.signals, values)

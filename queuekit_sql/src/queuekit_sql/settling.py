@@ -12,6 +12,7 @@ from queuekit.contracts import (
     Settlement,
     Signal,
     Signalled,
+    Unchanged,
     grouping,
 )
 from queuekit.contracts.queues import main_queue
@@ -181,10 +182,19 @@ def _find_conflicts(transaction: Transaction, settlement: Settlement) -> Conflic
         row = rows.get((queue, id))
         if row is None or row.seen_as(transaction.now) == "running":
             conflicts.stale.add(id)
+    for seen in settlement.unchanged:
+        if (row := rows.get((queue, seen.id))) and seen != _as_it_is(row, transaction.now):
+            conflicts.stale.add(seen.id)
     targets = {(signal.queue, signal.id) for signal in settlement.signals}
     pushed = {(job.queue, job.id) for job in settlement.jobs}
     conflicts.absent = {id for _, id in targets - rows.keys() - pushed}
     return conflicts
+
+
+def _as_it_is(row: JobRow, now: int) -> Unchanged:
+    state = row.seen_as(now)
+    at = row.ready_at if row.wait and state == "waiting" else row.at
+    return Unchanged(row.id, state, at / 1e6, bool(row.cancelled), row.signal_count or 0)
 
 
 def _frees_work(outcome: Outcome) -> bool:

@@ -10,6 +10,7 @@
 check_done(exists(cancelled))
 if plan.outcomes then check_outcomes() end
 if plan.removed then check_removed() end
+if plan.unchanged then check_unchanged() end
 for _, additions in ipairs(plan.additions or {}) do check_signals(additions) end
 if plan.exclusive then check_exclusive() end
 if stale[1] or newly_cancelled[1] or missing[1] or taken[1] then

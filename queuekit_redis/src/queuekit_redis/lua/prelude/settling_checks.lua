@@ -26,6 +26,24 @@ local function check_removed()
   end
 end
 
+-- Follows `check_removed`, which has located these jobs. A waiting job's time is its wait's start.
+local function check_unchanged()
+  local summaries = summaries_of(plan.removed)
+  for _, seen in ipairs(plan.unchanged) do
+    local id = seen[1]
+    local place, summary = removed_places[id], summaries[id]
+    if place and place.state ~= 'running' then
+      local wait = place.state == 'waiting' and call('HGET', waits, id)
+      local time = tonumber(wait and cmsgpack.unpack(wait).start or place.time) / 1e6
+      local count = summary and summary.others + (summary.first and 1 or 0) or 0
+      local is_cancelled = mark_of(id).cancelled and true or false
+      if place.state ~= seen[2] or time ~= seen[3] or is_cancelled ~= seen[4] or count ~= seen[5] then
+        stale[#stale + 1] = id
+      end
+    end
+  end
+end
+
 local function check_signals(additions)
   local its_base, seen, ids = base_of(additions), {}, {}
   for _, job in ipairs(additions.jobs or {}) do seen[job.id] = true end
