@@ -7,13 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from queuekit.contracts import BATCH_JOBS, Attempts, Outcome, Reserved, Signal, Wait
-from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Link, Place, split_spans
 from queuekit.history.finished import Finished
-from queuekit.lifecycle import batch_state, batches, cancelling, once, previous
+from queuekit.lifecycle import batch_state, batches, once, previous, tasks
 from queuekit.lifecycle.batch_state import FULL_WEIGHT, STARTED, STATE, Plan, State, Task
 from queuekit.lifecycle.changes import Changes
+from queuekit.lifecycle.follow_ups import FollowUp
 from queuekit.lifecycle.settler import Settler
 
 log = logging.getLogger("queuekit")
@@ -51,7 +51,7 @@ def _changes(settler: Settler, job: Reserved, signals: Sequence[Signal]) -> Chan
     is_up_to_date = len(read) == len(new)
     if is_up_to_date:
         _start_what_is_due(changes, job, plan, state)
-    _do_tasks(settler, state)
+    _do_tasks(settler, changes, state)
     if is_up_to_date and state.is_final and not state.tasks:
         _close(changes, job, plan, state)
         return changes
@@ -80,7 +80,7 @@ def _start_what_is_due(changes: Changes, job: Reserved, plan: Plan, state: State
         state.tasks += [Task("erase", branch.jobs) for branch in unused]
 
 
-def _do_tasks(settler: Settler, state: State) -> None:
+def _do_tasks(settler: Settler, changes: Changes, state: State) -> None:
     """Each of these can be repeated, and holds whether or not this run's write succeeds."""
     room = _PAGES_A_RUN * BATCH_JOBS
     while state.tasks and room > 0:
@@ -90,25 +90,8 @@ def _do_tasks(settler: Settler, state: State) -> None:
         ids, left = split_spans(spans, BATCH_JOBS)
         state.tasks[:0] = [Task(action, left)] if left else []
         room -= BATCH_JOBS
-        if action == "start":
-            _start(settler, ids, state)
-        elif action == "cancel":
-            cancelling.cancel_ids(settler, ids)
-        else:
-            cancelling.discard(settler, ids, record=False)
-
-
-def _start(settler: Settler, ids: Sequence[str], state: State) -> None:
-    signals = [
-        previous.start_signal(
-            Link(job.queue, job.id, bool(read_headers(job.headers).previous)), state.given
-        )
-        for job in settler.store.find(ids, small=True)
-        if batches.awaits_turn(job)
-    ]
-    signals.sort(key=lambda each: each.id)
-    for some in sized(signals, [len(each.value) for each in signals]):
-        settler.store.signal(some)
+        if missed := tasks.do(settler, action, ids, state.given):
+            changes.follow_ups.append(replace(FollowUp(given=state.given), **{action: missed}))
 
 
 def _close(changes: Changes, job: Reserved, plan: Plan, state: State) -> None:

@@ -7,6 +7,7 @@ for its turn is left to the job before it, so each chain always has one job that
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from queuekit.contracts import BATCH_JOBS, Backend, Signal, State, StoredJob
 from queuekit.contracts.batching import by_queue
@@ -14,7 +15,7 @@ from queuekit.contracts.queues import is_internal, is_side_queue
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Span, pages
 from queuekit.history.finished import Finished
-from queuekit.lifecycle import batch_state, batches
+from queuekit.lifecycle import batch_state, batches, moved
 from queuekit.lifecycle.batch_state import BATCH, Summary
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.ends import Ends
@@ -89,25 +90,34 @@ def forget(settler: Settler, jobs: Sequence[StoredJob]) -> set[str]:
     return forgotten
 
 
-def discard(settler: Settler, ids: Sequence[str], *, record: bool) -> None:
+def discard(settler: Settler, ids: Sequence[str], *, record: bool) -> set[str]:
     """Delete up to `BATCH_JOBS` jobs that will never have their turn. Nothing follows from them.
 
     With `record`, they count as cancelled. The callbacks of the batches among them go first,
-    because only their batches know of them.
+    because only their batches know of them. Returns the ids of those that it has not deleted.
     """
-    store = settler.store
+    store, missed = settler.store, set(ids)
     for queue, jobs in by_queue(_find(store, ids)).items():
-        for job in jobs:
-            for inner in pages(_callbacks(store, job), BATCH_JOBS):
-                discard(settler, inner, record=False)
+        jobs = [job for job in jobs if _discard_callbacks(settler, job)]
         while jobs := [job for job in jobs if job.state != "running"]:
             changes = Changes(queue)
             changes.removed = [job.id for job in jobs]
             if record:
                 _record_cancelled(settler, changes, jobs)
             if not (conflicts := changes.write(store, settler.pack)):
+                missed.difference_update(changes.removed)
                 break
             jobs = [job for job in jobs if job.id not in conflicts.stale]
+    return missed
+
+
+def _discard_callbacks(settler: Settler, job: StoredJob) -> bool:
+    """False if some may be in another store. Their batch must then stay, to be tried again."""
+    erasures = (
+        partial(discard, settler, ids, record=False)
+        for ids in pages(_callbacks(settler.store, job), BATCH_JOBS)
+    )
+    return not any(moved.attempt(settler.store, each) for each in erasures)
 
 
 def _record_cancelled(settler: Settler, changes: Changes, jobs: Sequence[StoredJob]) -> None:
@@ -128,7 +138,8 @@ def _discard_later_steps(settler: Settler, changes: Changes) -> None:
     """Do at once what the write has left to a follow-up, so that it needs no worker."""
     if follow_up := changes.discarding:
         for ids in pages(changes.discard, BATCH_JOBS):
-            discard(settler, ids, record=True)
+            if moved.attempt(settler.store, partial(discard, settler, ids, record=True)):
+                return  # The follow-up stays for the steps that are in another store.
         settler.store.remove(follow_up.queue, "ready", [follow_up.id])
 
 

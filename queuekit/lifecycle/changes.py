@@ -48,6 +48,8 @@ class Changes:
         self.finished: list[Finished] = []
         self.jobs: dict[tuple[str | None, str], list[Envelope]] = defaultdict(list)
         """The jobs to dispatch, by their connection and queue."""
+        self.follow_ups: list[FollowUp] = []
+        """Others than those that this write makes by itself."""
         self.discard: list[Span] = []
         """The steps that will now never have their turn."""
         self.discarding: Envelope | None = None
@@ -79,6 +81,7 @@ class Changes:
             FollowUp(jobs=jobs, connection=connection).as_job(self.queue)
             for (connection, _), jobs in self.jobs.items()
         ]
+        follow_ups += (each.as_job(self.queue) for each in self.follow_ups)
         if self.discard:
             self.discarding = FollowUp(discard=self.discard).as_job(self.queue)
             follow_ups.append(self.discarding)

@@ -12,6 +12,8 @@ from queuekit.contracts import Envelope, Signal
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.spec import new_id
 from queuekit.contracts.workflow import Span
+from queuekit.lifecycle.previous import NONE
+from queuekit.lifecycle.results import Value
 
 FOLLOW_UP = "@follow-up"
 """The name of these jobs."""
@@ -27,6 +29,11 @@ class FollowUp(Struct, omit_defaults=True):
     """Steps that will never have their turn."""
     erase: Sequence[Span] = ()
     """Jobs to delete without a record, because their workflow was never stored whole."""
+    start: Sequence[Span] = ()
+    cancel: Sequence[Span] = ()
+    """Members that their batch could not start or cancel, because they were in another store."""
+    given: Value = NONE
+    """The value for those that start."""
     starts: Span | None = None
     """All the jobs of the workflow which `signals` starts. They must be stored before this is."""
     queues: Sequence[str] = ()

@@ -134,12 +134,12 @@ class Settler:
             changes.removed += map(_id, jobs)
         if state == "succeeded" and not (values or any(map(_headers, jobs))):
             return
-        for index, job in enumerate(jobs):
+        for at, job in enumerate(jobs):
             headers, value = read_headers(job.headers), values.get(job.id)
             if headers.keep or value or state != "succeeded":
                 kept = (value or _NOT_KEPT) if state == "succeeded" else Value(b"")
-                run = finished.started and (finished.started[index], finished.seconds[index])
-                self.keep(changes, job, headers, state, kept, returned=run or None)
+                run = (finished.started[at], finished.seconds[at]) if finished.started else None
+                self.keep(changes, job, headers, state, kept, returned=run)
             if headers.place:
                 changes.follow(headers.place, state, value or previous.NONE)
 

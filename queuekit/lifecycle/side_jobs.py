@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -18,16 +19,13 @@ from queuekit.contracts import (
 )
 from queuekit.contracts.workflow import split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
-from queuekit.lifecycle import batch_runs, cancelling, once, previous, refusals, starting
+from queuekit.lifecycle import batch_runs, moved, once, previous, refusals, starting, tasks
 from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration
 
 log = logging.getLogger("queuekit")
-
-MOVE, MOVED = "move", "@moved"
-"""The kind and key of the record which says that jobs have lately moved to or from this store."""
 
 _LONGEST_PAUSE = 30.0
 
@@ -76,25 +74,29 @@ def _follow_up(settler: Settler, job: Reserved) -> Outcome | None:
         return _dispatch(job, work)
     if work.signals:
         return _signal(settler.store, job, work)
-    ids, left = split_spans(work.discard or work.erase, BATCH_JOBS)
-    cancelling.discard(settler, ids, record=bool(work.discard))
-    if not left:
-        return None
-    rest = FollowUp(discard=left) if work.discard else FollowUp(erase=left)
-    return Outcome(job, "replace", successor=rest.as_job(job.queue, job.id))
+    return _do_task(settler, job, work)
+
+
+def _do_task(settler: Settler, job: Reserved, work: FollowUp) -> Outcome | None:
+    """It does one page at a time."""
+    actions: tuple[tasks.Action, ...] = get_args(tasks.Action)
+    action = max(actions, key=lambda each: bool(getattr(work, each)))
+    ids, left = split_spans(getattr(work, action), BATCH_JOBS)
+    missed = tasks.do(settler, action, ids, work.given)
+    rest = replace(work, **{action: left + missed})
+    if missed:
+        return moved.put_off(job, rest)
+    return Outcome(job, "replace", successor=rest.as_job(job.queue, job.id)) if left else None
 
 
 def _signal(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
     """A signal for a job that is gone is a repeat, unless the job may be in another store."""
     if work.starts:
         starting.remove_guard(store, job.queue, work.starts)
-    absent = store.signal(work.signals).absent
-    if not absent or not store.read_records(MOVE, [MOVED]):
+    if not (absent := moved.attempt(store, lambda: store.signal(work.signals).absent)):
         return None
-    left = FollowUp(signals=[each for each in work.signals if each.id in absent])
-    successor = left.as_job(job.queue, job.id)
-    successor.attempts, successor.delay = _put_off(job, "Its jobs are not in this store")
-    return Outcome(job, "replace", successor=successor)
+    left = [each for each in work.signals if each.id in absent]
+    return moved.put_off(job, replace(work, signals=left))
 
 
 def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:

@@ -169,6 +169,11 @@ def remove_guard(store: Backend, queue: str, span: Span) -> None:
             return
 
 
+def first_and_guard(id: str) -> tuple[str, str]:
+    """The ids of the two jobs of this one's workflow that can be waiting for its producer."""
+    return id[:-8] + "00000000", _guard_id(Span(id, 1))
+
+
 def erase(store: Backend, queue: str, span: Span) -> None:
     for ids in pages([span], BATCH_JOBS):
         cancelling.discard(Settler(store), ids, record=False)

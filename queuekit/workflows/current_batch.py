@@ -1,5 +1,6 @@
 """The batch of the job that is running, to which a member can add others."""
 
+import logging
 from collections.abc import Coroutine, Iterable, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -13,16 +14,20 @@ from queuekit.contracts.spec import derived_id, read_headers
 from queuekit.contracts.workflow import Link
 from queuekit.dispatch.call import Call
 from queuekit.dispatch.handle import store_of
-from queuekit.errors import InvalidJob, QueueError
+from queuekit.errors import InvalidJob, QueueError, Release
 from queuekit.jobs import tracing
 from queuekit.jobs.running import running
-from queuekit.lifecycle import once
+from queuekit.lifecycle import moved, once
 from queuekit.lifecycle.batch_state import BATCH, Addition, added_signal
 from queuekit.settings.connections import configuration
 from queuekit.workflows.handles import BatchHandle
 from queuekit.workflows.layout import Layout, Node
 from queuekit.workflows.workflow import Part, batch, connection_of
 
+log = logging.getLogger("queuekit")
+
+_UNTIL_MOVED = 60.0
+"""Seconds until a member whose batch is in another store runs again."""
 _REMEMBERED = 7 * once.DAY
 """A member that runs again within so many seconds does not add the same calls twice."""
 
@@ -52,7 +57,11 @@ class CurrentBatch(BatchHandle):
         for signal in additions:
             marker = once.marker(derived_id(signal.name), _REMEMBERED)
             write = Settlement(signal.queue, signals=[signal], results=[marker])
-            if (conflicts := store_of(self.connection).settle(write)) and not conflicts.taken:
+            store = store_of(self.connection)
+            if (conflicts := store.settle(write)) and not conflicts.taken:
+                if moved.is_unfinished(store):
+                    log.warning("A member of %s cannot add to it yet. %s", self.id, moved.ELSEWHERE)
+                    raise Release(_UNTIL_MOVED)
                 raise QueueError(
                     f"The batch {self.id} is not in this store, so nothing can be added to it. "
                     "It has been moved, or another run of this member has already ended."

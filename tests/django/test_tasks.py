@@ -198,3 +198,31 @@ def test_the_outbox_is_in_django_s_database(site):
     assert status == "READY"
     site.worker("--processes=1")
     site.wait_for(1, signal="finished", name="add")
+
+
+def test_finished_tasks_move_with_their_arguments_errors_and_times(site):
+    site.env |= {"QUEUE_NEW_CONNECTION": "database", "DATABASE_NEW_URL": "sqlite:///new.db"}
+    ids = script(
+        site,
+        """
+        from shop import tasks
+        print(json.dumps([tasks.add.enqueue(1, b=2).id, tasks.broken.enqueue("x").id]))
+        """,
+    )
+    site.cli("work", "--processes=1", "--stop-when-empty")
+    look = f"""
+        results = map(default_task_backend.get_result, {ids})
+        print(json.dumps([
+            [r.args, r.kwargs, [e.traceback for e in r.errors], r.started_at, r.finished_at]
+            for r in results
+        ], default=str))
+        """
+    before = script(site, look)
+    site.cli("move", "--to", "new")
+    site.env["QUEUE_CONNECTION_NAME"] = "new"
+    (site.path / "site.db").unlink()
+    added, broken = script(site, look)
+    assert [added, broken] == before
+    assert added[:3] == [[1], {"b": 2}, []]
+    assert "KeyError" in broken[2][0]
+    assert all(added[3:] + broken[3:])

@@ -4,7 +4,7 @@ import pytest
 
 from queuekit.admin.browsing import STATES, runs
 from queuekit.admin.moving import move
-from queuekit.contracts import Attempts, Envelope, Outcome, grouping
+from queuekit.contracts import Attempts, Envelope, Outcome, Settlement, grouping
 from queuekit.contracts.batching import batches
 from tests.support import wait_until
 
@@ -90,14 +90,15 @@ def test_an_ordered_group_stays_behind_its_retry(redis, database, make_app, from
     for place, id in enumerate(ids):
         source.push([Envelope(id, "default", "jobs.quick", b"{}", at=1e9 + place, group=ORDERED)])
     (first,) = source.reserve("default", 3, "token", 3600).jobs
-    source.settle([], [Outcome(first, "release", Attempts(count=1), backoff, failure=True)])
+    retry = Outcome(first, "release", Attempts(count=1), backoff, failure=True)
+    source.settle(Settlement("default", outcomes=[retry]))
     wait_until(lambda: source.counts()["default"].delayed == (backoff > 1))
 
     assert move(source, destination, None, lambda *_: None) == 3
     ran = []
     for id in ids:
         ran += destination.reserve("default", 3, f"token{id}", 3600).jobs
-        destination.settle(ran[-1:])
+        destination.settle(Settlement("default", ran[-1:]))
     assert [job.id for job in ran] == ids
     assert ran[0].attempts.count == 1
 
