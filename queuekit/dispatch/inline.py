@@ -12,7 +12,7 @@ from queuekit.contracts.queues import is_internal
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import read_headers
 from queuekit.errors import InvalidJob, suggestion
-from queuekit.execution import Result, finish
+from queuekit.execution import RunResult, finish
 from queuekit.execution.in_process import InProcess
 from queuekit.history.upkeep import WithoutWorker
 from queuekit.jobs.arguments import Mismatch
@@ -96,7 +96,7 @@ def _at_once(job: Envelope) -> Envelope:
     return replace(job, delay=0, at=None, key="", group="", wait=wait)
 
 
-def _exception(job: Reserved, result: Result) -> BaseException | None:
+def _exception(job: Reserved, result: RunResult) -> BaseException | None:
     """What the caller is to get. A member's exception is only logged, and its batch goes on."""
     if not result.outcome:
         return None

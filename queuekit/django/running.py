@@ -23,7 +23,7 @@ from queuekit.django.enqueued import Enqueued
 from queuekit.django.registry import Known, known
 from queuekit.django.values import plain
 from queuekit.errors import QueueError
-from queuekit.execution import Result, Run, observers
+from queuekit.execution import Run, RunResult, observers
 from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.handler import default_name, handlers
 from queuekit.jobs.running import current_connection, running
@@ -98,7 +98,7 @@ class _Attempt:
         _attempt.set(self)
         await self._off_the_loop(self._start)
 
-    async def ended(self, result: Result) -> None:
+    async def ended(self, result: RunResult) -> None:
         """A task that will run again has not finished, so Django is told nothing."""
         if result.ending == "succeeded":
             await self._off_the_loop(partial(self._succeed, result))
@@ -129,11 +129,11 @@ class _Attempt:
         except QueueError as error:  # The task must not fail, or run again, because of this.
             log.warning("%s Task %s will show as READY while it runs.", error, job.id)
 
-    def _succeed(self, result: Result) -> None:
+    def _succeed(self, result: RunResult) -> None:
         self._details.ended_at = self._started_at + time.monotonic() - self._began
         self._announce(task_finished, "SUCCESSFUL", value=result.value)
 
-    def _fail(self, result: Result) -> None:
+    def _fail(self, result: RunResult) -> None:
         assert result.outcome and result.reported
         outcome, seconds = result.outcome, time.monotonic() - self._began
         if self._result:  # Otherwise another runner ran it, and the supervisor has timed that.

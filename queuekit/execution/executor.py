@@ -15,7 +15,7 @@ from queuekit.contracts.spec import read_headers
 from queuekit.errors import Fail, suggestion
 from queuekit.execution import headers, reporting, sentry
 from queuekit.execution.middleware import call_through
-from queuekit.execution.results import SUCCEEDED, Result, after_exception, ending_of
+from queuekit.execution.run_result import SUCCEEDED, RunResult, after_exception, ending_of
 from queuekit.jobs import tracing
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler, handlers
@@ -35,7 +35,7 @@ class Observer(Protocol):
 
     async def started(self) -> None: ...
 
-    async def ended(self, result: Result) -> None:
+    async def ended(self, result: RunResult) -> None:
         """After a timeout or a crash, this is called without `started`, in another runner."""
 
 
@@ -50,12 +50,12 @@ A guard that raises `Fail` as it exits fails a job that had succeeded.
 
 _find_handler, _set_running = handlers.get, running.set  # Looked up once, and not for each job.
 _UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
-_LEFT_A_COROUTINE = ("coroutine raised StopIteration",)
+_STOP_ITERATION_ERROR = ("coroutine raised StopIteration",)
 """Python replaces a handler's `StopIteration` by this error as it passes through this module."""
 
 
 def execute(job: Reserved, host: Host) -> Any:
-    """Run a job, tell whoever listens, and return its `Result`.
+    """Run a job, tell whoever listens, and return its `RunResult`.
 
     Call this in a context that the job has to itself. If `is_async(job)`, call it on an event
     loop, and await what it returns.
@@ -74,7 +74,9 @@ def execute(job: Reserved, host: Host) -> Any:
             or ("opentelemetry.trace" in modules and tracing.tracer())
         ):
             rest = _Execution(run).in_scopes()
-        else:  # A bare job skips those steps, which would be a short one's main cost.
+        else:
+            # With nothing around the handler, call it directly. The steps of `_Execution` would be
+            # the main cost of a short job.
             args, kwargs = handler.arguments.decode(job.payload)
             value = handler.function(*args, **kwargs) if kwargs else handler.function(*args)
             if value is None and not (run.is_async or handler.spec.keep_result or guards):
@@ -89,7 +91,9 @@ def announce(outcome: Outcome, host: Host) -> None:
     """Tell whoever listens about a job that timed out or crashed, and took its runner with it."""
     run = Run(outcome.job, host)
     running.set(run)
-    finish(_Execution(run, Result(ending_of(outcome), outcome=outcome, stopped=True)).in_scopes())
+    finish(
+        _Execution(run, RunResult(ending_of(outcome), outcome=outcome, stopped=True)).in_scopes()
+    )
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -111,43 +115,44 @@ def may_time_out_softly(job: Reserved) -> bool:
 
 
 class _Execution:
-    """The steps of a run, from the outside in. Given a result, it only tells of that."""
+    """The steps of a run, from the outside in. Given a result, it only reports that result."""
 
-    def __init__(self, run: Run, result: Result | None = None) -> None:
+    def __init__(self, run: Run, result: RunResult | None = None) -> None:
         self._run = run
         self._result = result
         self._observer: Observer | None = None
 
-    async def in_scopes(self) -> Result:
+    async def in_scopes(self) -> RunResult:
         run = self._run
         scopes = [sentry.own_scope, *run.host.scopes] if sentry.is_on() else run.host.scopes
         try:
-            await _inside(scopes, run, self._attempt_and_tell)
+            await _inside(scopes, run, self._attempt_and_report)
         except BaseException as error:
             if run.host.lets_through(error):
                 raise
-            if self._result is None:  # Its time ran out, say, while a connection was checked.
+            # A scope failed before the handler ran, as by a timeout while a connection was checked.
+            if self._result is None:
                 self._result = after_exception(run, error)
-                await self._tell(self._result)
+                await self._report(self._result)
             else:
                 log_exception(run.job, "The work that follows the job was cut short")
         assert self._result
         return self._result
 
-    async def _attempt_and_tell(self) -> None:
+    async def _attempt_and_report(self) -> None:
         if self._result is None:
             try:
                 self._result = await self._attempt()
             except BaseException as error:
                 self._result = _failure(self._run, error)
-        await self._tell(self._result)
+        await self._report(self._result)
 
-    async def _attempt(self) -> Result:
+    async def _attempt(self) -> RunResult:
         run, job = self._run, self._run.job
         if (handler := handlers.get(job.name)) is None:
             raise _without_handler(job)
         if headers.has_expired(job, handler, run.host.now()):
-            return Result("expired")
+            return RunResult("expired")
         if handler.key_and_group and (unplaced := _unplaced(run, handler)):
             return unplaced
         args, kwargs = handler.arguments.decode(job.payload)
@@ -176,8 +181,8 @@ class _Execution:
         with tracing.processing(run):
             return _success(run, handler, await _inside(guards, run, start))
 
-    async def _tell(self, result: Result) -> None:
-        """Nothing that goes wrong here changes the result."""
+    async def _report(self, result: RunResult) -> None:
+        """Report the result to logging, Sentry and the listeners. No error here changes it."""
         run, ending, is_observed = self._run, result.ending, self._run.job.name in observers
         if ending != "succeeded":
             if ending in ("expired", "unplaced", "deferred") or run.host.is_cancelled(run.job):
@@ -187,7 +192,7 @@ class _Execution:
         if is_observed or ending in listeners:
             await _inside(guards, run, partial(self._tell_listeners, result))
 
-    async def _tell_listeners(self, result: Result) -> None:
+    async def _tell_listeners(self, result: RunResult) -> None:
         run = self._run
         try:
             if run.job.name in observers:
@@ -206,13 +211,17 @@ async def _enter(scopes: Sequence[Scope], run: Run, work: Callable[[], Awaitable
 
 
 async def _apply_late(added: Sequence[Scope], run: Run) -> None:
-    """These guards came with a framework that the job itself was the first to import."""
+    """Run guards that were added during the job, so that they clean up after it.
+
+    That happens when the job is the first to import a framework.
+    """
     for guard in added:
         async with guard(run):
             pass
 
 
-async def _end_with_value(run: Run, handler: Handler, value: Any) -> Result:
+async def _end_with_value(run: Run, handler: Handler, value: Any) -> RunResult:
+    """Finish a run whose handler was called directly, and returned `value`."""
     try:
         if run.is_async:
             value = await value
@@ -225,13 +234,17 @@ async def _end_with_value(run: Run, handler: Handler, value: Any) -> Result:
         return await _Execution(run, _failure(run, error)).in_scopes()
 
 
-def _unplaced(run: Run, handler: Handler) -> Result | None:
-    place = handler.missing_key_and_group(run.job) if run.host.has_store else None
-    return Result("unplaced", place=place) if place else None
+def _unplaced(run: Run, handler: Handler) -> RunResult | None:
+    """Return a result that sends the job back, if it lacks the key or group that it needs."""
+    missing = handler.missing_key_and_group(run.job) if run.host.has_store else None
+    return RunResult("unplaced", key_and_group=missing) if missing else None
 
 
 async def _completed(run: Run, value: Any) -> Any:
-    """A decorator can hide that a function is async or yields, so that its call has not run it."""
+    """Run a coroutine that the handler returned, and fail the job if it returned a generator.
+
+    A decorator can hide that a function is async or yields, and then its call has run nothing.
+    """
     while isinstance(value, _UNFINISHED):
         if isinstance(value, CoroutineType):
             value = await value if run.is_async else run.host.wait_for(value)
@@ -242,18 +255,19 @@ async def _completed(run: Run, value: Any) -> Any:
     return value
 
 
-def _success(run: Run, handler: Handler, value: Any) -> Result:
+def _success(run: Run, handler: Handler, value: Any) -> RunResult:
     place = read_headers(run.job.headers).place
     is_passed_on = place is not None and place.gives_value
     if handler.spec.keep_result or is_passed_on:
-        return Result("succeeded", value, Value(*handler.returned.encode(value, is_passed_on)))
-    return SUCCEEDED if value is None else Result("succeeded", value)
+        return RunResult("succeeded", value, Value(*handler.returned.encode(value, is_passed_on)))
+    return SUCCEEDED if value is None else RunResult("succeeded", value)
 
 
-def _failure(run: Run, error: BaseException) -> Result:
+def _failure(run: Run, error: BaseException) -> RunResult:
+    """Return the result of a run that raised, or raise the error if the host passes it on."""
     if run.host.lets_through(error):
         raise error
-    if isinstance(error.__cause__, StopIteration) and error.args == _LEFT_A_COROUTINE:
+    if isinstance(error.__cause__, StopIteration) and error.args == _STOP_ITERATION_ERROR:
         error = error.__cause__
     return after_exception(run, error)
 

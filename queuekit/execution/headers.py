@@ -11,11 +11,14 @@ from queuekit.jobs.handler import Handler
 from queuekit.lifecycle import status
 
 OTHER_RELEASE = "Another release of queuekit has dispatched this job"
-"""A migration knows by this error that a job was put off, or has failed, through no fault."""
+"""A migration recognises by this text the jobs that were put off or failed for their format."""
 
 
 def need_attention(job: Reserved, handler: Handler) -> bool:
-    """Whether the job has a time limit that the executor keeps, or headers that it cannot read."""
+    """Whether the job has a soft timeout, an expiry or unreadable headers.
+
+    Any of these rules out the executor's fast path.
+    """
     if not handler.has_time_limits:
         with suppress(msgspec.DecodeError):
             headers = check_headers(job.headers)
@@ -24,10 +27,14 @@ def need_attention(job: Reserved, handler: Handler) -> bool:
 
 
 def has_expired(job: Reserved, handler: Handler, now: float) -> bool:
-    """Raises for headers that cannot be read, since a job must not run without its options."""
+    """Whether the time by which the job had to start has passed.
+
+    This raises if the headers cannot be read, because a job must not run without its options.
+    """
     expires_at, seconds = _checked(job).expires_at, handler.spec.target.expires
     if expires_at is None and seconds is not None and (dispatched_at := time_of(job.id)):
-        expires_at = dispatched_at + seconds  # It was dispatched without its code.
+        # It was dispatched by name, so its producer did not know the job's `expires`.
+        expires_at = dispatched_at + seconds
     return status.has_expired(job, expires_at, now)
 
 

@@ -14,7 +14,7 @@ from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import new_id
 from queuekit.errors import InvalidJob, SoftTimeout
 from queuekit.execution.executor import execute, is_async
-from queuekit.execution.results import Result
+from queuekit.execution.run_result import RunResult
 from queuekit.history.finished import Finished
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
@@ -39,10 +39,11 @@ class InProcess(Host):
         super().__init__(connection, rules)
         self.settler = settler
 
-    async def work(self, queue: str, *, blocking: bool) -> list[tuple[Reserved, Result]] | None:
-        """Do with a queue's next job what a worker does. None if it has no job that is ready.
+    async def work(self, queue: str, *, blocking: bool) -> list[tuple[Reserved, RunResult]] | None:
+        """Reserve, run and settle a queue's next job, as a worker would.
 
-        Returns the run, unless the job needed none.
+        Returns None if no job is ready. Otherwise it returns a list with the job and its result,
+        which is empty if the job was a side job or did not run.
         """
         store = self.settler.store
         if not (jobs := store.reserve(queue, 1, new_id(), _LEASE).jobs):
@@ -60,21 +61,21 @@ class InProcess(Host):
             result = replace(result, cancelled=True)
         return [] if result.ending in ("unplaced", "expired") else [(job, result)]
 
-    async def _run_with_previous(self, job: Reserved, blocking: bool) -> tuple[Reserved, Result]:
+    async def _run_with_previous(self, job: Reserved, blocking: bool) -> tuple[Reserved, RunResult]:
         if previous.takers([job]):
             limit = configuration().connection(self.connection).max_payload
             filled = previous.fill_in(self.settler.store, [job], limit)[job.id]
             if isinstance(filled, str):
                 outcome = retry.after_failure(job, self.rules, self.now(), filled, fatal=True)
-                return job, Result("failed", outcome=outcome, exception=InvalidJob(filled))
+                return job, RunResult("failed", outcome=outcome, exception=InvalidJob(filled))
             job = filled
         return job, await self.run(job, blocking=blocking)
 
-    def _ends(self, job: Reserved, result: Result, started: float, seconds: float) -> Ends:
+    def _ends(self, job: Reserved, result: RunResult, started: float, seconds: float) -> Ends:
         if result.outcome:
             return Ends([], [retry.timed(result.outcome, started, seconds, "")])
-        if result.place:
-            return Ends([], [placed(job, handlers[job.name].spec.target, *result.place)])
+        if result.key_and_group:
+            return Ends([], [placed(job, handlers[job.name].spec.target, *result.key_and_group)])
         if result.ending == "expired":
             return Ends([Finished("expired", [job])])
         values = {job.id: result.kept} if result.kept else {}
@@ -86,8 +87,8 @@ class InProcess(Host):
     def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
         self.settler.settle(Ends([], [retry.with_progress(job, self.rules, done, total)]))
 
-    async def run(self, job: Reserved, *, blocking: bool) -> Result:
-        """If it is `blocking`, this never suspends. Otherwise it leaves the event loop free."""
+    async def run(self, job: Reserved, *, blocking: bool) -> RunResult:
+        """Run a job. If `blocking`, this never suspends, and otherwise it leaves the loop free."""
         context = self.new_context()
         if blocking and is_async(job):
             return context.run(lambda: self.wait_for(self._execute_from_loop(job)))
@@ -98,7 +99,7 @@ class InProcess(Host):
         self._callers_loop = asyncio.get_running_loop()
         return await asyncio.create_task(self._execute_from_loop(job), context=context)
 
-    async def _execute_from_loop(self, job: Reserved) -> Result:
+    async def _execute_from_loop(self, job: Reserved) -> RunResult:
         import asyncio
 
         if is_async(job):
@@ -107,7 +108,7 @@ class InProcess(Host):
             work = asgiref.sync_to_async(execute)(job, self)
         else:
             work = asyncio.to_thread(execute, job, self)
-        return cast(Result, await work)
+        return cast(RunResult, await work)
 
     def new_context(self) -> Context:
         return copy_context()
@@ -134,7 +135,7 @@ class InProcess(Host):
             return runner.run(coroutine)
 
     def lets_through(self, error: BaseException) -> bool:
-        """Ctrl-C, a test framework's own exceptions, and the cancellation of the calling task."""
+        """Whether the error is for the caller: Ctrl-C, a test framework's, or its cancellation."""
         asyncio = sys.modules.get("asyncio")
         if asyncio and isinstance(error, asyncio.CancelledError):
             task = asyncio.current_task() if asyncio._get_running_loop() else None
@@ -147,5 +148,8 @@ async def _await(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _asgiref_under_django() -> Any:
-    """It brings the ORM's calls to the one thread that has the caller's database connections."""
+    """Return `asgiref.sync` if Django is in use.
+
+    It runs the ORM's calls on the thread that has the caller's database connections.
+    """
     return sys.modules.get("asgiref.sync") if "django.db" in sys.modules else None

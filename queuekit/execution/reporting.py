@@ -5,7 +5,7 @@ from typing import Any
 
 from queuekit.errors import JobFailed
 from queuekit.execution import sentry
-from queuekit.execution.results import Result
+from queuekit.execution.run_result import RunResult
 from queuekit.jobs import exceptions
 from queuekit.jobs.current_job import RunningJob
 from queuekit.jobs.hooks import Event, listeners
@@ -24,14 +24,17 @@ def emit(name: Any, run: Run, *details: Any) -> None:
             log_exception(run.job, "A listener for %r raised", name)
 
 
-def emit_ending(run: Run, result: Result) -> None:
+def emit_ending(run: Run, result: RunResult) -> None:
     exception = None if result.stopped else result.exception
     delay = result.outcome.delay if result.outcome else None
     emit(result.ending, run, result.error, exception, delay)
 
 
-def report_failure(run: Run, result: Result, *, logged_by_framework: bool) -> None:
-    """Outside a runner, the exception reaches the caller instead."""
+def report_failure(run: Run, result: RunResult, *, logged_by_framework: bool) -> None:
+    """Send a final failure to Sentry and the log.
+
+    Outside a runner this only sets `result.reported`, because the exception reaches the caller.
+    """
     job = run.job
     result.reported = error = _exception_of(run, result)
     if not run.owns_process:
@@ -53,7 +56,7 @@ def stand_in_type(error: str) -> type[Exception]:
     return TimeoutError if error.startswith("Timed out") else JobFailed
 
 
-def _exception_of(run: Run, result: Result) -> BaseException:
+def _exception_of(run: Run, result: RunResult) -> BaseException:
     if result.exception is not None and not result.stopped:
         return exceptions.fit_to_report(result.exception, Secrets(run.job).scrub)
     # A cancelled async handler's traceback shows where it was when its time ran out.

@@ -27,7 +27,7 @@ def is_on() -> bool:
 
 @asynccontextmanager
 async def own_scope(run: Run) -> AsyncIterator[None]:
-    """The user, tags and breadcrumbs that a job gives to Sentry stay with that job."""
+    """Give the job its own Sentry scope, so its user, tags and breadcrumbs reach no other job."""
     sdk, job = sys.modules["sentry_sdk"], run.job
 
     def process(event: Any, hint: Any) -> Any:
@@ -66,7 +66,10 @@ def capture(run: Run, exc_info: Any, *, stopped: bool) -> None:
 
 
 class Delivery:
-    """Sentry's queue holds only 100 events, and is lost if a later job kills the runner."""
+    """Waits until Sentry has sent its events.
+
+    Sentry's queue holds only 100 events, and is lost if a later job kills the runner.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -82,7 +85,10 @@ class Delivery:
 
 
 def _without_secrets(data: Any, secrets: Secrets) -> Any:
-    """Frames lose their local variables, which hold the arguments in forms that cannot be found."""
+    """Return a copy of a Sentry event without the job's secrets.
+
+    Local variables are dropped, because they can hold a secret in a form that no search finds.
+    """
     if isinstance(data, dict):
         kept = (item for item in data.items() if not (item[0] == "vars" and "lineno" in data))
         return {key: _without_secrets(value, secrets) for key, value in kept}

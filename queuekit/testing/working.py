@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from queuekit.contracts import Reserved
 from queuekit.execution.in_process import InProcess
-from queuekit.execution.results import Ending, Result
+from queuekit.execution.run_result import Ending, RunResult
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import Connection
 from queuekit.testing.recording import arguments_of
@@ -60,7 +60,7 @@ class Worker(InProcess):
         return self._loop.run(coroutine, context=copy_context())
 
 
-def _run_of(job: Reserved, result: Result) -> Run:
+def _run_of(job: Reserved, result: RunResult) -> Run:
     assert result.ending != "expired" and result.ending != "unplaced"
     attempt = job.attempts.count + 1 if job.attempts else 1
     outcome = "cancelled" if result.cancelled else result.ending

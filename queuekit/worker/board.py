@@ -19,7 +19,7 @@ class Board:
         os.ftruncate(descriptor, 19 * size + 9)
         memory = memoryview(mmap.mmap(descriptor, 0))
         self.lease_end, memory = memory[:8].cast("d"), memory[8:]
-        """One time: when the leases end unless the supervisor renews them."""
+        """A single number: the time at which the leases end unless the supervisor renews them."""
         self.since = memory[: 8 * size].cast("d")
         """When the job was sent or, once it runs, when it started."""
         self.took = memory[8 * size : 16 * size].cast("d")
@@ -28,13 +28,14 @@ class Board:
         """Set by the supervisor: skip this job, unless it has started."""
         self.in_group_slot = memory[18 * size : 19 * size]
         """Set by the supervisor: the job counts against its group's `concurrency`."""
-        self.called = memory[19 * size :]
-        """One flag: an `Idle` message is on its way, so another would add nothing."""
+        self.idle_sent = memory[19 * size :]
+        """A single flag, set while an `Idle` message is on its way, so that no second one is sent.
+        """
 
     def running(self) -> int:
         return self.states.tobytes().count(RUNNING)
 
     def fills_group_slots(self) -> bool:
-        """Whether such a job runs here, or is about to."""
+        """Whether a job that counts against its group's `concurrency` is running or about to."""
         flags = self.in_group_slot.tobytes()
         return 1 in flags and not {SENT, RUNNING}.isdisjoint(compress(self.states, flags))

@@ -28,7 +28,7 @@ def _local_zone() -> tzinfo | None:
 
 
 _ZONE = _local_zone()
-"""Read before the application loads, because Django changes the process's own."""
+"""The time zone is read before the application loads, because Django changes it for the process."""
 
 
 def handler(options: Options) -> logging.Handler:
@@ -38,10 +38,11 @@ def handler(options: Options) -> logging.Handler:
 
 
 def join_application(options: Options) -> None:
-    """In a runner, once the application has set up whatever logging it wants.
+    """Connect a runner's logging to the worker's log, after the application has set up its own.
 
-    If it has none, all its records go to the worker's log. If it has only files or trackers,
-    queuekit's own records go there as well, where an operator looks for them.
+    If the application has no handlers, all records go to the worker's log. If it logs only to files
+    or trackers, queuekit's own records also go to the worker's log, where an operator looks for
+    them.
     """
     own = handler(options)
     own.addFilter(lambda record: not is_final_failure(record))  # The supervisor logs those.
@@ -60,7 +61,7 @@ def level(options: Options) -> int:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    """What queuekit attached, or else the job from whose handler the record comes."""
+    """Return the fields that queuekit gave the record, or else those of the running job."""
     fields: dict[str, Any] = getattr(record, "queuekit", {})
     if not fields and (run := running.get(None)):
         return {"job": run.job.name, "id": run.job.id}
@@ -79,7 +80,7 @@ class _Text(logging.Formatter):
         text = "  ".join(filter(None, parts))
         if traceback := fields.get("traceback"):
             text += f"\n{traceback.rstrip()}"
-        # Indented, a job's own text cannot pass for another line of the log.
+        # Later lines are indented, so that a job's text cannot pass for another log entry.
         text = printable(text, keep=PROSE).replace("\n", "\n    ")
         moment = datetime.fromtimestamp(record.created, _ZONE).strftime("%Y-%m-%d %H:%M:%S")
         if self._coloured:

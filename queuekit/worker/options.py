@@ -18,7 +18,7 @@ from queuekit.settings.connections import Connection
 class Options(Struct, frozen=True):
     connection: str | None = None
     queues: tuple[str, ...] = ()
-    """In strict order. Empty is every queue, in turn."""
+    """The queues to serve, in order of priority. If it is empty, all queues are served in turn."""
     imports: tuple[str, ...] = ()
     processes: int = 1
     concurrency: int = 1
@@ -29,7 +29,7 @@ class Options(Struct, frozen=True):
     runner_jobs: int | None = None
     max_time: float | None = None
     memory: int | None = None
-    """In bytes."""
+    """The memory at which a runner is replaced, in bytes."""
     grace: float = 25.0
     stop_when_empty: bool = False
     log_format: Literal["text", "json"] = "text"
@@ -53,7 +53,10 @@ class Options(Struct, frozen=True):
 
 
 def default_processes(root: Path = Path("/")) -> int:
-    """The CPUs that this process may use, which in a container can be few of the machine's."""
+    """Return the number of CPUs that this process may use, up to 8.
+
+    In a container, that can be far fewer than the machine has.
+    """
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cpus, 8, *_cpu_quotas(root))
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from queuekit.contracts import Attempts, Outcome, Reserved
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import JobSpec
-from queuekit.execution.results import Ending
+from queuekit.execution.run_result import Ending
 from queuekit.lifecycle.results import Value
 from queuekit.worker.options import Options
 
@@ -22,7 +22,7 @@ class Start(Message):
     options: Options
 
 
-class Run(Message):
+class RunJobs(Message):
     """Jobs for consecutive slots of the board."""
 
     slot: int
@@ -43,8 +43,8 @@ class Interrupt(Message):
     message: str
 
 
-class Tell(Message):
-    """The ids of all its running jobs that users have cancelled."""
+class CancelledJobs(Message):
+    """The ids of all the runner's running jobs that users have cancelled."""
 
     ids: set[str]
 
@@ -66,6 +66,8 @@ class Loading(Message):
 
 
 class Ready(Message):
+    """The application has loaded. This carries all that the supervisor needs to know of it."""
+
     settings: dict[bytes, bytes]
     rules: Rules
     specs: dict[str, JobSpec]
@@ -74,7 +76,7 @@ class Ready(Message):
     """A file that would have started Sentry, had the runner imported it."""
 
 
-class Broken(Message):
+class LoadFailed(Message):
     """The application does not load."""
 
     error: str
@@ -86,17 +88,19 @@ class Announced(Message):
     id: str
 
 
-class Unfit(Message):
+class NeedsReplacing(Message):
     """The runner starts no more jobs, for this reason, and must be replaced."""
 
     reason: str
 
 
 class Idle(Message):
-    """There is room for another job, so the board is worth a look."""
+    """The runner has room for another job, so the supervisor should read the board now."""
 
 
 class Report(Message):
+    """A run has not succeeded. These are the fields of its `Outcome`, without the job."""
+
     slot: int
     ending: Ending
     action: Literal["release", "fail", "keep", "replace", "wait"]
@@ -132,13 +136,13 @@ class Progressed(Message):
     total: float | None
 
 
-ToRunner = Start | Run | Cancel | Interrupt | Tell | Announce | Stop
+ToRunner = Start | RunJobs | Cancel | Interrupt | CancelledJobs | Announce | Stop
 ToSupervisor = (
     Loading
     | Ready
-    | Broken
+    | LoadFailed
     | Announced
-    | Unfit
+    | NeedsReplacing
     | Idle
     | Report
     | Returned

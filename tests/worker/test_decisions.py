@@ -10,50 +10,52 @@ from msgspec.structs import replace
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.board import MOST_PREFETCHED, SKIPPED, Board
-from queuekit.worker.protocol import Run, ToRunner, Unframer, frame
-from queuekit.worker.supervisor.link import pauses
-from queuekit.worker.supervisor.reserving.schedule import Schedule
-from queuekit.worker.supervisor.runners.holding import Holding
-from queuekit.worker.supervisor.runners.pace import Pace, share
+from queuekit.worker.protocol import RunJobs, ToRunner, Unframer, frame
+from queuekit.worker.supervisor.reserving.due_queues import DueQueues
+from queuekit.worker.supervisor.runners.prefetch import Prefetch, share
+from queuekit.worker.supervisor.runners.sent_jobs import SentJobs
+from queuekit.worker.supervisor.store_client import pauses
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 JOB = Reserved("id", "default", "token", "shop.ship", b"{}")
 
 
-def paced(jobs, seconds_each, concurrency=1):
-    pace = Pace(concurrency)
-    pace.add(jobs, jobs * seconds_each, 0)
-    return pace
+def prefetch_after(jobs, seconds_each, concurrency=1):
+    prefetch = Prefetch(concurrency)
+    prefetch.add(jobs, jobs * seconds_each, 0)
+    return prefetch
 
 
-def window(jobs, seconds_each, concurrency=1, trip=0):
-    return paced(jobs, seconds_each, concurrency).window(trip)
+def window(jobs, seconds_each, concurrency=1, round_trip=0):
+    return prefetch_after(jobs, seconds_each, concurrency).window(round_trip)
 
 
 def test_a_reserve_brings_what_will_start_within_20_ms():
-    for trip in (0, 0.003, 0.04):
-        pace = paced(1000, 0.01, concurrency=100)
-        assert pace.window(trip) - pace.reserve_at(trip) == pytest.approx(200, abs=1)
+    for round_trip in (0, 0.003, 0.04):
+        prefetch = prefetch_after(1000, 0.01, concurrency=100)
+        assert prefetch.window(round_trip) - prefetch.reserve_at(round_trip) == pytest.approx(
+            200, abs=1
+        )
 
 
 def test_jobs_are_asked_for_in_time_to_arrive():
-    pace = paced(1000, 0.01, concurrency=100)
-    assert pace.reserve_at(0.03) == pytest.approx(10_000 * (pace.look_in() + 0.03))
-    assert pace.window(3600) == pace.window(0.05) < 800
+    prefetch = prefetch_after(1000, 0.01, concurrency=100)
+    assert prefetch.reserve_at(0.03) == pytest.approx(10_000 * (prefetch.poll_interval() + 0.03))
+    assert prefetch.window(3600) == prefetch.window(0.05) < 800
 
 
 def test_slow_jobs_and_the_first_few_prefetch_little():
-    assert Pace(8).window(0) == 0
-    assert window(1000, 0.021) == window(1000, 0.021, trip=1) == 0
+    assert Prefetch(8).window(0) == 0
+    assert window(1000, 0.021) == window(1000, 0.021, round_trip=1) == 0
     assert window(1000, 1e-6) == MOST_PREFETCHED
     assert window(1, 1e-6) == 4
 
 
 def test_old_jobs_stop_counting():
-    pace = Pace(1)
-    pace.add(100_000, 0.1, 0)
-    pace.add(1, 10, 10)
-    assert pace.window(0) == 0
+    prefetch = Prefetch(1)
+    prefetch.add(100_000, 0.1, 0)
+    prefetch.add(1, 10, 10)
+    assert prefetch.window(0) == 0
 
 
 @seeded
@@ -69,12 +71,12 @@ def test_jobs_are_shared_evenly_within_each_runners_room(count, runners):
 
 
 def test_stale_news_never_postpones_a_queue():
-    schedule = Schedule(())
+    due_queues = DueQueues(())
     for queue, at in (("a", 1), ("a", 9), ("b", 5), ("@internal", 0)):
-        schedule.expect(queue, at)
-    assert (schedule.due(0), schedule.wait(0), schedule.due(1)) == ([], 1, ["a"])
-    schedule.take("a")
-    assert (schedule.due(1), schedule.wait(1)) == ([], 4)
+        due_queues.expect(queue, at)
+    assert (due_queues.due(0), due_queues.wait(0), due_queues.due(1)) == ([], 1, ["a"])
+    due_queues.take("a")
+    assert (due_queues.due(1), due_queues.wait(1)) == ([], 4)
 
 
 def test_reconnects_double_to_30_s_half_fixed_and_half_random():
@@ -104,7 +106,7 @@ def test_retry_for_ends_retries_by_time():
 @seeded
 @given(st.lists(st.binary(max_size=50), max_size=5), st.integers(1, 40))
 def test_messages_survive_any_split_of_the_stream(payloads, size):
-    sent = [Run(n, [replace(JOB, payload=payload)]) for n, payload in enumerate(payloads)]
+    sent = [RunJobs(n, [replace(JOB, payload=payload)]) for n, payload in enumerate(payloads)]
     stream, unframer = b"".join(map(frame, sent)), Unframer(ToRunner)
     pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
     assert [message for piece in pieces for message in unframer.feed(piece)] == sent
@@ -112,11 +114,11 @@ def test_messages_survive_any_split_of_the_stream(payloads, size):
 
 def test_a_runner_gets_no_job_while_earlier_ones_are_being_taken_back(tmp_path):
     with (tmp_path / "board").open("w+b") as file:
-        holding = Holding(Board(file.fileno(), 1))
-    list(holding.place([job := Reserved("1", "q", "t", "j", b"{}")], 0))
-    assert not holding.is_taking_back
-    holding.revoke(1)
-    assert holding.is_taking_back
-    holding._board.states[0] = SKIPPED
-    assert holding.take_revoked(1) == [job]
-    assert not holding.is_taking_back
+        sent = SentJobs(Board(file.fileno(), 1))
+    list(sent.place([job := Reserved("1", "q", "t", "j", b"{}")], 0))
+    assert not sent.is_taking_back
+    sent.revoke(1)
+    assert sent.is_taking_back
+    sent._board.states[0] = SKIPPED
+    assert sent.take_revoked(1) == [job]
+    assert not sent.is_taking_back

@@ -1,10 +1,10 @@
 import sys
 
-from queuekit.worker.runner.lifeline import tie_to_supervisor
+from queuekit.worker.runner.termination import tie_to_supervisor
 
-channel, lifeline, board = map(int, sys.argv[1:])
+channel, liveness_socket, board = map(int, sys.argv[1:])
 del sys.argv[1:]
-tie_to_supervisor(lifeline)
+tie_to_supervisor(liveness_socket)
 
 from queuekit.worker.runner.serving import serve  # noqa: E402
 

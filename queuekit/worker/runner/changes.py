@@ -15,7 +15,10 @@ from functools import partial
 from typing import Any
 
 Change = tuple[str, Callable[[], object]]
-"""What is about to change, and a function that puts it back and tells whether that was needed."""
+"""A name for what is about to change, and a function that undoes the change.
+
+The function returns whether there was anything to undo.
+"""
 
 
 def _setting(what: str, read: Callable[[], Any], write: Callable[[Any], object]) -> Change:
@@ -57,7 +60,7 @@ def _signal_handler(number: int, *_: object) -> Change | None:
 
 
 def _alarm(*_: object) -> Change:
-    """One that is left pending would go off in a later job."""
+    """Cancel an alarm that the job leaves pending, because it would go off in a later job."""
     return "the alarm clock", lambda: signal.setitimer(signal.ITIMER_REAL, 0)[0]
 
 
@@ -84,7 +87,7 @@ def _disabled_logging(*_: object) -> Change:
 
 
 def _logging_setup(*_: object) -> Change:
-    """A new set-up drops the application's handlers and, by default, disables its loggers."""
+    """Restore the loggers, since a new set-up drops the application's handlers and loggers."""
     known = [logging.root, *logging.root.manager.loggerDict.values()]
     loggers = [each for each in known if isinstance(each, logging.Logger)]
 
@@ -101,7 +104,10 @@ def _logging_setup(*_: object) -> Change:
 
 
 def _warnings_as_errors(action: str, *_: object) -> Change | None:
-    """Other filters fail no job, and libraries add them all the time."""
+    """Remove only the filters that turn warnings into errors.
+
+    Other filters fail no job, and libraries add them all the time.
+    """
     if action != "error":
         return None
     before = list(warnings.filters)
@@ -142,3 +148,4 @@ WATCHED: tuple[tuple[Any, str, Callable[..., Change | None]], ...] = (
     (warnings, "filterwarnings", _warnings_as_errors),
     (locale, "setlocale", _locale),
 )
+"""Each entry is a module, one of its functions, and what prepares to undo a call of it."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from queuekit.worker.protocol import Message, ToRunner, Unframer, frame
-from queuekit.worker.runner import lifeline
+from queuekit.worker.runner import termination
 
 
 class Channel:
@@ -17,7 +17,7 @@ class Channel:
         self.messages = self._receive()
 
     def reopen(self) -> None:
-        """Take the socket and lock that gevent may have put in the standard ones' place."""
+        """Make the socket and lock again, because gevent may have replaced their classes by now."""
         self._socket = socket.socket(fileno=self._socket.detach())
         self._socket.settimeout(None)  # The application may have set a default timeout.
         self._lock = threading.Lock()
@@ -32,4 +32,4 @@ class Channel:
         with suppress(OSError):
             while data := self._socket.recv(1 << 18):
                 yield from unframer.feed(data)
-        lifeline.die()
+        termination.kill_process_group()

@@ -14,11 +14,14 @@ from queuekit.errors import SoftTimeout
 
 
 def start_real_thread(function: Callable[..., object], *args: object) -> None:
-    """One that `threading` does not list, because gevent patches it soundly only if it has one."""
+    """Start a thread that `threading` does not know of. gevent can patch `threading` safely only
+    while that module knows of a single thread.
+    """
     start_new_thread(function, args)
 
 
-def replace_threads() -> bool:
+def are_in_use() -> bool:
+    """Whether gevent has patched `threading`, so that new threads are greenlets."""
     monkey = sys.modules.get("gevent.monkey")
     return bool(monkey and monkey.is_module_patched("threading"))
 

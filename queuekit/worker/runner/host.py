@@ -1,4 +1,4 @@
-"""A runner, as the place where jobs run."""
+"""The `Host` that a runner gives to the executor."""
 
 import os
 from collections.abc import Coroutine, Iterator
@@ -63,7 +63,7 @@ class RunnerHost(Host):
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        """A forked child that leaves the handler ends here, before it can pass for the runner."""
+        """End a forked child as it leaves the handler, so that it does not act as the runner."""
         if self.forked:
             _end_child(error)
 

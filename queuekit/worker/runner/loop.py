@@ -14,41 +14,47 @@ from queuekit.worker.runner import greenlets
 T = TypeVar("T")
 
 _lock = threading.RLock()  # Greenlets share it as one thread, where a plain lock would deadlock.
-_SELECTABLE = 1024
-_FRESH = 0.0001
-"""Seconds for which a busy loop trusts that it has no events."""
+_FD_SETSIZE = 1024
+"""`select` accepts only descriptors below this number."""
+_POLL_GAP = 0.0001
+"""Seconds after a poll without events in which a busy loop does not poll again."""
 
 
-class _PunctualSelector(selectors.DefaultSelector):
-    """epoll rounds a timeout up to whole milliseconds, which lengthens every short sleep. And each
-    job takes a turn of the loop, so asking for events at every turn would slow short ones down."""
+class _PreciseSelector(selectors.DefaultSelector):
+    """A selector with exact timeouts, which polls less often while the loop is busy. epoll rounds a
+    timeout up to whole milliseconds, which lengthens every short sleep. And each job takes a turn
+    of the loop, so a poll at every turn would slow short jobs down.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._fresh_until = 0.0
-        self._among_greenlets = greenlets.replace_threads()
+        self._next_poll_at = 0.0
+        self._among_greenlets = greenlets.are_in_use()
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout == 0 and monotonic() < self._fresh_until:
+        if timeout == 0 and monotonic() < self._next_poll_at:
             return []
         if timeout != 0 and self._among_greenlets:
-            self._wait_in_turn(timeout)
+            self._wait_among_greenlets(timeout)
             timeout = 0
-        elif timeout and self.fileno() < _SELECTABLE:
+        elif timeout and self.fileno() < _FD_SETSIZE:
             select.select([self], [], [], timeout)
             timeout = 0
         events = super().select(timeout)
-        self._fresh_until = 0 if events else monotonic() + _FRESH
+        self._next_poll_at = 0 if events else monotonic() + _POLL_GAP
         return events
 
-    def _wait_in_turn(self, timeout: float | None) -> None:
-        """Other greenlets run meanwhile on this thread, and must not find a running loop on it."""
+    def _wait_among_greenlets(self, timeout: float | None) -> None:
+        """Wait for events while other greenlets run.
+
+        They share this thread, so the running loop is hidden from them.
+        """
         import asyncio
 
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)
         try:
-            select.select([self], [], [], timeout)  # This is gevent's by now, and epoll is not.
+            select.select([self], [], [], timeout)  # gevent has patched `select`, but not epoll.
         finally:
             asyncio._set_running_loop(loop)
 
@@ -58,9 +64,10 @@ class LoopThread:
         import asyncio
 
         self.loop = asyncio.new_event_loop()
-        if type(self.loop) is asyncio.SelectorEventLoop:  # the application has chosen no other
+        # The application has not chosen another loop, such as uvloop.
+        if type(self.loop) is asyncio.SelectorEventLoop:
             self.loop.close()
-            self.loop = asyncio.SelectorEventLoop(_PunctualSelector())
+            self.loop = asyncio.SelectorEventLoop(_PreciseSelector())
         threading.Thread(target=self._run, name="queuekit-loop", daemon=True).start()
 
     def _run(self) -> None:

@@ -10,7 +10,7 @@ from queuekit.execution import sentry
 
 
 def file_that_starts_sentry(root: Path) -> str:
-    """The file, from the project root, or else the empty string."""
+    """Return the path of a file that starts Sentry but was not imported, or else ""."""
     if sentry.is_on() or not ("sentry_sdk" in sys.modules or find_spec("sentry_sdk")):
         return ""
     starting = [file for file in files.sources(root) if b"sentry_sdk.init(" in files.read(file)]

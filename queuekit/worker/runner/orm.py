@@ -10,16 +10,18 @@ from queuekit.errors import SoftTimeout
 from queuekit.jobs.running import Run, Scope
 
 _MOST_DEAD = 100
+"""The most dead connections to discard from a pool in one check."""
 
 
 def keep_connections_alive() -> list[Scope]:
-    """Returns what must be entered around each job. Without Django, that is nothing."""
+    """Start checking SQLAlchemy's connections, and return the scopes that check Django's."""
     if sqlalchemy := sys.modules.get("sqlalchemy"):
         sqlalchemy.event.listen(sqlalchemy.engine.Engine, "engine_connect", _check_sqlalchemy)
     if "django.db" not in sys.modules or not import_module("django.conf").settings.configured:
         return []
     on_its_thread = import_module("asgiref.sync").sync_to_async(_check_django)
-    under_way = 0  # Async jobs share their connections, so none may expire under another.
+    # Async jobs share their connections, so those expire only while no other job is running.
+    under_way = 0
 
     @asynccontextmanager
     async def as_for_a_request(run: Run) -> AsyncIterator[None]:
@@ -42,12 +44,15 @@ def keep_connections_alive() -> list[Scope]:
 
 
 def _check_django(*, expire: bool, ping: bool) -> None:
-    """To expire is what Django does around a request, by `CONN_MAX_AGE`."""
+    """Close Django's connections that should not be used again.
+
+    `expire` applies `CONN_MAX_AGE`, as Django does around a request. `ping` tests each connection.
+    """
     db = sys.modules["django.db"]
     for each in db.connections.all(initialized_only=True):
         if each.connection is None or each.in_atomic_block:
             continue
-        with suppress(db.Error):  # closing a dead one may fail, and the job is not to blame
+        with suppress(db.Error):  # Closing a dead connection may fail, which must not fail the job.
             if expire:
                 each.close_if_unusable_or_obsolete()
             if ping and each.connection is not None and not each.is_usable():
@@ -55,18 +60,21 @@ def _check_django(*, expire: bool, ping: bool) -> None:
 
 
 def _check_sqlalchemy(connection: Any, *_: object) -> None:
+    """Ping a connection as it is checked out, and replace it until one answers."""
     dialect, pool = connection.dialect, connection.engine.pool
     if dialect.name == "sqlite" or getattr(pool, "_pre_ping", False):
         return
     handled = sys.exception()  # A handler may connect while it cleans up after a soft timeout.
     for _attempt in range(_MOST_DEAD):
-        raw = connection.connection.dbapi_connection  # after `invalidate`, the pool's next
+        # After `invalidate`, this takes the pool's next connection.
+        raw = connection.connection.dbapi_connection
         try:
             dialect.do_ping(raw)
             return
         except Exception as error:
             connection.invalidate()
-            # The driver cannot tidy up after an interrupted ping, and its error hides the cause.
+            # If a soft timeout interrupted the ping, the driver raises an error of its own. The job
+            # must get the `SoftTimeout` instead.
             cause: BaseException | None = error
             while cause is not None and cause is not handled:
                 if isinstance(cause, SoftTimeout):

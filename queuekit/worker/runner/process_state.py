@@ -1,4 +1,4 @@
-"""Puts back what a job has changed in its process, so that the next finds it as the first did.
+"""Undoes what a job has changed in its process, so that every job starts from the same state.
 
 Asking the system for all of that after each job would cost more than a short job does. So the
 functions that make such changes are wrapped, and each notes how to undo what it is about to do.
@@ -20,14 +20,15 @@ from queuekit.worker.runner.imports import is_importing
 log = logging.getLogger("queuekit")
 
 _TIME_TO_CLOSE_A_FILE = 20e-6
-"""A run that took less has not closed a descriptor or a loop, and is spared the system calls."""
+"""A run shorter than this many seconds cannot have closed a file or a loop, so it is not checked.
+"""
 
 
 class ProcessState:
     def __init__(self) -> None:
-        """Made before the application is imported, which may take the functions by name."""
+        """Create this before the application loads, so `from os import chdir` gets the wrapper."""
         self._undo: dict[str, tuple[str, Callable[[], object]]] = {}
-        """By what has changed: the name of the job that did it, and the way back."""
+        """By what has changed, the name of the job that changed it and a function to undo it."""
         self._stdout, self._stderr = sys.stdout, sys.stderr
         self._began_open = True
         self._event_loop: Any = None
@@ -36,13 +37,16 @@ class ProcessState:
             self._watch(module, name, describe)
 
     def note_start(self) -> None:
-        """The streams and the event loop that the application has chosen as it loaded will stay."""
+        """Note the streams and the event loop that the application has set up, to restore later."""
         self._stdout, self._stderr = sys.stdout, sys.stderr
         self._began_open = self._streams_are_open()
         self._event_loop = getattr(_event_loop_setting(), "_loop", None)
 
     def may_have_changed(self, took: float) -> bool:
-        """The quick check that follows each job."""
+        """Whether `restore` is needed after a job.
+
+        This runs after every job, so it must be quick.
+        """
         if took > _TIME_TO_CLOSE_A_FILE or self._undo:
             return True
         out, err = sys.stdout, sys.stderr
@@ -52,9 +56,10 @@ class ProcessState:
             return True
 
     def restore(self, is_alone: Callable[[], bool]) -> str:
-        """Undo the changes, and return why the process is beyond repair, if it is.
+        """Undo the changes.
 
-        A change may belong to any job that is running, so only the last of them undoes it.
+        Return the reason if the runner must be replaced, or else "". A change may belong to any job
+        that is running, so only the last of them undoes it.
         """
         self._restore_event_loop()
         _reopen_input()
@@ -126,7 +131,7 @@ class ProcessState:
 
 
 def _reopen_input() -> None:
-    """The built-in `exit()` closes it, and then even `sys.stdin.isatty()` raises."""
+    """Reopen standard input if `exit()` has closed it, since even `isatty()` would then raise."""
     try:
         if sys.stdin.closed:
             sys.stdin = open(os.devnull)  # noqa: SIM115
@@ -141,9 +146,10 @@ def _event_loop_setting() -> Any:
 
 
 def _rewraps(new: Any, old: Any) -> bool:
-    """Whether it is another text layer over the same file, which it would close if dropped.
+    """Whether `new` is another text layer over the file of `old`.
 
-    After `detach`, the old layer has no buffer any more.
+    Such a layer must be kept, because dropping it would close the file. After `detach`, the old
+    layer has no buffer any more.
     """
     with suppress(AttributeError, ValueError):
         return new.buffer is old.buffer or (old.buffer is None and new.fileno() in (1, 2))

@@ -15,11 +15,19 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from queuekit.contracts import Reserved
-from queuekit.execution import Result, execute, sentry
-from queuekit.execution.results import SUCCEEDED
+from queuekit.execution import RunResult, execute, sentry
+from queuekit.execution.run_result import SUCCEEDED
 from queuekit.jobs.handler import handlers
 from queuekit.worker.board import DONE, REPORTED, RUNNING, SKIPPED, Board
-from queuekit.worker.protocol import Expired, Idle, Message, Report, Returned, Unfit, Unplaced
+from queuekit.worker.protocol import (
+    Expired,
+    Idle,
+    Message,
+    NeedsReplacing,
+    Report,
+    Returned,
+    Unplaced,
+)
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.host import RunnerHost
 from queuekit.worker.runner.loop import loop_thread
@@ -56,7 +64,7 @@ class RunQueue:
         self._for_threads: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
         self._spare_threads = iter(range(concurrency - 1))
         self._tasks: dict[int, tuple[Reserved, Task[None]]] = {}
-        self._unfit = False
+        self._needs_replacing = False
 
     def add(self, slot: int, jobs: list[Reserved]) -> None:
         with self._lock, suppress(IndexError):
@@ -106,7 +114,8 @@ class RunQueue:
         return None
 
     def _start_task(self, entry: Entry) -> None:
-        # The loop's task factory is passed over: an eager one would start the job unregistered.
+        # The loop's task factory is not used, because an eager one would start the job before it is
+        # in `_tasks`.
         context = self._context.copy()
         task = self._task(self._run_as_task(*entry), loop=self._loop, name="job", context=context)
         self._tasks[entry[0]] = entry[1], task
@@ -121,30 +130,34 @@ class RunQueue:
         del self._tasks[slot]
         if self._host.stopped:
             self._host.stopped.pop((job.id, job.token), None)
-        if told_sentry:  # The loop must not wait, and a handler may have filled its executor.
-            threading.Thread(target=self._go_on_once_sent, daemon=True).start()
+        # Wait for Sentry on a new thread. The loop must not block, and a handler may have filled
+        # its executor.
+        if told_sentry:
+            threading.Thread(target=self._continue_after_sentry, daemon=True).start()
         elif entry := self._next():
             (self._start_task if entry[1].name in self._async else self._start)(entry)
 
-    def _go_on_once_sent(self) -> None:
+    def _continue_after_sentry(self) -> None:
         self._host.sentry.wait()
         if entry := self._next():
             self._start(entry)
 
     def _begin(self, slot: int) -> bool:
+        """Mark a job as running, and return whether to run it. A revoked job is skipped."""
         board = self._board
         board.since[slot] = monotonic()
-        # In this order: a supervisor that revokes a job, and then finds it unstarted, may be sure.
+        # The state is written before the flag is read. So if the supervisor sets the flag and then
+        # finds the job unstarted, the job is sure to be skipped.
         board.states[slot] = RUNNING
-        if board.revoked[slot] or self._unfit:
+        if board.revoked[slot] or self._needs_replacing:
             board.states[slot] = SKIPPED
             return False
         return True
 
-    def _end(self, slot: int, result: Result) -> bool:
-        """Returns whether Sentry has been given the job's failure.
+    def _end(self, slot: int, result: RunResult) -> bool:
+        """Mark a job as ended, and return whether its failure was given to Sentry.
 
-        The permit waits for Sentry only after this, when the job's timeout no longer runs.
+        The caller waits for Sentry only afterwards, so the wait does not count towards the timeout.
         """
         if self._host.forked:  # A child has left the handler, and must not pass for the runner.
             os._exit(0)
@@ -161,12 +174,15 @@ class RunQueue:
 
     def _restore_process(self) -> None:
         problem = self._state.restore(is_alone=lambda: self._board.running() == 1)
-        if problem and not self._unfit:
-            self._unfit = True
-            self._channel.send(Unfit(problem))
+        if problem and not self._needs_replacing:
+            self._needs_replacing = True
+            self._channel.send(NeedsReplacing(problem))
 
     def _next(self) -> Entry | None:
-        """The permit's next job. If there is none, the permit is free again."""
+        """Return the next job for this permit.
+
+        If there is none, free the permit and send `Idle`.
+        """
         try:
             return self._waiting.popleft()
         except IndexError:
@@ -175,21 +191,21 @@ class RunQueue:
             with suppress(IndexError):
                 return self._waiting.popleft()
             self._free += 1
-        if not self._board.called[0]:
-            self._board.called[0] = 1
+        if not self._board.idle_sent[0]:
+            self._board.idle_sent[0] = 1
             self._channel.send(Idle())
         return None
 
 
-def _message(slot: int, result: Result) -> Message | None:
-    """None for a success, for which the board has all that the supervisor needs."""
+def _message(slot: int, result: RunResult) -> Message | None:
+    """Return the message for a result, or None if the board says all that is needed."""
     if result.ending == "succeeded":
         return Returned(slot, result.kept) if result.kept else None
     if result.ending == "expired":
         return Expired(slot)
     if result.ending == "unplaced":
-        assert result.place
-        return Unplaced(slot, *result.place)
+        assert result.key_and_group
+        return Unplaced(slot, *result.key_and_group)
     outcome = result.outcome
     assert outcome
     facts = outcome.action, outcome.attempts, outcome.delay, outcome.failure

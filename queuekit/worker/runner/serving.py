@@ -25,16 +25,16 @@ from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
     Announced,
-    Broken,
     Cancel,
+    CancelledJobs,
     Interrupt,
+    LoadFailed,
     Ready,
-    Run,
+    RunJobs,
     Start,
     Stop,
-    Tell,
 )
-from queuekit.worker.runner import lifeline
+from queuekit.worker.runner import termination
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.greenlets import start_real_thread
 from queuekit.worker.runner.host import RunnerHost
@@ -42,7 +42,7 @@ from queuekit.worker.runner.loop import loop_thread
 from queuekit.worker.runner.missed_sentry import file_that_starts_sentry
 from queuekit.worker.runner.process_state import ProcessState
 from queuekit.worker.runner.run_queue import RunQueue
-from queuekit.worker.runner.slow_start import reporting_whereabouts
+from queuekit.worker.runner.slow_start import reporting_stack
 from queuekit.worker.runner.watchdog import guard_group_slots
 
 log = logging.getLogger("queuekit")
@@ -51,7 +51,8 @@ log = logging.getLogger("queuekit")
 def serve(socket: int, memory: int) -> None:
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # a killed runner flushes nothing
+        # A runner that is killed cannot flush its output.
+        sys.stdout.reconfigure(line_buffering=True)
     channel = Channel(socket)
     start = next(channel.messages)
     assert isinstance(start, Start)
@@ -60,19 +61,20 @@ def serve(socket: int, memory: int) -> None:
     os.close(memory)
     state = ProcessState()
     try:
-        with reporting_whereabouts(channel):
+        with reporting_stack(channel):
             ready = _load(options)
     except QueueError as error:
-        channel.send(Broken(str(error).encode(errors="replace").decode()))
+        channel.send(LoadFailed(str(error).encode(errors="replace").decode()))
         sys.exit(1)
-    lifeline.leave_signals_to_supervisor()  # the application may have claimed them
+    # The application may have replaced the signal handlers.
+    termination.leave_signals_to_supervisor()
     channel.reopen()
     state.note_start()
     host = RunnerHost(options.connection, ready.rules, channel)
     host.worker = options.worker_id(os.getppid())
     run_queue = RunQueue(board, channel, host, state, options.concurrency)
-    obey = partial(_obey, channel, run_queue, host, copy_context())
-    threading.Thread(target=obey, name="queuekit", daemon=True).start()
+    listen = partial(_handle_messages, channel, run_queue, host, copy_context())
+    threading.Thread(target=listen, name="queuekit", daemon=True).start()
     start_real_thread(guard_group_slots, board)  # It must run also while a greenlet does not yield.
     channel.send(ready)
     run_queue.serve()
@@ -84,7 +86,7 @@ def serve(socket: int, memory: int) -> None:
 
 
 def _load(options: Options) -> Ready:
-    warnings: list[str] = []  # They wait for the application to set its logging up.
+    warnings: list[str] = []  # These are logged once the application has set up its logging.
     try:
         modules = application.load(options.imports, warnings.append)
     finally:
@@ -114,17 +116,19 @@ def _call_hook(hook: Callable[[], object]) -> None:
         loop_thread().wait_for(result)
 
 
-def _obey(channel: Channel, run_queue: RunQueue, host: RunnerHost, context: Context) -> None:
+def _handle_messages(
+    channel: Channel, run_queue: RunQueue, host: RunnerHost, context: Context
+) -> None:
     try:
         for message in channel.messages:
             match message:
-                case Run(slot, jobs):
+                case RunJobs(slot, jobs):
                     run_queue.add(slot, jobs)
                 case Cancel(id, error):
                     run_queue.cancel(id, error)
                 case Interrupt(id, text):
                     host.soft_timeouts.interrupt(id, text)
-                case Tell(ids):
+                case CancelledJobs(ids):
                     host.cancelled = ids
                 case Announce(outcome):
                     work = partial(context.copy().run, _announce, outcome, host, channel)
@@ -133,7 +137,7 @@ def _obey(channel: Channel, run_queue: RunQueue, host: RunnerHost, context: Cont
                     run_queue.stop()
     except BaseException:
         log.exception("The runner cannot go on")
-        lifeline.die()
+        termination.kill_process_group()
 
 
 def _announce(outcome: Outcome, host: RunnerHost, channel: Channel) -> None:

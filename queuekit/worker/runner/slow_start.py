@@ -1,4 +1,4 @@
-"""Tells the supervisor where a runner is, for as long as it is not ready."""
+"""Sends the supervisor the runner's stack while the application loads, to explain a slow start."""
 
 import faulthandler
 import sys
@@ -18,8 +18,8 @@ _NOT_THE_APPLICATION = ("<frozen", f"{Path(__file__).parents[2]}/")
 
 
 @contextmanager
-def reporting_whereabouts(channel: Channel) -> Iterator[None]:
-    """Around the loading of the application."""
+def reporting_stack(channel: Channel) -> Iterator[None]:
+    """Send the main thread's stack at intervals until the block exits."""
     loading, stopped = threading.Lock(), threading.Lock()
     main, send = threading.get_ident(), channel.send
 

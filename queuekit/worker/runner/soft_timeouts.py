@@ -15,7 +15,7 @@ from queuekit.worker.runner import greenlets
 from queuekit.worker.runner.imports import is_importing
 
 _SIGNAL = signal.SIGURG
-"""Programs hardly use it, and one that arrives after its handler was replaced is ignored."""
+"""Few programs use this signal, and by default it is ignored, so a stray one does no harm."""
 
 Interrupt = Callable[[str], None]
 
@@ -36,9 +36,9 @@ class SoftTimeouts:
         sys.unraisablehook = self._on_unraisable
 
     def interrupt(self, id: str, message: str) -> None:
-        """The supervisor repeats this while a job is overdue. It takes effect once.
+        """Raise `SoftTimeout` in a job's handler, once, although the supervisor keeps asking.
 
-        It waits for an import to end, because a half-imported package would fail later jobs.
+        It is not raised during an import, because a half-imported package would fail later jobs.
         """
         with self._lock:
             call, frames = self._calls.get(id), sys._current_frames()
@@ -56,10 +56,10 @@ class SoftTimeouts:
 
     @contextmanager
     def allowed(self, id: str, is_async: bool) -> Iterator[None]:
-        """Around a handler's call. Once this has exited, no exception is on its way any more."""
+        """Let the handler be interrupted inside this block. No `SoftTimeout` arrives after it."""
         if is_async:
             means = _in_task
-        elif greenlets.replace_threads():
+        elif greenlets.are_in_use():
             means = greenlets.interrupting
         elif threading.current_thread() is threading.main_thread():
             means = _in_main_thread
@@ -76,7 +76,7 @@ class SoftTimeouts:
 
 @contextmanager
 def _in_main_thread() -> Iterator[Interrupt]:
-    """A signal also ends a blocking call, such as a sleep or a read from a socket."""
+    """Interrupt with a signal, which also ends a blocking call such as a sleep or a read."""
     thread, due = threading.get_ident(), list[str]()
 
     def on_signal(*_: object) -> None:
@@ -96,7 +96,7 @@ def _in_main_thread() -> Iterator[Interrupt]:
 
 @contextmanager
 def _in_other_thread() -> Iterator[Interrupt]:
-    """The thread gets the exception only when it next runs Python code."""
+    """Interrupt with an exception that the thread gets when it next runs Python code."""
     import ctypes
 
     thread = ctypes.c_ulong(threading.get_ident())
@@ -133,13 +133,16 @@ def _in_task() -> Iterator[Interrupt]:
 
 @cache
 def _cancellation() -> type[BaseException]:
-    """Libraries see a cancellation, and so stop their queries and their child tasks."""
+    """Return a `SoftTimeout` class that is also a `CancelledError`.
+
+    Libraries then see a cancellation, and so stop their queries and their child tasks.
+    """
     import asyncio
 
     kind = _variant(SoftTimeout, asyncio.CancelledError)
     if sys.version_info < (3, 13):
-        # There, a task group takes a subclass of CancelledError for an error. It would raise an
-        # exception group, which `except SoftTimeout` does not catch.
+        # Before Python 3.13, a task group treats a subclass of CancelledError as an error. It would
+        # raise an exception group, which `except SoftTimeout` does not catch.
         leave = asyncio.TaskGroup.__aexit__
 
         def leave_as_cancelled(group: Any, raised: Any, error: Any, frames: Any) -> Any:

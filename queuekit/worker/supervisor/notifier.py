@@ -13,7 +13,7 @@ class Notifier:
             _wake(waiter)
 
     async def wait(self, seconds: float | None = None) -> None:
-        """Until the next notification, or for so long."""
+        """Sleep until the next notification, or for at most `seconds`."""
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
         timer = None if seconds is None else loop.call_later(seconds, _wake, waiter)

@@ -7,15 +7,18 @@ from time import monotonic
 
 log = logging.getLogger("queuekit")
 
-_ECHO = 0.05
-"""A wrapper such as `timeout` signals both the process and its group, which counts as once."""
+_REPEAT_WINDOW = 0.05
+"""A signal that repeats within this many seconds counts once.
+
+A wrapper such as `timeout` signals both the process and its group.
+"""
 
 
 class Shutdown:
     def __init__(self, grace: float) -> None:
         self.begun = asyncio.Event()
         self.overdue = asyncio.Event()
-        """Running jobs get no more time."""
+        """Set when running jobs get no more time."""
         self._grace = grace
         self._first: tuple[int, float] | None = None
         self._loop = asyncio.get_running_loop()
@@ -37,5 +40,5 @@ class Shutdown:
             )
             self.begun.set()
             self._loop.call_later(self._grace, self.overdue.set)
-        elif number != self._first[0] or monotonic() - self._first[1] > _ECHO:
+        elif number != self._first[0] or monotonic() - self._first[1] > _REPEAT_WINDOW:
             self.overdue.set()

@@ -19,20 +19,23 @@ class Threads:
         if not self._idle:
             calls: SimpleQueue[Any] = SimpleQueue()
             threading.Thread(target=self._serve, args=(calls,), daemon=True).start()
-            self._idle.append(calls)  # not before: the system may refuse another thread
+            # This comes after the start, because the system may refuse another thread.
+            self._idle.append(calls)
         future = self._loop.create_future()
         self._idle.pop().put((future, function, args))
         return future
 
     def _serve(self, calls: SimpleQueue[Any]) -> None:
-        with suppress(RuntimeError):  # the loop has closed
+        with suppress(RuntimeError):  # The loop has closed.
             while True:
                 self._call(calls, *calls.get())
 
     def _call(
         self, calls: SimpleQueue[Any], future: asyncio.Future[Any], function: Any, args: Any
     ) -> None:
-        self._loop.call_soon_threadsafe(self._finish, calls, future, *attempt(function, *args))
+        self._loop.call_soon_threadsafe(
+            self._finish, calls, future, *call_and_catch(function, *args)
+        )
 
     def _finish(
         self, calls: SimpleQueue[Any], future: asyncio.Future[Any], result: Any, error: Any
@@ -50,7 +53,8 @@ def resolve(future: asyncio.Future[T], result: T, error: Exception | None) -> No
         future.set_result(result)
 
 
-def attempt(function: Callable[..., Any], *args: Any) -> tuple[Any, Exception | None]:
+def call_and_catch(function: Callable[..., Any], *args: Any) -> tuple[Any, Exception | None]:
+    """Call a function, and return its result and None, or None and its exception."""
     try:
         return function(*args), None
     except Exception as error:

@@ -5,22 +5,23 @@ import logging
 from queuekit.contracts import Survey
 from queuekit.contracts.presence import RESTART
 from queuekit.worker.supervisor.runners.pool import Pool
-from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.collector import EndCollector
 
 log = logging.getLogger("queuekit")
 
 
 class Commands:
-    def __init__(self, pool: Pool, results: Results) -> None:
+    def __init__(self, pool: Pool, collector: EndCollector) -> None:
         self._pool = pool
-        self._results = results
+        self._collector = collector
         self._seen: dict[str, bytes] | None = None
 
-    def heed(self, survey: Survey) -> None:
+    def apply(self, survey: Survey) -> None:
+        """Restart the runners if that was asked since the last survey, and stop cancelled jobs."""
         before, self._seen = self._seen, survey.commands
         if before is not None and survey.commands.get(RESTART) not in (before.get(RESTART), None):
             log.info("Restarting the runners.")
             self._pool.replace()
-        known, self._results.cancelled = self._results.cancelled, survey.cancelled
+        known, self._collector.cancelled = self._collector.cancelled, survey.cancelled
         if not survey.cancelled.items() <= known.items():
-            self._pool.heed_cancellations()
+            self._pool.apply_cancellations()

@@ -19,16 +19,21 @@ from queuekit.contracts.status import is_running, this_machine
 from queuekit.errors import QueueError
 from queuekit.settings.connections import configuration
 from queuekit.worker.options import Options
-from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.runners.pool import Pool
+from queuekit.worker.supervisor.store_client import StoreClient
 
 log = logging.getLogger("queuekit")
 
-_BEAT, _NAMED_BEAT, _NAMED_BUSY_BEAT = 5.0, 1.2, 0.4
-_SILENCE = 1.6
-"""Seconds without a heartbeat after which a predecessor on another machine counts as dead."""
-_WATCH = 0.7
-"""So much of that silence must pass while this worker can see that the store answers."""
+_INTERVAL, _INTERVAL_WITH_ID, _BUSY_INTERVAL_WITH_ID = 5.0, 1.2, 0.4
+"""Seconds between heartbeats.
+
+A worker with an `--id` writes them more often, above all while it holds jobs, so that the next
+worker with that id can soon tell that it has died.
+"""
+_DEAD_AFTER = 1.6
+"""Seconds without a heartbeat after which a worker on another machine counts as dead."""
+_LEAST_WATCHED = 0.7
+"""Seconds for which this worker must itself have watched the other stay silent."""
 
 
 def worker_id(options: Options) -> str:
@@ -37,58 +42,74 @@ def worker_id(options: Options) -> str:
 
 class Heartbeat:
     def __init__(
-        self, options: Options, link: Link, pool: Pool, prefix: str, jobs: list[str]
+        self, options: Options, client: StoreClient, pool: Pool, prefix: str, jobs: list[str]
     ) -> None:
-        host, self._named = socket.gethostname(), options.id is not None
+        host, self._has_id = socket.gethostname(), options.id is not None
         self.presence = Presence(
             worker_id(options),
             *(host, os.getpid(), time.time(), options.processes, options.concurrency),
             list(options.queues),
             jobs,
-            beat=_NAMED_BEAT if self._named else _BEAT,
+            beat=_INTERVAL_WITH_ID if self._has_id else _INTERVAL,
             machine=this_machine(),
             root=str(configuration().root),
             format=FORMAT,
         )
-        self._link = link
+        self._client = client
         self._pool = pool
         self._prefix = prefix
         self._writing_since = math.inf
 
     @property
     def answered_at(self) -> float:
-        """A store that answers reads, and takes no heartbeat, is of no use either."""
-        return min(self._link.answered_at, self._writing_since)
+        """When the store last answered.
 
-    async def arrive(self) -> None:
-        """The first contact with the store, so this is where a wrong set-up shows."""
-        await self._link.persist(self._write, self._now(), picky=True)
+        A heartbeat that it has not yet accepted holds this time back, because a store that only
+        answers reads is of no use to a worker.
+        """
+        return min(self._client.answered_at, self._writing_since)
+
+    async def register(self) -> None:
+        """Write the first heartbeat.
+
+        This is the first use of the store, so a mistake in the settings is raised here.
+        """
+        await self._client.call_with_retries(
+            self._write, self._current_presence(), raise_config_errors=True
+        )
 
     async def run(self) -> None:
         while True:
             due = monotonic() + self.presence.beat
             while monotonic() < due:
-                await asyncio.sleep(_NAMED_BUSY_BEAT if self._named else _BEAT)
+                await asyncio.sleep(_BUSY_INTERVAL_WITH_ID if self._has_id else _INTERVAL)
                 if self._pool.load:
                     break
             self._writing_since = monotonic()
-            urgent = self._named and bool(self._pool.load)  # or a predecessor may take its jobs
-            await self._link.persist(self._write, self._now(), urgent=urgent)
+            # If this heartbeat is late, another worker with the same id may take these jobs.
+            urgent = self._has_id and bool(self._pool.load)
+            await self._client.call_with_retries(
+                self._write, self._current_presence(), urgent=urgent
+            )
             self._writing_since = math.inf
 
-    async def leave(self) -> None:
+    async def unregister(self) -> None:
+        """Delete this worker's heartbeat record."""
         with suppress(QueueError):
-            await self._link.call(self._link.backend.write_record, WORKER, self._prefix, b"", 0)
+            await self._client.call(self._client.backend.write_record, WORKER, self._prefix, b"", 0)
 
-    async def succeed_predecessors(self) -> None:
-        """Watch workers with this id for a moment, and take back the jobs of the dead ones."""
-        link, began, decided = self._link, math.inf, {self._prefix}
-        while self._named:
-            found = await link.persist(read_presences, link.backend)
+    async def recover_predecessors_jobs(self) -> None:
+        """Watch other workers with this id briefly, and take back the jobs of the dead ones."""
+        client, began, decided = self._client, math.inf, {self._prefix}
+        while self._has_id:
+            found = await client.call_with_retries(read_presences, client.backend)
             began = min(began, monotonic())
-            watched = monotonic() - max(began, link.failed_at)
-            # An outage silences the living too, and they may be slower to notice its end.
-            patience = _WATCH if link.failed_at == -math.inf else link.connection.lease / 2
+            watched = monotonic() - max(began, client.failed_at)
+            # An outage also stops the heartbeats of live workers, which may notice its end later
+            # than this one. So they get more time after an outage.
+            must_watch = (
+                _LEAST_WATCHED if client.failed_at == -math.inf else client.connection.lease / 2
+            )
             for prefix, (other, age) in found.items():
                 if prefix in decided:
                     continue
@@ -96,8 +117,8 @@ class Heartbeat:
                     alive = is_running(other)
                     if alive or (alive is None and age < watched):
                         log.warning("Another worker with the id %s is running.", other.id)
-                    elif alive is False or (age >= _SILENCE and watched >= patience):
-                        await link.persist(partial(self._take_back, prefix))
+                    elif alive is False or (age >= _DEAD_AFTER and watched >= must_watch):
+                        await client.call_with_retries(partial(self._take_back, prefix))
                     else:
                         continue
                 decided.add(prefix)
@@ -106,16 +127,17 @@ class Heartbeat:
             await asyncio.sleep(0.05)
 
     def _take_back(self, prefix: str) -> None:
-        backend = self._link.backend
+        backend = self._client.backend
         survey = backend.survey()
         queues = survey.waits.keys() | survey.paused
         if count := sum(backend.reclaim(queue, prefix, crashed=True) for queue in queues):
             log.warning("Took back %d jobs that the last worker with this id held.", count)
         backend.write_record(WORKER, prefix, b"", 0)
 
-    def _now(self) -> Presence:
+    def _current_presence(self) -> Presence:
+        """Describe what this worker is doing at the moment."""
         now = monotonic()
-        started = [each for runner in self._pool.runners for each in runner.holding.started()]
+        started = [each for runner in self._pool.runners for each in runner.sent.started()]
         started.sort(key=lambda each: each.since)
         running = [Activity(job.id, job.name, job.queue, now - at) for job, at in started[:50]]
         loaded = [runner.ready for runner in self._pool.runners if runner.serving and runner.ready]
@@ -128,6 +150,6 @@ class Heartbeat:
         )
 
     def _write(self, presence: Presence) -> None:
-        lifetime = self._link.connection.lease + 3 * _BEAT
+        lifetime = self._client.connection.lease + 3 * _INTERVAL
         value = msgspec.json.encode(presence)
-        self._link.backend.write_record(WORKER, self._prefix, value, lifetime)
+        self._client.backend.write_record(WORKER, self._prefix, value, lifetime)

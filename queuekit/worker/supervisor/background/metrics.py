@@ -50,7 +50,9 @@ class Metrics:
             HistogramMetricFamily,
         )
 
-        bucket, held, runners = asyncio.run_coroutine_threadsafe(self._own(), self._loop).result(10)
+        bucket, held, runners = asyncio.run_coroutine_threadsafe(
+            self._read_on_loop(), self._loop
+        ).result(10)
         labels = ["queue", "name"]
         runs = CounterMetricFamily("queuekit_runs", "Runs that ended", labels=[*labels, "outcome"])
         run = HistogramMetricFamily("queuekit_run_seconds", "Time in handlers", labels=labels)
@@ -74,11 +76,15 @@ class Metrics:
             age.add_metric([queue], each.oldest_ready_seconds or 0)
         yield from (jobs, age)
 
-    async def _own(self) -> tuple[Bucket, int, int]:
+    async def _read_on_loop(self) -> tuple[Bucket, int, int]:
+        """Return the worker's totals, how many jobs its runners hold, and how many are serving."""
         return self._lifetime(), self._pool.load, sum(each.serving for each in self._pool.runners)
 
     def _count(self) -> Mapping[str, Counts] | None:
-        """A queue that has emptied stays, with zeros, so that its series have no gaps."""
+        """Count the jobs in each queue, or return None if the store does not answer.
+
+        A queue that has emptied is kept with zeros, so that its series have no gaps.
+        """
         with self._counting:
             if self.store and monotonic() - self._counted_at >= _COUNT_EVERY:
                 known = dict.fromkeys(["default", *(self._counts or ())], Counts())
@@ -92,6 +98,7 @@ class Metrics:
 
 
 def _histogram(steps: Mapping[int, float]) -> tuple[list[tuple[str, float]], float]:
+    """Convert a histogram to Prometheus's form: cumulative buckets, and the sum of all times."""
     times = [(seconds_of(step), count) for step, count in steps.items()]
     buckets = [
         ("+Inf" if bound == math.inf else str(bound), sum(n for time, n in times if time <= bound))

@@ -14,37 +14,40 @@ from queuekit.worker.supervisor.threads import Threads
 
 log = logging.getLogger("queuekit")
 
-_LOOK_EVERY, _COMPLAIN_EVERY = 2.0, 60.0
+_CHECK_EVERY, _LOG_EVERY = 2.0, 60.0
 
 
 class Relayer:
     def __init__(self, threads: Threads, connection: str | None) -> None:
         self._threads = threads
         self._sources = threads.run(configuration().outboxes, connection)
-        self._turn = asyncio.Lock()
-        self._complained: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._lock = asyncio.Lock()
+        self._logged_at: dict[str, float] = defaultdict(lambda: -math.inf)
 
     async def run(self) -> None:
         while await self._sources:
-            await asyncio.sleep(min(await self._round(), _LOOK_EVERY))
+            await asyncio.sleep(min(await self._relay_all(), _CHECK_EVERY))
 
     async def catch_up(self) -> None:
-        """Deliver what has been committed, and wait for what its producers still hold."""
+        """Relay committed jobs, and wait up to one lease for those that producers still hold."""
         deadline = monotonic() + max((each.lease for each in await self._sources), default=0)
-        while monotonic() + (wait := await self._round()) < deadline:
+        while monotonic() + (wait := await self._relay_all()) < deadline:
             await asyncio.sleep(min(wait, 0.25))
 
-    async def _round(self) -> float:
-        """Returns the seconds until a row that can be delivered may be ready."""
-        async with self._turn:
-            waits = await asyncio.gather(*map(self._visit, await self._sources))
+    async def _relay_all(self) -> float:
+        """Relay from every source once, and return the seconds until another row may be ready."""
+        async with self._lock:
+            waits = await asyncio.gather(*map(self._relay_from, await self._sources))
         return min(waits, default=math.inf)
 
-    async def _visit(self, source: Connection) -> float:
+    async def _relay_from(self, source: Connection) -> float:
+        """Relay from one source, and return the seconds until another of its rows may be ready."""
         try:
             survey = await self._threads.run(lambda: source.backend.survey())
         except Exception as error:
-            self._complain(f"Cannot look for jobs that wait in the {source.name} connection", error)
+            self._log_error(
+                f"Cannot look for jobs that wait in the {source.name} connection", error
+            )
             return math.inf
         waits = [
             wait or await self._deliver(source, queue)
@@ -54,17 +57,18 @@ class Relayer:
         return min(waits, default=math.inf)
 
     async def _deliver(self, source: Connection, queue: str) -> float:
+        """Relay one queue's rows, and return the seconds after which to check it again."""
         route = f"from the {source.name} connection to {queue.removeprefix(OUTBOX)}"
         try:
-            count = await self._threads.run(relay.deliver, source, queue, _LOOK_EVERY)
+            count = await self._threads.run(relay.deliver, source, queue, _CHECK_EVERY)
         except Exception as error:
-            self._complain(f"Cannot relay the jobs that wait to go {route}", error)
+            self._log_error(f"Cannot relay the jobs that wait to go {route}", error)
             return math.inf
         if count:
             log.info("Relayed %s jobs %s.", f"{count:,}", route)
         return 0.05
 
-    def _complain(self, trouble: str, error: Exception) -> None:
-        if monotonic() - self._complained[trouble] >= _COMPLAIN_EVERY:
-            self._complained[trouble] = monotonic()
+    def _log_error(self, trouble: str, error: Exception) -> None:
+        if monotonic() - self._logged_at[trouble] >= _LOG_EVERY:
+            self._logged_at[trouble] = monotonic()
             log.error("%s. %s", trouble, error if isinstance(error, QueueError) else repr(error))

@@ -23,7 +23,7 @@ class StatusFile:
         self._describe = describe
         self._open: tuple[Path, FileIO] | None = None
         self._size = 0
-        self._complained = False
+        self._has_logged_error = False
 
     async def run(self) -> None:
         try:
@@ -34,7 +34,7 @@ class StatusFile:
             self._remove()
 
     def refresh(self) -> None:
-        # Padded, so that one write replaces all of the last.
+        # The data is padded to the last size, so that one write replaces all of the old content.
         data = msgspec.json.encode(self._describe()).ljust(self._size)
         self._size = len(data)
         try:
@@ -43,12 +43,16 @@ class StatusFile:
             else:
                 self._create(data)
         except OSError as error:
-            self._remove()  # or it would look frozen
-            if not self._complained:
-                self._complained = True
+            self._remove()  # A stale file would make the worker look frozen.
+            if not self._has_logged_error:
+                self._has_logged_error = True
                 log.info("No status file, so `queuekit health` must ask the store: %s.", error)
 
     def _create(self, data: bytes) -> None:
+        """Create the file and keep it locked, which shows readers that this process is alive.
+
+        The files that dead workers have left are deleted.
+        """
         self._remove()
         status.location().mkdir(0o700, exist_ok=True)
         path = status.folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"

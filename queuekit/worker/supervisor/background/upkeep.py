@@ -12,11 +12,11 @@ from queuekit.contracts import Block
 from queuekit.errors import QueueError
 from queuekit.history import upkeep
 from queuekit.history.finished import Finished, Packer
-from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.store_client import StoreClient
 
 log = logging.getLogger("queuekit")
 
-_IDLE_PAUSE, _COMPLAIN_EVERY = 60.0, 300.0
+_IDLE_PAUSE, _WARN_EVERY = 60.0, 300.0
 _BETWEEN_EXPIRIES = 0.02
 """Seconds between the calls that free a backlog of results, to leave the store to other work."""
 
@@ -24,17 +24,20 @@ _BETWEEN_EXPIRIES = 0.02
 class Upkeep:
     """An idle worker does a round once a minute. One that writes history does it more often."""
 
-    def __init__(self, link: Link, pack: Packer) -> None:
-        self._link, self._pack = link, pack
-        self._settings = link.connection.history
+    def __init__(self, client: StoreClient, pack: Packer) -> None:
+        self._client, self._pack = client, pack
+        self._settings = client.connection.history
         self._loop = asyncio.get_running_loop()
         self._written = 0
         """Bytes of history since the last trim."""
         self._has_written, self._must_trim = asyncio.Event(), asyncio.Event()
-        self._complained_at = -_COMPLAIN_EVERY
+        self._warned_at = -_WARN_EVERY
 
     def pack(self, endings: Sequence[Finished]) -> Block | None:
-        """The worker's `Packer`, which can be called from any thread."""
+        """Pack a history block, and note its size so that upkeep runs in time.
+
+        Any thread may call this.
+        """
         if block := self._pack(endings):
             self._written += block.size
             if not self._has_written.is_set():
@@ -48,7 +51,7 @@ class Upkeep:
         await asyncio.gather(self._keep_trimming(), self._keep_merging())
 
     async def _keep_trimming(self) -> None:
-        store, settings = self._link.backend, self._settings
+        store, settings = self._client.backend, self._settings
         pause = (
             min(max(settings.seconds / 100, 1), _IDLE_PAUSE) if settings.seconds else _IDLE_PAUSE
         )
@@ -59,7 +62,7 @@ class Upkeep:
             await _wait(self._must_trim, pause)
 
     async def _keep_merging(self) -> None:
-        store, settings = self._link.backend, self._settings
+        store, settings = self._client.backend, self._settings
         while True:
             await asyncio.sleep(upkeep.MERGE_EVERY)
             self._has_written.clear()
@@ -74,13 +77,16 @@ class Upkeep:
                 await _wait(self._has_written, _IDLE_PAUSE)
 
     async def _try(self, function: Callable[..., Any], *args: Any) -> Any:
-        """A failure here says nothing about the jobs, so it does not count as an outage."""
+        """Call the store, and return None if that fails.
+
+        Such a failure is logged, but does not count as an outage, because jobs may be unaffected.
+        """
         try:
-            return await self._link.threads.run(function, *args)
+            return await self._client.threads.run(function, *args)
         except Exception as error:
-            is_known = self._link.down_since is not None
-            if not is_known and monotonic() - self._complained_at >= _COMPLAIN_EVERY:
-                self._complained_at = monotonic()
+            is_outage = self._client.down_since is not None
+            if not is_outage and monotonic() - self._warned_at >= _WARN_EVERY:
+                self._warned_at = monotonic()
                 cause = error if isinstance(error, QueueError) else repr(error)
                 log.warning("Old history and results could not be cleared away. %s", cause)
             return None

@@ -1,4 +1,4 @@
-"""Runs a job that is suspected of killing runners with no other beside it, one such at a time."""
+"""Runs each job that is suspected of crashing runners alone in a runner, one job at a time."""
 
 import asyncio
 from collections import deque
@@ -9,24 +9,30 @@ from queuekit.contracts.retry import Rules
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.runners.runner import Runner
-from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.collector import EndCollector
 from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 
-_PATIENCE = 1.0
-"""Seconds for which others wait behind one, before they go back for another worker to take."""
+_LONGEST_WAIT = 1.0
+"""Seconds that suspects wait for their turn before they are handed back for another worker."""
 
 
 class Isolation:
     def __init__(
-        self, rules: Rules, pool: Pool, results: Results, settling: SettleLoop, changed: Notifier
+        self,
+        rules: Rules,
+        pool: Pool,
+        collector: EndCollector,
+        settling: SettleLoop,
+        changed: Notifier,
     ) -> None:
         self._rules = rules
         self._pool = pool
-        self._results = results
+        self._collector = collector
         self._settling = settling
         self._changed = changed
         self._waiting: deque[Reserved] = deque()
         self._next: list[Reserved] = []
+        """The job whose turn it is, if there is one, until a runner has it."""
         self._arrived = Notifier()
 
     def jobs(self) -> list[Reserved]:
@@ -51,8 +57,8 @@ class Isolation:
             self._next = [self._waiting.popleft()]
             turn = asyncio.ensure_future(self._run_alone(self._next[0]))
             try:
-                while not (await asyncio.wait([turn], timeout=_PATIENCE))[0]:
-                    self._results.hand_back(list(self._waiting), _PATIENCE)
+                while not (await asyncio.wait([turn], timeout=_LONGEST_WAIT))[0]:
+                    self._collector.hand_back(list(self._waiting), _LONGEST_WAIT)
                     self._waiting.clear()
                 turn.result()
             finally:
@@ -62,43 +68,49 @@ class Isolation:
 
     async def _run_alone(self, job: Reserved) -> None:
         if not (runner := await self._empty_runner()):
-            self._results.hand_back([job])
+            self._collector.hand_back([job])
             return
-        if await self._record_last_chance(job):
+        if await self._prepare_to_run_alone(job):
             await self._run_on(runner, job)
         runner.set_aside = False
 
     async def _empty_runner(self) -> Runner | None:
-        """The least busy is given no more, and the first that is empty is set aside."""
+        """Stop giving jobs to the least busy runner, and return the first runner that is empty.
+
+        Returns None if no runner is serving.
+        """
         while serving := [runner for runner in self._pool.runners if runner.serving]:
             chosen = min(
                 serving,
-                key=lambda each: (bool(each.holding.load), not each.set_aside, each.holding.load),
+                key=lambda each: (bool(each.sent.load), not each.set_aside, each.sent.load),
             )
             for runner in serving:
                 runner.set_aside = runner is chosen
-            if not chosen.holding.load:
+            if not chosen.sent.load:
                 return chosen
             await self._changed.wait()
         return None
 
     async def _run_on(self, runner: Runner, job: Reserved) -> None:
         self._next = []
-        if runner.serving and job.id not in self._results.cancelled:
+        if runner.serving and job.id not in self._collector.cancelled:
             runner.give([job], monotonic())
-            self._pool.attend()
-            await self._changed.until(lambda: runner.dead or not runner.holding.load)
+            self._pool.wake()
+            await self._changed.until(lambda: runner.dead or not runner.sent.load)
         else:
-            self._results.hand_back([job])
+            self._collector.hand_back([job])
 
-    async def _record_last_chance(self, job: Reserved) -> bool:
-        """Whether it may run."""
+    async def _prepare_to_run_alone(self, job: Reserved) -> bool:
+        """Store what the retry rules note before a suspect runs, and return whether it may run.
+
+        It may not if it has crashed too often, or if its lease was lost.
+        """
         outcome = retry.before_running_alone(job, self._rules)
         if outcome is None:
             return True
         if outcome.action == "fail":
             self._next = []
-            self._results.died(outcome, 0)
-            self._pool.attend()
+            self._collector.died(outcome, 0)
+            self._pool.wake()
             return False
         return await self._settling.keep(outcome)

@@ -16,11 +16,11 @@ from queuekit.lifecycle.settler import Settler
 from queuekit.worker.supervisor.leasing.isolation import Isolation
 from queuekit.worker.supervisor.leasing.renewer import Renewer
 from queuekit.worker.supervisor.leasing.side_work import SideWork
-from queuekit.worker.supervisor.link import Link
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.pool import Pool
-from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.collector import EndCollector
 from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
+from queuekit.worker.supervisor.store_client import StoreClient
 
 _cancelled, _headers = attrgetter("cancelled"), attrgetter("headers")
 
@@ -28,36 +28,37 @@ _cancelled, _headers = attrgetter("cancelled"), attrgetter("headers")
 class Leases:
     def __init__(
         self,
-        link: Link,
+        client: StoreClient,
         rules: Rules,
         pool: Pool,
-        results: Results,
+        collector: EndCollector,
         pack: Packer,
         expect: Callable[[str, float], None],
         changed: Notifier,
     ) -> None:
         self.prefix = secrets.token_hex(8)
-        """Of this worker's tokens."""
-        self.results = results
-        self._link = link
+        """The start of all this worker's tokens, by which its leases can be found if it dies."""
+        self.collector = collector
+        self._client = client
         self._pool = pool
         self._changed = changed
         self._arriving: list[Reserved] = []
+        """Jobs that wait for a call to the store before they can go to a runner."""
         self._lost: set[tuple[str, str]] = set()
         self._rules = rules
         self._expect_jobs = expect
-        settler = Settler(link.backend, pack, results.specs, results.worker)
-        self._settling = SettleLoop(link, settler, results, self.expect)
-        self.side_work = SideWork(link, settler, self.prefix, self.expect, changed)
-        self._isolation = Isolation(rules, pool, results, self._settling, changed)
-        self._renewer = Renewer(link, self.jobs, self._lose, pool.note_lease_end, changed)
+        settler = Settler(client.backend, pack, collector.specs, collector.worker)
+        self._settling = SettleLoop(client, settler, collector, self.expect)
+        self.side_work = SideWork(client, settler, self.prefix, self.expect, changed)
+        self._isolation = Isolation(rules, pool, collector, self._settling, changed)
+        self._renewer = Renewer(client, self.jobs, self._lose, pool.note_lease_end, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
         duties = self.side_work.run(), self._isolation.run(), self._renewer.run()
         return [self._settling.run(self._changed), *duties, self._guard_slots()]
 
     def expect(self, queue: str, at: float = 0) -> None:
-        """A reserve may find a job in this queue by then, on the monotonic clock."""
+        """Note that this queue may have a ready job at the time `at`, on the monotonic clock."""
         (self.side_work.expect if is_side_queue(queue) else self._expect_jobs)(queue, at)
         self._changed.notify()
 
@@ -66,7 +67,8 @@ class Leases:
         return self._pool.load + self._isolation.load
 
     @property
-    def any(self) -> bool:
+    def holds_jobs(self) -> bool:
+        """Whether the worker holds a job at any stage, or is working on a side queue."""
         return bool(self.unfinished or self._settling.backlog or self.side_work.is_busy)
 
     def jobs(self) -> list[Reserved]:
@@ -74,18 +76,22 @@ class Leases:
         return unstarted + self._pool.jobs() + self._settling.jobs()
 
     def wanted(self) -> int:
-        """How many more to reserve now."""
-        if self._renewer.behind or self.results.outgoing.urgent:
+        """Return how many more jobs to reserve now.
+
+        That is none while renewing or settling is behind.
+        """
+        if self._renewer.behind or self.collector.outgoing.urgent:
             return 0
         if self._settling.backlog > 3 * BATCH_JOBS:
             return 0
         return max(self._pool.wanted() - self._isolation.load, 0)
 
-    async def add(self, jobs: list[Reserved], trip: float) -> None:
-        if any(map(_cancelled, jobs)) or self.results.cancelled:
-            known = self.results.cancelled
+    async def add(self, jobs: list[Reserved], round_trip: float) -> None:
+        """Give newly reserved jobs to the runners. `round_trip` is how long their reserve took."""
+        if any(map(_cancelled, jobs)) or self.collector.cancelled:
+            known = self.collector.cancelled
             if cancelled := [job for job in jobs if job.cancelled or job.id in known]:
-                self.results.drop_cancelled(cancelled)
+                self.collector.drop_cancelled(cancelled)
                 jobs = [job for job in jobs if not (job.cancelled or job.id in known)]
         if any(map(_headers, jobs)) and (takers := previous.takers(jobs)):
             jobs = await self._with_previous_values(jobs, takers)
@@ -93,15 +99,18 @@ class Leases:
             self._arriving = jobs
             await self._renewer.cover_arrivals()
             jobs, self._arriving = await self._still_held(jobs), []
-        self._pool.give(self._isolation.divert(jobs), trip)
+        self._pool.give(self._isolation.divert(jobs), round_trip)
 
     async def _with_previous_values(
         self, jobs: list[Reserved], takers: list[Reserved]
     ) -> list[Reserved]:
-        """Fails the jobs whose value is missing or too large, and returns the others."""
-        link, self._arriving = self._link, jobs
-        filled = await link.persist(
-            previous.fill_in, link.backend, takers, link.connection.max_payload, urgent=True
+        """Fill in `PREVIOUS` for the jobs that take it, and return all the jobs that can run.
+
+        A job whose value is missing or too large is failed.
+        """
+        client, self._arriving = self._client, jobs
+        filled = await client.call_with_retries(
+            previous.fill_in, client.backend, takers, client.connection.max_payload, urgent=True
         )
         jobs, self._arriving = await self._still_held(jobs), []
         runnable = []
@@ -110,8 +119,8 @@ class Leases:
                 runnable.append(found)
             else:
                 failure = retry.after_failure(job, self._rules, time.time(), found, fatal=True)
-                self.results.died(failure, 0)
-                self._pool.attend()
+                self.collector.died(failure, 0)
+                self._pool.wake()
         return runnable
 
     def _lose(self, leases: set[tuple[str, str]]) -> None:
@@ -119,18 +128,22 @@ class Leases:
         self._pool.halt_lost(leases)
 
     async def _still_held(self, jobs: list[Reserved]) -> list[Reserved]:
-        """A lease that was renewed in time needs no question to the store."""
+        """Wait until renewals are up to date, and return the jobs whose leases were not lost."""
         await self._changed.until(lambda: not self._renewer.behind)
         return (
             [job for job in jobs if (job.id, job.token) not in self._lost] if self._lost else jobs
         )
 
     async def _guard_slots(self) -> None:
-        """Another worker may fill a group's slot as soon as its lease ends."""
+        """Stop the runners that fill a group's slots when the leases are about to end unrenewed.
+
+        Another worker may then fill those slots, which would exceed the group's concurrency.
+        """
         while True:
             if (left := self._renewer.seconds_left) > 0:
                 await asyncio.sleep(left)
                 continue
             for runner in self._pool.runners:
                 runner.give_up_slots()
-            await self._changed.wait()  # no job with a slot is given out until a renewal
+            # No job with a slot goes to a runner before the next renewal, so this can wait.
+            await self._changed.wait()

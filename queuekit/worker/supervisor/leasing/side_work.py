@@ -10,8 +10,8 @@ from queuekit.contracts.queues import main_queue
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.lifecycle import side_jobs
 from queuekit.lifecycle.settler import Settler
-from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.notifier import Notifier
+from queuekit.worker.supervisor.store_client import FIRST_PAUSE, StoreClient
 
 _AT_A_TIME = 100
 
@@ -19,7 +19,7 @@ _AT_A_TIME = 100
 class SideWork:
     def __init__(
         self,
-        link: Link,
+        client: StoreClient,
         settler: Settler,
         prefix: str,
         expect_jobs: Callable[[str], None],
@@ -28,8 +28,8 @@ class SideWork:
         self.jobs: list[Reserved] = []
         self.is_busy = False
         self.rounds = 0
-        """How often it has run some jobs."""
-        self._link = link
+        """How many reserves have brought jobs. A change shows that side jobs have run."""
+        self._client = client
         self._settler = settler
         self._expect_jobs = expect_jobs
         self._changed = changed
@@ -39,7 +39,7 @@ class SideWork:
         self._closed = False
 
     def expect(self, queue: str, at: float) -> None:
-        """A reserve in this side queue may find a job by then."""
+        """Note that this side queue may have a ready job at the time `at`."""
         self._due[queue] = min(at, self._due.get(queue, at))
         self._expected.notify()
 
@@ -59,23 +59,28 @@ class SideWork:
                 await self._expected.wait(min(self._due.values()) - now if self._due else None)
 
     async def _work(self, queue: str) -> None:
-        """If the reserve fails, the next survey brings the queue up again."""
-        link, token = self._link, next(self._tokens)
+        """Reserve and run some jobs of a side queue.
+
+        If the reserve fails, the next survey makes the queue due again.
+        """
+        client, token = self._client, next(self._tokens)
         try:
-            got = await link.call(
-                link.backend.reserve, queue, _AT_A_TIME, token, link.connection.lease
+            got = await client.call(
+                client.backend.reserve, queue, _AT_A_TIME, token, client.connection.lease
             )
         except (ConfigError, ConnectionFailed):
             return await asyncio.sleep(FIRST_PAUSE)
         except QueueError:
-            # The store may have leased jobs that this worker will never hear of.
-            await link.persist(lambda: link.backend.reclaim(queue, token, crashed=False))
+            # The reply was lost, so release any jobs that the store leased under this token.
+            await client.call_with_retries(
+                lambda: client.backend.reclaim(queue, token, crashed=False)
+            )
             return await asyncio.sleep(FIRST_PAUSE)
         if got.wait is not None:
             self.expect(queue, monotonic() + got.wait)
         if got.jobs:
             self.jobs, self.rounds = got.jobs, self.rounds + 1
-            await link.persist(side_jobs.run, self._settler, got.jobs, urgent=True)
+            await client.call_with_retries(side_jobs.run, self._settler, got.jobs, urgent=True)
             self.expect(queue, 0)
             self._expect_jobs(main_queue(queue))
         return None

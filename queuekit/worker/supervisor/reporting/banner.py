@@ -7,7 +7,7 @@ from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError, slip
 from queuekit.settings import project
 from queuekit.worker.protocol import Ready
-from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.store_client import StoreClient
 
 log = logging.getLogger("queuekit")
 
@@ -42,8 +42,8 @@ def describe_worker(worker: Presence, address: str, ready: Ready) -> None:
             log.warning("No job declares the queue %s.%s", queue, hint)
 
 
-async def describe_store(link: Link) -> None:
+async def describe_store(client: StoreClient) -> None:
     with suppress(QueueError):
-        for finding in await link.call(link.backend.diagnose):
+        for finding in await client.call(client.backend.diagnose):
             if finding.level != "ok":
                 log.warning("%s %s", finding.text, finding.fix)

@@ -1,4 +1,4 @@
-"""A line for each job while people could read that many, and a summary of the rest."""
+"""Logs a line for each job, up to a limit each second, and a summary of the rest."""
 
 import asyncio
 import logging
@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from queuekit.contracts import Outcome, Reserved, StoredJob
 from queuekit.contracts.retry import read_notes
-from queuekit.execution.results import Ending
+from queuekit.execution.run_result import Ending
 
 log = logging.getLogger("queuekit")
 
 LINES_A_SECOND = 200
-"""For each kind of ending, so that successes never crowd out failures."""
+"""The limit applies to each kind of ending apart, so that successes never hide failures."""
 
 _Job = Reserved | StoredJob
 _LEVELS = {
@@ -69,6 +69,7 @@ class JobLog:
         self._omitted = {}
 
     def _admit(self, event: str, jobs: Sequence[_Job]) -> Sequence[_Job]:
+        """Return the jobs that get a line of their own, and count the others for the summary."""
         if not jobs or not log.isEnabledFor(_LEVELS[event]):
             return []
         if not self._written:

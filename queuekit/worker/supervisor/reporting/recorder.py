@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from queuekit import metrics
 from queuekit.contracts import Reserved, StoredJob
 from queuekit.errors import OutcomeUnknown, QueueError
-from queuekit.execution.results import Ending
+from queuekit.execution.run_result import Ending
 from queuekit.metrics import Bucket, Figures, Series, count_times
-from queuekit.worker.supervisor.link import Link
+from queuekit.worker.supervisor.store_client import StoreClient
 
 _FLUSH_EVERY, _TRIES = 3.0, 5
 _DECAY = 0.9
@@ -42,21 +42,21 @@ class Recorder:
             self._ran((job.queue, job.name), [took])
 
     def lifetime(self) -> Bucket:
-        """A copy of all that has happened since the worker started."""
+        """Return a copy of the figures since the worker started."""
         self._gather()
         return metrics.merge({}, self._lifetime)
 
-    async def run(self, link: Link) -> None:
+    async def run(self, client: StoreClient) -> None:
         while True:
             await asyncio.sleep(_FLUSH_EVERY)
-            await self.flush(link)
+            await self.flush(client)
 
-    async def flush(self, link: Link) -> None:
+    async def flush(self, client: StoreClient) -> None:
         self._gather()
         sending, self._unsent = self._unsent, {}
         try:
             for _ in range(_TRIES if sending else 0):
-                if await link.call(metrics.add, link.backend, sending, time.time()):
+                if await client.call(metrics.add, client.backend, sending, time.time()):
                     return
         except OutcomeUnknown:
             return  # A gap in a chart is better than jobs that are counted twice.
@@ -78,7 +78,10 @@ class Recorder:
 def _by_series(
     jobs: Sequence[Reserved | StoredJob], times: Sequence[float]
 ) -> Mapping[Series, Sequence[float]]:
-    """`times` has one entry for each job. Most calls bring one kind of job, which is quickest."""
+    """Group the jobs' times by queue and job name.
+
+    Most calls have only one kind of job, so that case has a fast path.
+    """
     names, queues = [job.name for job in jobs], [job.queue for job in jobs]
     if jobs and names.count(names[0]) == queues.count(queues[0]) == len(jobs):
         return {(queues[0], names[0]): times}

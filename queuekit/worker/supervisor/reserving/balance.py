@@ -13,9 +13,10 @@ _SAMPLES_TO_GROW, _SAMPLES_TO_SHRINK = 2, 12
 def pick(
     due: Sequence[str], held: Mapping[str, int], weights: Mapping[str, float], room: int
 ) -> tuple[str, int]:
-    """The queue that is furthest below its share, and how many jobs bring it up to that.
+    """Return the queue that is furthest below its share, and how many jobs it lacks.
 
-    One that holds nothing comes first, so none starves. One without jobs has no share.
+    A queue of which the worker holds no job comes first, so none starves. Only the queues that are
+    due get a share.
     """
     usual = sum(weights.values()) / len(weights) if weights else 1
     weight = {queue: weights.get(queue, usual) for queue in due}
@@ -26,7 +27,7 @@ def pick(
 
 
 def weigh(counts: Mapping[str, Counts], mean_seconds: Mapping[str, float]) -> dict[str, float]:
-    """The work that waits in each queue, which counts for more the longer it has waited."""
+    """Estimate the work that waits in each queue. It counts for more the longer it has waited."""
     usual = sum(mean_seconds.values()) / len(mean_seconds) if mean_seconds else 1
     return {
         queue: each.ready
@@ -38,20 +39,24 @@ def weigh(counts: Mapping[str, Counts], mean_seconds: Mapping[str, float]) -> di
 
 
 class Scale:
-    """Doubles while jobs wait for a runner, and shrinks to what was lately in use."""
+    """Decides the number of runners.
+
+    It doubles while jobs wait for a runner, and shrinks to the most that were recently in use.
+    """
 
     def __init__(self, least: int, most: int, concurrency: int) -> None:
         self.size = least
         self._least, self._most, self._concurrency = least, most, concurrency
-        self._short = 0
+        self._full_samples = 0
         self._in_use: deque[int] = deque(maxlen=_SAMPLES_TO_SHRINK)
 
     def sample(self, load: int, *, jobs_wait: bool) -> int:
+        """Note the current load, and return how many runners there should be."""
         full = jobs_wait and load >= self.size * self._concurrency
-        self._short = self._short + 1 if full else 0
+        self._full_samples = self._full_samples + 1 if full else 0
         self._in_use.append(self.size if jobs_wait else math.ceil(load / self._concurrency))
-        if self._short >= _SAMPLES_TO_GROW:
-            self.size, self._short = min(2 * self.size, self._most), 0
+        if self._full_samples >= _SAMPLES_TO_GROW:
+            self.size, self._full_samples = min(2 * self.size, self._most), 0
         elif len(self._in_use) == _SAMPLES_TO_SHRINK:
             self.size = max(min(max(self._in_use), self.size), self._least)
         return self.size

@@ -1,6 +1,7 @@
-"""Lets the thread that hears of a job reserve it there and then, for a worker that holds none.
+"""Lets the thread that is notified of a new job reserve it at once, while the worker is idle.
 
-Going through the loop and another thread would take a fifth of the time until the job starts.
+Passing the notification to the event loop, and the reserve to another thread, would take a fifth of
+the time until the job starts.
 """
 
 import asyncio
@@ -9,11 +10,11 @@ from collections.abc import Callable
 
 from queuekit.contracts import Reservation
 from queuekit.worker.supervisor.notifier import Notifier
-from queuekit.worker.supervisor.threads import attempt, resolve
+from queuekit.worker.supervisor.threads import call_and_catch, resolve
 
 Reserve = Callable[[str], Reservation]
 Taken = tuple[str, asyncio.Future[Reservation]]
-"""The queue, and the store's answer."""
+"""The queue of a reserve that has begun, and the future of its reply."""
 
 
 class EarlyReserve:
@@ -26,22 +27,26 @@ class EarlyReserve:
         self.taken: Taken | None = None
 
     def offer(self, reserve: Reserve) -> None:
+        """Allow the notified thread to call `reserve` once."""
         self._offer, self.taken = (reserve, self._loop.create_future()), None
 
     def withdraw(self) -> None:
-        """From now on, `taken` does not change."""
+        """End the offer. After this, the other thread can no longer set `taken`."""
         with self._lock:
             self._offer = None
 
     def take(self, queues: set[str]) -> bool:
-        """On the thread that heard of them: reserve, if that is on offer and there is no choice."""
+        """Reserve on this thread if an offer is open and only one queue has new jobs.
+
+        Returns whether it did. If not, the caller must pass the queues on to the event loop.
+        """
         queue, *others = queues
         with self._lock:
             if others or not self._offer or not self._may_reserve(queue):
                 return False
             (reserve, answer), self._offer = self._offer, None
             self.taken = queue, answer
-        self._loop.call_soon_threadsafe(self._deliver, answer, *attempt(reserve, queue))
+        self._loop.call_soon_threadsafe(self._deliver, answer, *call_and_catch(reserve, queue))
         return True
 
     def _deliver(

@@ -12,29 +12,29 @@ from queuekit.contracts.queues import is_side_queue
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.leasing.leases import Leases
-from queuekit.worker.supervisor.link import FIRST_PAUSE, Link
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reserving.balancer import Balancer
+from queuekit.worker.supervisor.reserving.due_queues import DueQueues
 from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
-from queuekit.worker.supervisor.reserving.schedule import Schedule
+from queuekit.worker.supervisor.store_client import FIRST_PAUSE, StoreClient
 
-_LOOK_EVERY = 0.5
+_CHECK_EVERY = 0.5
 
 
 class Intake:
     def __init__(
         self,
         options: Options,
-        link: Link,
-        schedule: Schedule,
+        client: StoreClient,
+        due_queues: DueQueues,
         early_reserve: EarlyReserve,
         balancer: Balancer,
         leases: Leases,
         changed: Notifier,
     ) -> None:
         self._options = options
-        self._link = link
-        self._schedule = schedule
+        self._client = client
+        self._due_queues = due_queues
         self._early_reserve = early_reserve
         self._balancer = balancer
         self._leases = leases
@@ -42,105 +42,117 @@ class Intake:
         self._tokens = (f"{leases.prefix}{number:010x}" for number in count())
         self._seen_ready_at = -math.inf
         self._token = next(self._tokens)
-        self._fits: dict[str, int] = {}
-        """By queue, twice as many as fit in a reply. A store locks all that are asked for."""
-        self._closed = self._asking = False
+        self._size_limits: dict[str, int] = {}
+        """By queue, the most jobs to ask for, which is about twice as many as fit in one reply.
+
+        A store may lock all the jobs that are asked for, even if it returns fewer.
+        """
+        self._closed = self._is_reserving = False
 
     @property
     def reserving(self) -> bool:
-        return self._asking or self._early_reserve.taken is not None
+        return self._is_reserving or self._early_reserve.taken is not None
 
     def close(self) -> None:
         self._closed = True
         self._early_reserve.withdraw()
         self._leases.side_work.close()
 
-    async def run(self, look_again: Callable[[], Awaitable[None]]) -> str:
-        """Until it is closed or has met a limit, which it names."""
+    async def run(self, check_all_sources: Callable[[], Awaitable[None]]) -> str:
+        """Reserve jobs until the worker should stop, and return the reason, or "" after `close`."""
         while not self._closed:
             limit = self._leases.wanted()
             if most := self._options.max_jobs:
-                if self._leases.results.runs >= most:
+                if self._leases.collector.runs >= most:
                     return f"it has run {most:,} jobs"
-                limit = min(limit, most - self._leases.results.runs - self._leases.unfinished)
+                limit = min(limit, most - self._leases.collector.runs - self._leases.unfinished)
             if (limit := min(limit, BATCH_JOBS)) <= 0:
                 await self._changed.wait()
             elif picked := self._balancer.take(limit):
                 await self._reserve(*picked)
-            elif self._leases.any:
-                await self._changed.wait(self._schedule.wait(monotonic()))
+            elif self._leases.holds_jobs:
+                await self._changed.wait(self._due_queues.wait(monotonic()))
             elif not self._options.stop_when_empty:
                 await self._wait_for_a_job(limit)
-            elif not await self._await_ready(look_again):
+            elif not await self._has_more_work(check_all_sources):
                 return "nothing is ready"
         return ""
 
     async def _reserve(self, queue: str, limit: int) -> None:
-        await self._receive(queue, self._link.call(self._ask, self._token, limit, queue))
+        await self._receive(
+            queue, self._client.call(self._reserve_blocking, self._token, limit, queue)
+        )
 
     async def _wait_for_a_job(self, limit: int) -> None:
         early_reserve = self._early_reserve
-        early_reserve.offer(partial(self._ask, self._token, limit))
+        early_reserve.offer(partial(self._reserve_blocking, self._token, limit))
         try:
-            await self._changed.wait(self._schedule.wait(monotonic()))
+            await self._changed.wait(self._due_queues.wait(monotonic()))
         finally:
             early_reserve.withdraw()
         if early_reserve.taken:
             (queue, answer), early_reserve.taken = early_reserve.taken, None
-            await self._receive(queue, self._link.answer(lambda: answer))
+            await self._receive(queue, self._client.track(lambda: answer))
 
-    def _ask(self, token: str, limit: int, queue: str) -> Reservation:
-        """On a thread, for one reserve at a time."""
-        limit = min(limit, self._fits.get(queue, limit))
-        got = self._link.backend.reserve(queue, limit, token, self._link.connection.lease)
+    def _reserve_blocking(self, token: str, limit: int, queue: str) -> Reservation:
+        """Reserve jobs. This runs on a thread, and never twice at once."""
+        limit = min(limit, self._size_limits.get(queue, limit))
+        got = self._client.backend.reserve(queue, limit, token, self._client.connection.lease)
         if size := sum(len(job.payload) for job in got.jobs):
-            self._fits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
+            self._size_limits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
         return got
 
     async def _receive(self, queue: str, answer: Awaitable[Reservation]) -> None:
-        """If the reserve fails, the next survey brings the queue up again."""
-        link, results = self._link, self._leases.results
+        """Await a reserve's reply, and pass its jobs on.
+
+        If the reserve fails, the next survey makes the queue due again.
+        """
+        client, collector = self._client, self._leases.collector
         token, self._token = self._token, next(self._tokens)
-        self._asking, reorderings, began = True, results.reorderings, monotonic()
+        self._is_reserving, reorderings, began = True, collector.reorderings, monotonic()
         try:
             got = await answer
         except (ConfigError, ConnectionFailed) as error:
-            link.note_failure(error)
+            client.note_failure(error)
             await asyncio.sleep(FIRST_PAUSE / 2)
         except QueueError:
-            # The store may have leased jobs that this worker will never hear of.
-            await link.persist(
-                lambda: link.backend.reclaim(queue, token, crashed=False), urgent=True
+            # The reply was lost, so release any jobs that the store leased under this token.
+            await client.call_with_retries(
+                lambda: client.backend.reclaim(queue, token, crashed=False), urgent=True
             )
             await asyncio.sleep(FIRST_PAUSE / 2)
         else:
             if got.wait is not None:
-                self._schedule.expect(queue, monotonic() + got.wait)
-            if reorderings != results.reorderings:  # jobs that come before these have gone back
-                results.hand_back(got.jobs)
+                self._due_queues.expect(queue, monotonic() + got.wait)
+            # Earlier jobs were handed back during this reserve, and must run before these.
+            if reorderings != collector.reorderings:
+                collector.hand_back(got.jobs)
             elif got.jobs:
-                results.recorder.reserved(got.jobs, got.waited)
+                collector.recorder.reserved(got.jobs, got.waited)
                 await self._leases.add(got.jobs, monotonic() - began)
-        self._asking = False
+        self._is_reserving = False
         self._changed.notify()
 
-    async def _await_ready(self, look_again: Callable[[], Awaitable[None]]) -> bool:
-        """Whether any job is ready. One that its group's limits hold back is, and is waited for."""
-        if monotonic() - self._seen_ready_at > _LOOK_EVERY:
+    async def _has_more_work(self, check_all_sources: Callable[[], Awaitable[None]]) -> bool:
+        """Return whether `--stop-when-empty` should go on, and wait briefly if nothing is due.
+
+        A job that its group's limits hold back counts as ready, so the worker waits for it.
+        """
+        if monotonic() - self._seen_ready_at > _CHECK_EVERY:
             side_work = self._leases.side_work
             rounds = side_work.rounds
-            await look_again()
-            if self._schedule.wait(monotonic()) == 0:
+            await check_all_sources()
+            if self._due_queues.wait(monotonic()) == 0:
                 return True
-            if not await self._link.persist(self._any_ready):
+            if not await self._client.call_with_retries(self._any_ready):
                 return side_work.is_busy or side_work.rounds != rounds
             self._seen_ready_at = monotonic()
-        wait = self._schedule.wait(monotonic())
-        await self._changed.wait(_LOOK_EVERY if wait is None else min(wait, _LOOK_EVERY))
+        wait = self._due_queues.wait(monotonic())
+        await self._changed.wait(_CHECK_EVERY if wait is None else min(wait, _CHECK_EVERY))
         return True
 
     def _any_ready(self) -> bool:
-        store = self._link.backend
+        store = self._client.backend
         ready = {queue for queue, counts in store.counts().items() if counts.ready}
         ready -= store.survey().paused
-        return any(is_side_queue(queue) or self._schedule.serves(queue) for queue in ready)
+        return any(is_side_queue(queue) or self._due_queues.serves(queue) for queue in ready)

@@ -1,4 +1,4 @@
-"""Keeps the runners at strength, and shares jobs among them."""
+"""Keeps the right number of runners alive, and shares jobs among them."""
 
 import asyncio
 import logging
@@ -10,50 +10,50 @@ from queuekit.contracts import Outcome, Reserved
 from queuekit.errors import ConfigError
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
-from queuekit.worker.supervisor.link import pauses
 from queuekit.worker.supervisor.notifier import Notifier
-from queuekit.worker.supervisor.runners.pace import share
+from queuekit.worker.supervisor.runners.prefetch import share
 from queuekit.worker.supervisor.runners.process import reap_orphans
 from queuekit.worker.supervisor.runners.runner import Runner
-from queuekit.worker.supervisor.settling.results import Results
+from queuekit.worker.supervisor.settling.collector import EndCollector
+from queuekit.worker.supervisor.store_client import pauses
 
 log = logging.getLogger("queuekit")
 
-_WHILE_JOBS_RUN = 0.1
-"""Seconds between looks at the boards, if no job waits on them."""
+_POLL_EVERY = 0.1
+"""Seconds between reads of the boards while they have no unstarted jobs."""
 
 
 class Pool:
-    def __init__(self, options: Options, results: Results, changed: Notifier) -> None:
+    def __init__(self, options: Options, collector: EndCollector, changed: Notifier) -> None:
         self.runners: list[Runner] = []
         self._options = options
         self._size = options.min_processes if options.balance == "auto" else options.processes
-        self._results = results
+        self._collector = collector
         self._changed = changed
-        self._attention = Notifier()
-        self._watching_closely = self._abandoned = False
+        self._wakeup = Notifier()
+        self._has_unstarted_jobs = self._abandoned = False
         self._announced_twice: deque[Outcome] = deque(maxlen=1000)
         self._start_failure = ""
         self._pauses = pauses()
         self._spawn_at = 0.0
         self._loaded: Ready | None = None
         self._served_at = monotonic()
-        self._trip = self._lease_end = 0.0
+        self._round_trip = self._lease_end = 0.0
 
     @property
     def load(self) -> int:
-        return sum(runner.holding.load - runner.holding.awaiting_skip for runner in self.runners)
+        return sum(runner.sent.load - runner.sent.awaiting_skip for runner in self.runners)
 
     @property
     def finished(self) -> bool:
         """Whether no runner is left, and none is needed to announce a job."""
-        return not self.runners and (self._abandoned or not self._results.unheard)
+        return not self.runners and (self._abandoned or not self._collector.unannounced)
 
     def jobs(self) -> list[Reserved]:
-        return [job for runner in self.runners for job in runner.holding.jobs()]
+        return [job for runner in self.runners for job in runner.sent.jobs()]
 
     def served_at(self) -> float:
-        """When it was last seen to have a runner to give jobs to, or to need none."""
+        """Return when the pool last had a runner that takes jobs, or needed none."""
         if not self._size or any(runner.serving for runner in self.runners):
             self._served_at = monotonic()
         return self._served_at
@@ -67,27 +67,31 @@ class Pool:
         return self._loaded
 
     def wanted(self) -> int:
+        """Return how many jobs the runners have room for, or 0 if none is running low yet."""
         rooms = list(zip(self._rooms(monotonic()), self.runners, strict=True))
-        worth_it = any(room and runner.hungry(self._trip) for room, runner in rooms)
+        worth_it = any(room and runner.needs_jobs(self._round_trip) for room, runner in rooms)
         return sum(room for room, _ in rooms) if worth_it else 0
 
-    def give(self, jobs: list[Reserved], trip: float) -> None:
-        """`trip` is how long their reserve took."""
+    def give(self, jobs: list[Reserved], round_trip: float) -> None:
+        """Share jobs among the runners, and hand back those for which there is no room.
+
+        `round_trip` is how long their reserve took.
+        """
         now, start = monotonic(), 0
-        loads = [runner.holding.load for runner in self.runners]
+        loads = [runner.sent.load for runner in self.runners]
         shares = share(len(jobs), loads, self._rooms(now))
         for runner, count in zip(self.runners, shares, strict=True):
             if count:
                 runner.give(jobs[start : start + count], now)
                 start += count
-        self._results.hand_back(jobs[start:])
-        self._trip += (trip - self._trip) / 4
-        if not self._watching_closely:
-            self.attend()
+        self._collector.hand_back(jobs[start:])
+        self._round_trip += (round_trip - self._round_trip) / 4
+        if not self._has_unstarted_jobs:
+            self.wake()
 
-    def attend(self) -> None:
-        """Look at the runners now."""
-        self._attention.notify()
+    def wake(self) -> None:
+        """Make `run` check the runners now."""
+        self._wakeup.notify()
 
     def note_lease_end(self, at: float) -> None:
         self._lease_end = at
@@ -97,28 +101,28 @@ class Pool:
     def halt_lost(self, leases: set[tuple[str, str]]) -> None:
         for runner in self.runners:
             runner.halt_lost(leases)
-        self.attend()
+        self.wake()
 
-    def heed_cancellations(self) -> None:
+    def apply_cancellations(self) -> None:
         for runner in self.runners:
-            runner.heed_cancellations(also_waiting=True)
-        self.attend()
+            runner.apply_cancellations(also_waiting=True)
+        self.wake()
 
     def replace(self) -> None:
         """Let the runners finish their running jobs, while new ones load the current code."""
         for runner in self.runners:
             runner.retire()
         self._spawn_at = 0.0
-        self.attend()
+        self.wake()
 
     def resize(self, size: int) -> None:
         if self._size not in (0, size):
             log.info("Scaling from %d to %d runners.", self._size, size)
             self._size = size
             active = [runner for runner in self.runners if not runner.retired]
-            for runner in sorted(active, key=lambda each: -each.holding.load)[size:]:
+            for runner in sorted(active, key=lambda each: -each.sent.load)[size:]:
                 runner.retire()
-            self.attend()
+            self.wake()
 
     def close(self) -> None:
         self._size = 0
@@ -130,38 +134,43 @@ class Pool:
         self._abandoned = True
         self.close()
 
-    def bury_dead(self) -> None:
+    def reap_dead(self) -> None:
+        """Remove the runners whose processes have ended, and settle the jobs that they held."""
         for runner in list(self.runners):
             if ending := runner.process.ending():
                 expected = runner.retired
-                runner.bury(ending)
+                runner.handle_death(ending)
                 self.runners.remove(runner)
                 if not (expected or runner.has_worked):
-                    self._note_false_start(runner, ending)
+                    self._note_early_death(runner, ending)
                 self._announce_again(runner)
         reap_orphans({runner.process.pid for runner in self.runners})
         self._changed.notify()
-        self.attend()
+        self.wake()
 
     async def run(self) -> None:
         enforced_at = 0.0
         while True:
             now = monotonic()
-            waiting = [runner.collect(now) for runner in self.runners if runner.holding.load]
-            self._watching_closely = any(waiting)
-            if now - enforced_at >= _WHILE_JOBS_RUN / 2 or not self._size:
+            waiting = [runner.collect(now) for runner in self.runners if runner.sent.load]
+            self._has_unstarted_jobs = any(waiting)
+            if now - enforced_at >= _POLL_EVERY / 2 or not self._size:
                 enforced_at = now
                 for runner in self.runners:
-                    if runner.holding.load or not runner.serving:
+                    if runner.sent.load or not runner.serving:
                         runner.enforce(now)
-            short = self._fill(now)
+            is_short_of_runners = self._start_missing(now)
             self._announce()
             self._changed.notify()
-            busy = waiting or short or not all(runner.serving for runner in self.runners)
-            if self._watching_closely:
-                await self._attention.wait(min(runner.pace.look_in() for runner in self.runners))
+            busy = (
+                waiting or is_short_of_runners or not all(runner.serving for runner in self.runners)
+            )
+            if self._has_unstarted_jobs:
+                await self._wakeup.wait(
+                    min(runner.prefetch.poll_interval() for runner in self.runners)
+                )
             else:
-                await self._attention.wait(_WHILE_JOBS_RUN if busy else None)
+                await self._wakeup.wait(_POLL_EVERY if busy else None)
 
     async def limit_memory(self, limit: int) -> None:
         import psutil
@@ -172,52 +181,57 @@ class Pool:
                 with suppress(psutil.Error):
                     if (used := psutil.Process(runner.process.pid).memory_info().rss) > limit:
                         log.info("Replacing runner %d, at %d MB.", runner.process.pid, used >> 20)
-                        runner.wear_out()
-                        self.attend()
+                        runner.retire_at_limit()
+                        self.wake()
 
     def _rooms(self, now: float) -> list[int]:
-        """How many more jobs each runner can take.
+        """Return how many more jobs each runner can take.
 
-        The last jobs of a worn-out runner count against the newest ones. Otherwise, long jobs
-        that each wear a runner out would start processes without limit.
+        The last jobs of a runner that has reached its limit count against the newest runners.
+        Otherwise, long jobs that each bring a runner to its limit would start processes without
+        end.
         """
         concurrency, rooms = self._options.concurrency, []
-        finishing = sum(runner.holding.load for runner in self.runners if runner.worn_out)
+        finishing = sum(runner.sent.load for runner in self.runners if runner.at_limit)
         for runner in reversed(self.runners):
-            room = runner.room(now, self._trip)
+            room = runner.room(now, self._round_trip)
             if finishing and not runner.retired:
-                room = min(room, max(concurrency - finishing - runner.holding.load, 0))
+                room = min(room, max(concurrency - finishing - runner.sent.load, 0))
                 finishing = max(finishing - concurrency, 0)
             rooms.append(room)
         return rooms[::-1]
 
-    def _fill(self, now: float) -> bool:
-        """Start the runners that are missing, and tell if some must wait."""
+    def _start_missing(self, now: float) -> bool:
+        """Start the missing runners, and return whether some are still missing."""
         missing = self._size - sum(not runner.retired for runner in self.runners)
         try:
             while missing > 0 and now >= self._spawn_at:
-                self.runners.append(Runner(self._options, self._results, self._heard))
+                self.runners.append(Runner(self._options, self._collector, self._on_message))
                 self.note_lease_end(self._lease_end)
                 missing -= 1
         except OSError as error:
-            self._put_off(f"Cannot start a runner: {error}.")
+            self._delay_next_start(f"Cannot start a runner: {error}.")
         return missing > 0
 
-    def _heard(self) -> None:
+    def _on_message(self) -> None:
         self._loaded = self._loaded or next((r.ready for r in self.runners if r.ready), None)
         if self._start_failure and sum(r.serving for r in self.runners) == self._size > 0:
-            self._start_failure = ""  # so the next one is logged, and its pauses start afresh
+            # The next failure will be logged, and its pauses will start short again.
+            self._start_failure = ""
         if any(runner.retired for runner in self.runners):
-            self.attend()
+            self.wake()
         self._changed.notify()
 
-    def _note_false_start(self, runner: Runner, ending: str) -> None:
+    def _note_early_death(self, runner: Runner, ending: str) -> None:
+        """Delay the next start, because this runner died before it was given any job."""
         if runner.ready:
             self._spawn_at = monotonic() + 0.1
         else:
-            self._put_off(runner.broken or f"A runner {ending} while it loaded the application.")
+            self._delay_next_start(
+                runner.load_error or f"A runner {ending} while it loaded the application."
+            )
 
-    def _put_off(self, failure: str) -> None:
+    def _delay_next_start(self, failure: str) -> None:
         now = monotonic()
         if failure != self._start_failure or now - self._spawn_at > 60:
             self._pauses = pauses()
@@ -231,22 +245,27 @@ class Pool:
 
         A worker that is stopping starts a runner for that alone.
         """
-        unheard = self._results.unheard
-        if not unheard or self._abandoned:
+        unannounced = self._collector.unannounced
+        if not unannounced or self._abandoned:
             return
         runner = next((each for each in self.runners if not each.retired), None)
         if runner is None and not self._size:
             try:
-                self.runners.append(runner := Runner(self._options, self._results, self._heard))
+                self.runners.append(
+                    runner := Runner(self._options, self._collector, self._on_message)
+                )
                 runner.retire()
             except OSError:
-                unheard.clear()
-        while runner and unheard:
-            runner.announce(unheard.popleft())
+                unannounced.clear()
+        while runner and unannounced:
+            runner.announce(unannounced.popleft())
 
     def _announce_again(self, dead: Runner) -> None:
-        """Only once, because it may be a listener that kills its runner."""
+        """Queue what a dead runner had yet to announce.
+
+        Each job gets only one more try, because its listener may be what killed the runner.
+        """
         for outcome in dead.announcing.values():
             if outcome not in self._announced_twice:
                 self._announced_twice.append(outcome)
-                self._results.unheard.append(outcome)
+                self._collector.unannounced.append(outcome)

@@ -22,13 +22,14 @@ class Process:
         self._unframer = Unframer(ToSupervisor)
         self._unsent = bytearray()
         self._socket, its_socket = socket.socketpair()
-        self._lifeline, its_lifeline = socket.socketpair()
+        self._liveness_socket, its_liveness = socket.socketpair()
         memory = _shared_file()
-        with its_socket, its_lifeline, open(memory, "rb"):
+        with its_socket, its_liveness, open(memory, "rb"):
             self.board = Board(memory, options.concurrency)
-            inherited = its_socket.fileno(), its_lifeline.fileno(), memory
-            # A fresh interpreter loads the current code. In a session of its own, it misses the
-            # terminal's Ctrl-C, and can be killed together with whatever its handlers started.
+            inherited = its_socket.fileno(), its_liveness.fileno(), memory
+            # A fresh interpreter loads the current code. It has a session of its own, so it does
+            # not get the terminal's Ctrl-C, and can be killed together with what its handlers
+            # started.
             self._popen = subprocess.Popen(
                 [sys.executable, "-P", "-m", "queuekit.worker.runner", *map(str, inherited)],
                 stdin=subprocess.DEVNULL,
@@ -64,21 +65,21 @@ class Process:
         return f"was killed by {name}"
 
     def close(self) -> None:
-        """Take in its last words."""
+        """Handle the last messages of the ended process, and close its sockets."""
         while self._read():
             pass
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
         self._socket.close()
-        self._lifeline.close()
-        del self._receive  # a cycle, which would keep the board and its descriptor open
+        self._liveness_socket.close()
+        del self._receive  # This reference cycle would keep the board and its descriptor open.
 
     def _write(self) -> None:
         try:
             del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # it has died, and its board tells what it never started
+        except OSError:  # The runner has died. Its board shows which jobs it never started.
             self._unsent.clear()
 
     def _resume_writing(self) -> None:
@@ -87,6 +88,7 @@ class Process:
             self._loop.remove_writer(self._socket)
 
     def _read(self) -> bool:
+        """Handle the messages that have arrived, and return whether there was any data."""
         try:
             data = self._socket.recv(1 << 16)
         except BlockingIOError:
@@ -101,7 +103,10 @@ class Process:
 
 
 def reap_orphans(runners: Collection[int]) -> None:
-    """As PID 1 of a container, the supervisor inherits every process whose parent has ended."""
+    """Reap ended child processes that are not runners.
+
+    As PID 1 of a container, the supervisor inherits every process whose parent has ended.
+    """
     if sys.platform != "linux":
         return
     with suppress(ChildProcessError):
@@ -112,7 +117,10 @@ def reap_orphans(runners: Collection[int]) -> None:
 
 
 def _shared_file() -> int:
-    """A container need not have a folder to write in, so memory comes first."""
+    """Return the descriptor of a new file for the board.
+
+    A file in memory is preferred, because a container may have no folder to write in.
+    """
     if hasattr(os, "memfd_create"):  # macOS lacks it, and so do conda's builds of Python.
         return os.memfd_create("queuekit-board")
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

@@ -10,76 +10,83 @@ from typing import NamedTuple
 
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
-from queuekit.execution.results import LEASE_LOST, TERMINATED
+from queuekit.execution.run_result import LEASE_LOST, TERMINATED
 from queuekit.lifecycle.placing import placed
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
     Announced,
-    Broken,
     Cancel,
+    CancelledJobs,
     Expired,
     Idle,
     Interrupt,
+    LoadFailed,
     Loading,
+    NeedsReplacing,
     Progressed,
     Ready,
     Report,
     Returned,
     Stop,
-    Tell,
     ToSupervisor,
-    Unfit,
     Unplaced,
 )
-from queuekit.worker.supervisor.runners.holding import Holding
-from queuekit.worker.supervisor.runners.pace import Pace
+from queuekit.worker.supervisor.runners.prefetch import Prefetch
 from queuekit.worker.supervisor.runners.process import Process
+from queuekit.worker.supervisor.runners.sent_jobs import SentJobs
 from queuekit.worker.supervisor.runners.start_up import StartUp
-from queuekit.worker.supervisor.settling.results import Results, throttles
+from queuekit.worker.supervisor.settling.collector import EndCollector, throttles
 
 log = logging.getLogger("queuekit")
 
 _WAIT_BEHIND_OTHERS = 0.1
 _WAIT_WITH_ROOM = 1.0
-"""Seconds after which jobs that have not started are taken back."""
-_TO_CANCEL, _TO_FINISH, _TO_EXIT = 0.5, 1.0, 10.0
-"""Seconds for an async handler to unwind, for the jobs beside a stuck one, and for stop hooks."""
-_TO_LOAD = 120.0
+"""Seconds after which unstarted jobs are taken back.
+
+The first applies if the runner is running all that it can, and the second if it is not.
+"""
+_CANCEL_WAIT, _FINISH_WAIT, _EXIT_WAIT = 0.5, 1.0, 10.0
+"""Seconds allowed before a runner is killed: for a cancelled async handler to unwind, for other
+jobs to finish beside a stuck one, and for the stop hooks to run.
+"""
+_LOAD_WAIT = 120.0
 """Seconds for which a stopping worker waits for the runner that is to announce a job."""
-_TO_ANNOUNCE = 3.0
-"""Seconds for a new runner to announce jobs before it gets any, which might kill it as well."""
-_TO_STIR = 10.0
-"""Seconds for which a runner may neither start nor skip the jobs that it was sent."""
+_ANNOUNCE_WAIT = 3.0
+"""Seconds that a new runner gets to announce jobs before it is given any, which might crash it."""
+_STALLED_AFTER = 10.0
+"""Seconds after which a runner that neither starts nor skips its jobs is replaced."""
 
 
 class _Halt(NamedTuple):
-    """A job that must stop."""
+    """A job that must stop, with the error to record and the time at which it counts as stuck."""
 
     error: str
-    patience_ends: float
+    deadline: float
 
 
 class Runner:
-    def __init__(self, options: Options, results: Results, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, options: Options, collector: EndCollector, changed: Callable[[], None]
+    ) -> None:
         self.process = Process(options, self._receive)
-        self.holding = Holding(self.process.board)
+        self.sent = SentJobs(self.process.board)
         self.ready: Ready | None = None
-        self.broken = ""
+        self.load_error = ""
         self.retired = self.dead = False
-        self.worn_out = False
-        """It has reached `--runner-jobs` or `--memory`."""
+        self.at_limit = False
+        """Whether it has reached `--runner-jobs` or `--memory`."""
         self.set_aside = False
-        """It is kept empty for a job that must run alone."""
+        """Whether it is kept empty for a job that must run alone."""
         self.has_worked = False
         self.announcing: dict[str, Outcome] = {}
         """By id, the jobs of dead runners about which this one has yet to tell the application."""
         self._start_up = StartUp(self.process.pid)
         self._jobs_left = options.runner_jobs or sys.maxsize
         self._concurrency = options.concurrency
-        self._results = results
+        self._collector = collector
         self._changed = changed
-        self.pace = Pace(options.concurrency)
+        self.prefetch = Prefetch(options.concurrency)
         self._finished_at = self._announces_first_until = -math.inf
         self._told_cancelled: set[str] = set()
         self._halts: dict[str, _Halt] = {}
@@ -88,26 +95,29 @@ class Runner:
 
     @property
     def serving(self) -> bool:
+        """Whether it is ready and takes new jobs."""
         if self.announcing and monotonic() < self._announces_first_until:
             return False
         return self.ready is not None and not self.retired
 
-    def room(self, now: float, trip: float) -> int:
+    def room(self, now: float, round_trip: float) -> int:
         """How many more jobs it can take."""
-        if not self.serving or self.set_aside or self.holding.is_taking_back:
+        if not self.serving or self.set_aside or self.sent.is_taking_back:
             return 0
-        load = self.holding.load
+        load = self.sent.load
         if load >= self._concurrency and now - self._finished_at > _WAIT_BEHIND_OTHERS:
             return 0
-        return max(min(self._concurrency + self.pace.window(trip), self._jobs_left) - load, 0)
+        return max(
+            min(self._concurrency + self.prefetch.window(round_trip), self._jobs_left) - load, 0
+        )
 
-    def hungry(self, trip: float) -> bool:
-        """Whether its room is worth a trip to the store."""
-        return self.holding.load <= self._concurrency + self.pace.reserve_at(trip)
+    def needs_jobs(self, round_trip: float) -> bool:
+        """Whether it has so few jobs left that it is time to reserve more."""
+        return self.sent.load <= self._concurrency + self.prefetch.reserve_at(round_trip)
 
     def give(self, jobs: list[Reserved], now: float) -> None:
         self.has_worked, self._stalled_since = True, math.inf
-        for run in self.holding.place(jobs, now):
+        for run in self.sent.place(jobs, now):
             self.process.send(run)
 
     def announce(self, outcome: Outcome) -> None:
@@ -115,20 +125,21 @@ class Runner:
         self.process.send(Announce(outcome))
 
     def retire(self) -> None:
-        """It takes no more, and stops when its running jobs have finished."""
+        """Give it no more jobs, and let it stop when its running jobs have finished."""
         self.retired = True
-        self.holding.revoke(monotonic())
+        self.sent.revoke(monotonic())
 
-    def wear_out(self) -> None:
-        self.worn_out = True
+    def retire_at_limit(self) -> None:
+        self.at_limit = True
         self.retire()
 
     def abandon(self) -> None:
-        """Stop its jobs now, at no cost to them."""
+        """Kill it now. Its jobs are handed back without using up an attempt."""
         self.retired = self._abandoned = True
         self._kill()
 
     def give_up_slots(self) -> None:
+        """Kill it if it has a job that fills a group's slot, because the lease is about to end."""
         if not self._killed and self.process.board.fills_group_slots():
             log.warning("Stopping runner %d: its slots cannot be renewed.", self.process.pid)
             self.abandon()
@@ -136,95 +147,99 @@ class Runner:
     def halt_lost(self, leases: Collection[tuple[str, str]]) -> None:
         """Stop the jobs with these ids and tokens, which are no longer this worker's."""
         now = monotonic()
-        if any((job.id, job.token) in leases for job in self.holding.jobs()):
-            self.holding.revoke(now)
-        for job, _ in self.holding.started():
+        if any((job.id, job.token) in leases for job in self.sent.jobs()):
+            self.sent.revoke(now)
+        for job, _ in self.sent.started():
             if (job.id, job.token) in leases and job.id not in self._halts:
                 log.warning("Stopping %s %s, whose lease was lost.", job.name, job.id)
                 self._halt(job, LEASE_LOST, now)
 
-    def heed_cancellations(self, *, also_waiting: bool) -> None:
-        cancelled, now = self._results.cancelled, monotonic()
-        if also_waiting and any(job.id in cancelled for job in self.holding.jobs()):
-            self.holding.revoke(now)
-        running = {job.id: job for job, _ in self.holding.started() if job.id in cancelled}
+    def apply_cancellations(self, *, also_waiting: bool) -> None:
+        """Tell the runner which of its running jobs are cancelled, and stop those to terminate.
+
+        With `also_waiting`, take back its unstarted jobs if one of them is cancelled.
+        """
+        cancelled, now = self._collector.cancelled, monotonic()
+        if also_waiting and any(job.id in cancelled for job in self.sent.jobs()):
+            self.sent.revoke(now)
+        running = {job.id: job for job, _ in self.sent.started() if job.id in cancelled}
         if running.keys() - self._told_cancelled:
             self._told_cancelled = set(running)
-            self.process.send(Tell(self._told_cancelled))
+            self.process.send(CancelledJobs(self._told_cancelled))
         for id, job in running.items():
             if cancelled[id] and id not in self._halts:
                 self._halt(job, TERMINATED, now)
 
     def collect(self, now: float) -> bool:
-        """Pass on what has finished, and tell whether jobs are waiting to start."""
-        since = self.holding.waiting_since()  # first: the last to start has others' ends before it
-        done, started, took = self.holding.take_done()
+        """Pass on the jobs that have succeeded, and return whether any are waiting to start."""
+        # This is read first. If no job is waiting any more, the jobs that ran before the last one
+        # are then sure to be found below.
+        since = self.sent.waiting_since()
+        done, started, took = self.sent.take_done()
         if done:
             self._finished(len(done), sum(took), now)
-            self._results.succeeded(done, started, took)
+            self._collector.succeeded(done, started, took)
         if since is not None and now - since > _WAIT_BEHIND_OTHERS:
-            full = len(self.holding.started()) >= self._concurrency
+            full = len(self.sent.started()) >= self._concurrency
             if full or now - since > _WAIT_WITH_ROOM:
-                self.holding.revoke(now)
-                self.pace.forget()
-        self._results.hand_back(self.holding.take_revoked(now))
-        if since is None and self.holding.load - self.holding.awaiting_skip >= self._jobs_left:
-            self.wear_out()  # It has started the last job that `--runner-jobs` allows it.
+                self.sent.revoke(now)
+                self.prefetch.forget()
+        self._collector.hand_back(self.sent.take_revoked(now))
+        if since is None and self.sent.load - self.sent.awaiting_skip >= self._jobs_left:
+            self.retire_at_limit()  # It has started the last job that `--runner-jobs` allows it.
         return since is not None
 
     def enforce(self, now: float) -> None:
-        """Stop overdue jobs, and the runner itself when its time has come."""
+        """Stop overdue jobs, and stop or kill the runner if it is retired or stuck."""
         if not self.ready:
             self._start_up.report_if_slow(now)
-        if self._results.cancelled:
-            self.heed_cancellations(also_waiting=False)
-        started = self.holding.started()
+        if self._collector.cancelled:
+            self.apply_cancellations(also_waiting=False)
+        started = self.sent.started()
         running = {job.id for job, _ in started}
         self._halts = {id: halt for id, halt in self._halts.items() if id in running}
         for job, since in started:
             if job.id not in self._halts:
                 self._enforce_timeouts(job, now - since, now)
-        if stuck := [
-            halt.patience_ends for halt in self._halts.values() if halt.patience_ends <= now
-        ]:
+        if stuck := [halt.deadline for halt in self._halts.values() if halt.deadline <= now]:
             self.retire()
-            if len(stuck) == len(started) or now >= min(stuck) + _TO_FINISH:
+            if len(stuck) == len(started) or now >= min(stuck) + _FINISH_WAIT:
                 self._kill()
-        stalled = self.holding.awaiting_skip and not started
+        stalled = self.sent.awaiting_skip and not started
         self._stalled_since = min(self._stalled_since, now) if stalled else math.inf
-        if now - self._stalled_since > _TO_STIR and not self._killed:
+        if now - self._stalled_since > _STALLED_AFTER and not self._killed:
             log.warning("Replacing runner %d, which starts no job.", self.process.pid)
             self.abandon()
-        if self.retired and not self._stopped and not self.holding.load:
+        if self.retired and not self._stopped and not self.sent.load:
             # One that is still loading has nothing to finish, unless it has a job to announce.
-            patience = _TO_EXIT if self.ready else _TO_LOAD if self.announcing else 0
-            self._kill_at = min(self._kill_at, now + patience)
+            allowed = _EXIT_WAIT if self.ready else _LOAD_WAIT if self.announcing else 0
+            self._kill_at = min(self._kill_at, now + allowed)
             if not self.announcing:
                 self._stopped = True
                 self.process.send(Stop())
         if now >= self._kill_at:
             self._kill()
 
-    def bury(self, ending: str) -> None:
-        """Settle what the dead process held."""
+    def handle_death(self, ending: str) -> None:
+        """Settle the jobs that the dead process held. `ending` says how it died."""
         self.retired = self.dead = True
-        if self.holding.load:
-            self.process.kill()  # whatever its handlers started
+        if self.sent.load:
+            self.process.kill()  # This kills any processes that its handlers started.
         self.process.close()
         now = monotonic()
         self.collect(now)
-        started = self.holding.started() + self.holding.unreported()
+        started = self.sent.started() + self.sent.unreported()
         if self.ready and not (self._stopped or self._killed):
             log.warning("Runner %d %s.", self.process.pid, ending)
         self._halts = {id: halt for id, halt in self._halts.items() if halt.error != LEASE_LOST}
         for job, since in started:
             outcome = self._after_death(job, ending, alone=len(started) == 1)
             if job.id in self._halts or not self._killed:
-                self._results.died(outcome, now - since)
+                self._collector.died(outcome, now - since)
             else:
-                self._results.interrupted(outcome)
+                self._collector.interrupted(outcome)
         ids = {job.id for job, _ in started}
-        self._results.hand_back([job for job in self.holding.jobs() if job.id not in ids])
+        self._collector.hand_back([job for job in self.sent.jobs() if job.id not in ids])
 
     def _enforce_timeouts(self, job: Reserved, seconds: float, now: float) -> None:
         rules = self._rules(job)
@@ -246,7 +261,7 @@ class Runner:
         spec = self.ready.specs.get(job.name)
         if spec and spec.is_async:
             self.process.send(Cancel(job.id, error))
-            now += _TO_CANCEL
+            now += _CANCEL_WAIT
         self._halts[job.id] = _Halt(error, now)
 
     def _kill(self) -> None:
@@ -258,12 +273,12 @@ class Runner:
         return self.ready.rules.of(self.ready.specs.get(job.name), job.headers)
 
     def _finished(self, jobs: int, seconds: float, now: float) -> None:
-        self.pace.add(jobs, seconds, now)
+        self.prefetch.add(jobs, seconds, now)
         self._finished_at = now
         self._jobs_left -= jobs
 
     def _take_reported(self, slot: int) -> tuple[Reserved, float, float]:
-        job, since, took = self.holding.take_reported(slot)
+        job, since, took = self.sent.take_reported(slot)
         self._halts.pop(job.id, None)
         self._finished(1, took, monotonic())
         return job, since, took
@@ -276,36 +291,36 @@ class Runner:
                 job, since, took = self._take_reported(slot)
                 outcome = Outcome(job, action, attempts, delay, failure)
                 if throttles(outcome):
-                    self.holding.revoke(monotonic())
-                    self.pace.forget()
-                self._results.ended(ending, outcome, since, took)
+                    self.sent.revoke(monotonic())
+                    self.prefetch.forget()
+                self._collector.ended(ending, outcome, since, took)
             case Returned(slot, value):
                 job, since, took = self._take_reported(slot)
-                self._results.succeeded([job], [since], [took], value)
+                self._collector.succeeded([job], [since], [took], value)
             case Expired(slot):
-                self._results.expired(self._take_reported(slot)[0])
+                self._collector.expired(self._take_reported(slot)[0])
             case Unplaced(slot, key, group):
                 job = self._take_reported(slot)[0]
                 assert self.ready
                 target = self.ready.specs[job.name].target
-                self._results.add([placed(job, target, key, group)], urgent=True)
+                self._collector.add([placed(job, target, key, group)], urgent=True)
             case Progressed(id, done, total):
-                for job in (job for job, _ in self.holding.started() if job.id == id):
-                    self._results.outgoing.add_progress(
+                for job in (job for job, _ in self.sent.started() if job.id == id):
+                    self._collector.outgoing.add_progress(
                         retry.with_progress(job, self._rules(job), done, total)
                     )
             case Announced(id):
                 self.announcing.pop(id, None)
-            case Unfit(reason):
+            case NeedsReplacing(reason):
                 log.warning("Replacing runner %d, because %s.", self.process.pid, reason)
                 self.retire()
             case Loading(stack):
                 self._start_up.stack = stack
             case Ready():
                 self.ready = message
-                self._announces_first_until = monotonic() + _TO_ANNOUNCE * bool(self.announcing)
-                self._results.specs.clear()  # the latest runner has the current code
-                self._results.specs.update(message.specs)
-            case Broken(error):
-                self.broken = error
+                self._announces_first_until = monotonic() + _ANNOUNCE_WAIT * bool(self.announcing)
+                self._collector.specs.clear()  # The newest runner has the current code.
+                self._collector.specs.update(message.specs)
+            case LoadFailed(error):
+                self.load_error = error
         self._changed()

@@ -1,4 +1,4 @@
-"""Gathers the ends of jobs into batches, and holds them for as long as the store is away."""
+"""Gathers ended jobs for the next settlement, and holds them while the store is down."""
 
 from collections.abc import Awaitable, Callable
 from operator import attrgetter
@@ -51,7 +51,7 @@ class Outgoing:
         sent_at = 0.0
         while True:
             await self._arrived.until(lambda: self._count or self._progress)
-            while not self._pressing and (wait := sent_at + _GAP - monotonic()) > 0:
+            while not self._must_settle_now and (wait := sent_at + _GAP - monotonic()) > 0:
                 await self._arrived.wait(wait)
             sent_at = monotonic()
             await settle(self._take())
@@ -59,10 +59,12 @@ class Outgoing:
             changed.notify()
 
     @property
-    def _pressing(self) -> bool:
+    def _must_settle_now(self) -> bool:
+        """Whether to settle without the usual gap."""
         return self._urgent or self._frees_slots or self._count >= BATCH_JOBS / 2
 
     def _take(self) -> Ends:
+        """Take the ended jobs for one settlement, and fill any room left with progress reports."""
         sending = self._sending = self._ends.take(BATCH_JOBS)
         self._sending_count = len(sending)
         self._count -= self._sending_count

@@ -1,13 +1,16 @@
-"""Which queues are worth a reserve, and when."""
+"""Tracks when each queue may next have a ready job, so that no reserve is wasted on it before."""
 
 from collections.abc import Sequence
 
 from queuekit.contracts.queues import is_internal
 
 
-class Schedule:
+class DueQueues:
     def __init__(self, queues: Sequence[str], *, strict: bool = True) -> None:
-        """Without any queues, or unless `strict`, they come in turn."""
+        """If `strict`, earlier `queues` come first.
+
+        Otherwise the queues take turns. Without any `queues`, every queue is served in turn.
+        """
         self._served = list(queues)
         self._strict = strict and bool(queues)
         self._due: dict[str, float] = {}
@@ -18,7 +21,10 @@ class Schedule:
         return not is_internal(queue)
 
     def expect(self, queue: str, at: float) -> None:
-        """A reserve may find a job by then. A hint can be stale, so it never postpones a look."""
+        """Note that the queue may have a ready job at the time `at`.
+
+        That information can be stale, so it never postpones an earlier time.
+        """
         if self.serves(queue):
             self._due[queue] = min(at, self._due.get(queue, at))
 
@@ -27,8 +33,9 @@ class Schedule:
         return [queue for queue in order if self._due.get(queue, now + 1) <= now]
 
     def take(self, queue: str) -> None:
-        """It goes to the back when it is expected again."""
+        """Forget the queue until it is expected again, which puts it behind the others."""
         del self._due[queue]
 
     def wait(self, now: float) -> float | None:
+        """Return the seconds until a queue is due, or None if no queue is expected to be."""
         return max(min(self._due.values()) - now, 0) if self._due else None

@@ -1,4 +1,4 @@
-"""Calls to a store: off the loop, retried for ever, and logged without flooding."""
+"""Makes the supervisor's calls to its store on threads, retries them, and tracks outages."""
 
 import asyncio
 import logging
@@ -20,14 +20,17 @@ FIRST_PAUSE, URGENT_PAUSE, LONGEST_PAUSE = 0.2, 0.5, 30.0
 
 
 def pauses(longest: float = LONGEST_PAUSE) -> Iterator[float]:
-    """Doubling, each half fixed and half random, so that workers do not return all at once."""
+    """Yield pauses that double.
+
+    Half of each is random, so that workers do not all retry at once.
+    """
     pause = min(FIRST_PAUSE, longest)
     while True:
         yield pause / 2 + random.uniform(0, pause / 2)
         pause = min(pause * 2, longest)
 
 
-class Link:
+class StoreClient:
     def __init__(self, connection: Connection, threads: Threads) -> None:
         self.connection = connection
         self.backend = connection.backend
@@ -36,16 +39,16 @@ class Link:
         self.answered_at = self.failed_at = -math.inf
         self._restored = Notifier()
         self._warned_at = -math.inf
-        self._quiet = 5.0
+        self._warning_gap = 5.0
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         """Try once, raising only `QueueError`."""
-        return await self.answer(lambda: self.threads.run(function, *args))
+        return await self.track(lambda: self.threads.run(function, *args))
 
-    async def answer(self, ask: Callable[[], Awaitable[T]]) -> T:
-        """Note what an answer, or the lack of one, says about the store."""
+    async def track(self, start_call: Callable[[], Awaitable[T]]) -> T:
+        """Await a call to the store, and note from its result whether the store is up."""
         try:
-            result = await ask()
+            result = await start_call()
         except ConfigError:
             raise
         except QueueError as error:
@@ -60,16 +63,24 @@ class Link:
             self._note_recovery(self.down_since)
         return result
 
-    async def persist(
-        self, function: Callable[..., T], *args: Any, urgent: bool = False, picky: bool = False
+    async def call_with_retries(
+        self,
+        function: Callable[..., T],
+        *args: Any,
+        urgent: bool = False,
+        raise_config_errors: bool = False,
     ) -> T:
-        """Try until it works. `urgent` is for the sake of a lease; `picky` raises `ConfigError`."""
+        """Call the store again and again until the call succeeds.
+
+        `urgent` keeps the pauses short, for a call that must succeed before a lease ends. A
+        `ConfigError` is retried too, unless `raise_config_errors` is set.
+        """
         delays = pauses(min(self.connection.lease / 12, URGENT_PAUSE) if urgent else LONGEST_PAUSE)
         while True:
             try:
                 return await self.call(function, *args)
             except ConfigError as error:
-                if picky:
+                if raise_config_errors:
                     raise
                 self.note_failure(error)
             except QueueError:
@@ -79,12 +90,16 @@ class Link:
             await self._restored.wait(max(delay - FIRST_PAUSE / 2, 0))
 
     def note_failure(self, error: QueueError) -> None:
+        """Note that the store is down, and log that unless it has been logged recently."""
         self.failed_at = now = monotonic()
         if self.down_since is None:
             self.down_since = now
-        if now - self._warned_at >= (60 if self._warned_at >= self.down_since else self._quiet):
-            # A store that answers reads and refuses writes seems to come and go every second.
-            self._quiet = min(self._quiet * 2, 60) if now - self._warned_at < 120 else 5
+        if now - self._warned_at >= (
+            60 if self._warned_at >= self.down_since else self._warning_gap
+        ):
+            # Warnings become rarer while outages recur, because a store that answers reads but
+            # refuses writes seems to go down every second.
+            self._warning_gap = min(self._warning_gap * 2, 60) if now - self._warned_at < 120 else 5
             self._warned_at = now
             log.warning("%s The worker keeps trying.", error)
 

@@ -19,24 +19,24 @@ Ending = Literal["released", "retrying", "failed", "deferred"]
 """How a run ended, if not in success."""
 
 LEASE_LOST = "Its lease was lost"
-"""The one reason to stop a handler that is no failure: the job is another worker's now."""
+"""The reason for stopping a handler whose job is now another worker's. It is not a failure."""
 TERMINATED = "Terminated, because it was cancelled"
 
 
-class Result(Struct):
+class RunResult(Struct):
     ending: Literal["succeeded", "expired", "unplaced"] | Ending
     """An `unplaced` job has not run, because it came without its unique key or its group."""
     value: Any = None
     kept: Value | None = None
     """The encoded value, if the job keeps its result or the next step needs it."""
     outcome: Outcome | None = None
-    """What to tell the store, if the run has ended in an `Ending`."""
+    """What to tell the store, if the job was released, deferred, retried or failed."""
     exception: BaseException | None = None
     stopped: bool = False
     """Whether a timeout or a crash ended the run, and not an exception of the handler's own."""
     reported: BaseException | None = None
     """After a final failure: an exception that stands for it, and that is safe to show."""
-    place: tuple[str, str] | None = None
+    key_and_group: tuple[str, str] | None = None
     """The key and the group that an unplaced job must get before it runs."""
     cancelled: bool = False
     """Set once the job has been settled, if it was cancelled while it ran."""
@@ -48,27 +48,28 @@ class Result(Struct):
         return attempts.error if attempts and self.ending != "released" else ""
 
 
-SUCCEEDED = Result("succeeded")
+SUCCEEDED = RunResult("succeeded")
 """Stands for every run that returned None and keeps no result."""
 
 
-def after_exception(run: Run, error: BaseException) -> Result:
+def after_exception(run: Run, error: BaseException) -> RunResult:
     job, host = run.job, run.host
     why_stopped = host.why_stopped(job)
     if why_stopped == LEASE_LOST:
-        return Result("released", outcome=retry.after_release(job, 0), stopped=True)
+        return RunResult("released", outcome=retry.after_release(job, 0), stopped=True)
     scrub = Secrets(job).scrub
-    # No newer worker will do better with a value that the step before has returned.
+    # A job that does not match its handler is normally put off for a worker with newer code. That
+    # cannot help if the mismatch is in the value of the step before.
     is_wrong_value = isinstance(error, Mismatch) and job.name in handlers and _takes_previous(run)
     if isinstance(error, Mismatch) and host.has_store and not is_wrong_value:
         outcome = retry.after_unknown(job, host.now(), scrub(str(error)))
         ending: Ending = "failed" if outcome.action == "fail" else "deferred"
-        return Result(ending, outcome=outcome, exception=error)
+        return RunResult(ending, outcome=outcome, exception=error)
     text = why_stopped
     if host.has_store and (requests := exceptions.releases(error)):
         try:
             delay = max(options.seconds(each.delay) for each in requests)
-            return Result("released", outcome=retry.after_release(job, delay), exception=error)
+            return RunResult("released", outcome=retry.after_release(job, delay), exception=error)
         except ValueError as rule:
             text = f"Release(delay={requests[0].delay!r}) {rule}"
     handler = handlers.get(job.name)
@@ -84,7 +85,9 @@ def after_exception(run: Run, error: BaseException) -> Result:
     )
     if handler and not why_stopped and details.are_kept(read_headers(job.headers), handler.spec):
         outcome = retry.with_exception(outcome, exceptions.class_path(type(error)))
-    return Result(ending_of(outcome), outcome=outcome, exception=error, stopped=bool(why_stopped))
+    return RunResult(
+        ending_of(outcome), outcome=outcome, exception=error, stopped=bool(why_stopped)
+    )
 
 
 def _takes_previous(run: Run) -> bool:

@@ -5,13 +5,15 @@ from queuekit.worker.board import MOST_PREFETCHED
 HORIZON = 0.02
 """A prefetched job should start within this many seconds."""
 
-_LONGEST_TRIP = 0.05
-_LOOK_EVERY, _LOOK_AT_MOST_EVERY = 0.009, 0.004
+_LONGEST_ROUND_TRIP = 0.05
+"""A slower round trip to the store counts as this many seconds, which bounds the prefetch."""
+_LONGEST_POLL, _SHORTEST_POLL = 0.009, 0.004
 _HALF_LIFE = 0.25
+"""Seconds after which a finished job counts half as much towards the mean."""
 
 
-class Pace:
-    """The mean time of recent jobs, and what follows from it."""
+class Prefetch:
+    """Sizes one runner's prefetch from the mean run time of its recent jobs."""
 
     def __init__(self, concurrency: int) -> None:
         self._concurrency = concurrency
@@ -26,31 +28,36 @@ class Pace:
     def forget(self) -> None:
         self._jobs = self._seconds = 0.0
 
-    def window(self, trip: float) -> int:
-        """How many to hold, counting those that will start during a `trip` to the store."""
+    def window(self, round_trip: float) -> int:
+        """Return how many jobs to prefetch, including those that will start during a reserve."""
         if self._rate * HORIZON < 1:
             return 0
-        return int(min(self._rate * (HORIZON + self._notice(trip)), self._trusted))
+        return int(min(self._rate * (HORIZON + self._lead_time(round_trip)), self._ceiling))
 
-    def reserve_at(self, trip: float) -> float:
-        """With so many left, more will arrive just in time."""
-        return min(self._rate * self._notice(trip), self._trusted / 2)
+    def reserve_at(self, round_trip: float) -> float:
+        """Return the number of prefetched jobs at which to reserve more, so they come in time."""
+        return min(self._rate * self._lead_time(round_trip), self._ceiling / 2)
 
-    def look_in(self) -> float:
-        """Seconds until the board should be read again, while jobs wait on it."""
-        return min(max(MOST_PREFETCHED / 4 / max(self._rate, 1), _LOOK_AT_MOST_EVERY), _LOOK_EVERY)
+    def poll_interval(self) -> float:
+        """Return the seconds until the board should be read again, while it has unstarted jobs."""
+        return min(max(MOST_PREFETCHED / 4 / max(self._rate, 1), _SHORTEST_POLL), _LONGEST_POLL)
 
     @property
     def _rate(self) -> float:
+        """The jobs that the runner finishes in a second."""
         return self._concurrency * self._jobs / max(self._seconds, 1e-9)
 
     @property
-    def _trusted(self) -> float:
-        """A few fast jobs prove little, so the window grows only as they add up."""
+    def _ceiling(self) -> float:
+        """The largest prefetch allowed.
+
+        A few fast jobs prove little, so it grows with their number.
+        """
         return min(4 * self._jobs, MOST_PREFETCHED)
 
-    def _notice(self, trip: float) -> float:
-        return _LOOK_EVERY + min(trip, _LONGEST_TRIP)
+    def _lead_time(self, round_trip: float) -> float:
+        """Return the seconds from running low on jobs until more can arrive."""
+        return _LONGEST_POLL + min(round_trip, _LONGEST_ROUND_TRIP)
 
 
 def share(count: int, loads: list[int], rooms: list[int]) -> list[int]:

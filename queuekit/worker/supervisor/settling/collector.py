@@ -1,4 +1,4 @@
-"""Takes what has become of each job to the log, the metrics and the store."""
+"""Collects what has become of each job, and passes it to the log, the metrics and the store."""
 
 import time
 from collections import deque
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from queuekit.contracts import Outcome, Reserved, grouping, retry
 from queuekit.contracts.spec import JobSpec
-from queuekit.execution.results import Ending, ending_of
+from queuekit.execution.run_result import Ending, ending_of
 from queuekit.history.finished import Finished
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.results import Value
@@ -15,19 +15,27 @@ from queuekit.worker.supervisor.reporting.recorder import Recorder
 from queuekit.worker.supervisor.settling.outgoing import Outgoing
 
 
-class Results:
-    """`since` is a run's start on the monotonic clock, and `took` is its length in seconds."""
+class EndCollector:
+    """In these methods, `since` is a run's start on the monotonic clock, and `took` its seconds."""
 
     def __init__(self, worker: str, log: JobLog, recorder: Recorder, *, keeps_order: bool) -> None:
-        """A worker that runs one job at a time keeps their order also when it hands some back."""
+        """`keeps_order` is for a worker that runs one job at a time.
+
+        Jobs that it hands back must reach the store before it reserves any later ones.
+        """
         self.worker = worker
         self.outgoing = Outgoing()
         self.runs = self.reorderings = 0
+        """How many runs have ended, and how often jobs were handed back while order is kept."""
         self.specs: dict[str, JobSpec] = {}
         self.cancelled: dict[str, bool] = {}
-        """As in the latest survey. The store refuses to overlook one that is missing here."""
-        self.unheard: deque[Outcome] = deque(maxlen=10_000)
-        """Outcomes that no runner was alive to tell its listeners."""
+        """By id, the cancelled jobs of the latest survey, and whether to terminate each.
+
+        One that is missing here is still caught, because the store reports it as a conflict.
+        """
+        self.unannounced: deque[Outcome] = deque(maxlen=10_000)
+        """Outcomes that the application's listeners have yet to be told, since no runner saw them.
+        """
         self.recorder = recorder
         self.log = log
         self._keeps_order = keeps_order
@@ -39,7 +47,7 @@ class Results:
         took: list[float],
         value: Value | None = None,
     ) -> None:
-        """A `value` is that of the only job."""
+        """Note successes. A `value` can be given only with a single job."""
         self.runs += len(jobs)
         started = list(map((time.time() - time.monotonic()).__add__, since))
         values = {jobs[0].id: value} if value else {}
@@ -60,9 +68,9 @@ class Results:
         self.add([outcome], urgent=throttles(outcome))
 
     def died(self, outcome: Outcome, took: float) -> None:
-        """It has just failed without its handler's knowledge, as by a timeout or a crash."""
+        """Note a failure that no handler raised, such as a timeout or a crash."""
         if outcome.job.id not in self.cancelled:
-            self.unheard.append(retry.timed(outcome, time.time() - took, took, self.worker))
+            self.unannounced.append(retry.timed(outcome, time.time() - took, took, self.worker))
         self.ended(ending_of(outcome), outcome, time.monotonic() - took, took)
 
     def interrupted(self, outcome: Outcome) -> None:
@@ -79,7 +87,7 @@ class Results:
             self.add([retry.hand_back(job, delay) for job in jobs], urgent=self._keeps_order)
 
     def drop_cancelled(self, jobs: Sequence[Reserved]) -> None:
-        """These have not started, and never will."""
+        """End cancelled jobs that have not started."""
         self._add_cancelled(Ends([Finished("cancelled", jobs)]))
 
     def add(self, outcomes: list[Outcome], *, urgent: bool = False) -> None:
@@ -97,6 +105,6 @@ class Results:
 
 
 def throttles(outcome: Outcome) -> bool:
-    """Whether it may put its group to rest."""
+    """Whether this failure counts towards an error limit, and so may pause the job's group."""
     limits = grouping.limits_of(outcome.job.group)
     return bool(outcome.failure and limits and limits.errors)
