@@ -40,10 +40,16 @@ def _changes(settler: Settler, job: Reserved, signals: Sequence[Signal]) -> Chan
     state = batch_state.stored_state(plan, job.attempts, signals)
     if job.cancelled:
         state.cancel()
-    new = sorted((each for each in signals if each.name != STATE), key=lambda each: each.name)
+    new = [each for each in signals if each.name != STATE]
+    # This run may start members, so their value must not be left among the unread signals.
+    new.sort(key=lambda each: (each.name != previous.SIGNAL, each.name))
     read = new[: BATCH_JOBS - 1]
-    for addition in batch_state.additions_in(read):
+    additions = batch_state.additions_in(read)
+    for addition in additions:
         once.push(settler.store, addition.jobs)
+    # Whoever has cancelled the batch since its reserve could not yet find these jobs to mark them.
+    if additions and any(each.cancelled for each in settler.store.find([job.id], small=True)):
+        state.cancel()
     state.apply(plan, read)
     changes = Changes(job.queue)
     changes.consumed = [(job.id, name) for name in (STATE, *(each.name for each in read))]

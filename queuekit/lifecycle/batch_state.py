@@ -208,7 +208,7 @@ class State(Struct):
         for signal in sorted(signals, key=lambda each: each.name):
             if signal.name == previous.SIGNAL:
                 self.given = previous.read_value(signal.value)
-            elif signal.name.startswith(_ADDED):
+            elif is_addition(signal):
                 self.add_part(_decode_addition(signal.value).part)
             elif signal.name.startswith(_ENDED):
                 for end in _decode_ends(signal.value):
@@ -270,5 +270,9 @@ def added_signal(batch: Link, addition: Addition) -> Signal:
     return Signal(batch.queue, batch.id, _ADDED + addition.part.id, packed, FULL_WEIGHT)
 
 
+def is_addition(signal: Signal) -> bool:
+    return signal.name.startswith(_ADDED)
+
+
 def additions_in(signals: Iterable[Signal]) -> list[Addition]:
-    return [_decode_addition(each.value) for each in signals if each.name.startswith(_ADDED)]
+    return [_decode_addition(each.value) for each in signals if is_addition(each)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from queuekit.contracts import Backend, Reserved, Result, StoredJob
+from queuekit.contracts import Backend, Reserved, Result, Signal, StoredJob
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Place
@@ -43,11 +43,26 @@ def awaits_turn(job: StoredJob) -> bool:
     return is_unstarted and read_headers(job.headers).place is not None
 
 
+def read_signals(store: Backend, queue: str, ids: Sequence[str]) -> dict[str, list[Signal]]:
+    """By id, the stored signals of these batches.
+
+    A scan of several pages can see a member's end and miss what that member added just before it,
+    so that the batch would end too early. A second scan is sure to see such an addition.
+    """
+    page = store.read_signals(queue, ids)
+    found = page.items
+    if page.cursor is not None:
+        found = [*found, *previous.stored_signals(store, queue, ids, page.cursor)]
+        found += filter(batch_state.is_addition, previous.stored_signals(store, queue, ids))
+    by_name: dict[str, dict[str, Signal]] = {id: {} for id in ids}
+    for signal in found:
+        by_name[signal.id][signal.name] = signal
+    return {id: list(own.values()) for id, own in by_name.items()}
+
+
 def load(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, OpenBatch]:
     """By id, those of these batches of one queue that are not damaged."""
-    signals = {job.id: [] for job in jobs}  # type: ignore[var-annotated]
-    for signal in previous.stored_signals(store, jobs[0].queue, list(signals)) if jobs else ():
-        signals[signal.id].append(signal)
+    signals = read_signals(store, jobs[0].queue, [job.id for job in jobs]) if jobs else {}
     found = {}
     for job in jobs:
         try:

@@ -36,8 +36,9 @@ def as_list(values: Sequence[Value]) -> Value:
     return Value(b"[%b]" % b",".join(value.json for value in values), note)
 
 
-def stored_signals(store: Backend, queue: str, ids: Sequence[str]) -> Iterator[Signal]:
-    cursor: str | None = ""
+def stored_signals(
+    store: Backend, queue: str, ids: Sequence[str], cursor: str | None = ""
+) -> Iterator[Signal]:
     while cursor is not None:
         page = store.read_signals(queue, ids, cursor)
         yield from page.items

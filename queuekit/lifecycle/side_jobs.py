@@ -1,7 +1,6 @@
 """Runs the jobs of a side queue, which are queuekit's own and need no runner."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
@@ -15,11 +14,10 @@ from queuekit.contracts import (
     Outcome,
     Reserved,
     Settlement,
-    Signal,
 )
 from queuekit.contracts.workflow import split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
-from queuekit.lifecycle import batch_runs, moved, once, previous, refusals, starting, tasks
+from queuekit.lifecycle import batch_runs, batches, moved, once, refusals, starting, tasks
 from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
@@ -32,10 +30,8 @@ _LONGEST_PAUSE = 30.0
 
 def run(settler: Settler, jobs: Sequence[Reserved]) -> None:
     """Run and settle jobs of one side queue. After an error, the call can be repeated."""
-    signals: dict[str, list[Signal]] = defaultdict(list)
-    if ids := [job.id for job in jobs if job.name == BATCH]:
-        for signal in previous.stored_signals(settler.store, jobs[0].queue, ids):
-            signals[signal.id].append(signal)
+    ids = [job.id for job in jobs if job.name == BATCH]
+    signals = batches.read_signals(settler.store, jobs[0].queue, ids) if ids else {}
     done, outcomes = [], []
     for job in jobs:
         try:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from queuekit.contracts import BATCH_JOBS, Backend, Envelope, Settlement, Signal, Wait
+from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Envelope, Settlement, Signal, Wait
 from queuekit.contracts.batching import batches, chunks
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.workflow import Link, Span, pages
@@ -94,9 +94,31 @@ def store_whole(store: Backend, workflow: Sequence[Envelope], *, may_erase: bool
     elif awaits_commit:
         store.push(jobs)
     elif may_erase:
-        store.push(started(workflow))
+        _push_started(store, workflow)
     else:  # If the reply is lost, the marker keeps the other store's copy from starting it again.
         store.settle(Settlement(queue, jobs=started(workflow), results=[marker]))
+
+
+def _push_started(store: Backend, workflow: Sequence[Envelope]) -> None:
+    """After a lost reply, the workflow may be under way. A second push would then bring back its
+    finished jobs, some of which would wait for ever. So the starter notes that there is doubt."""
+    starter = workflow[-1]
+    if starter.attempts and _has_arrived(store, workflow[:-1]):
+        return
+    try:
+        store.push(started(workflow))
+    except OutcomeUnknown:
+        starter.attempts = Attempts(count=1)
+        raise
+
+
+def _has_arrived(store: Backend, jobs: Sequence[Envelope]) -> bool:
+    """A batch leaves a result. Only a chain of plain jobs can finish without such a trace, and is
+    then stored again as a whole."""
+    if store.find([job.id for job in jobs], small=True):
+        return True
+    first_batch = next((job for job in jobs if job.name == BATCH), None)
+    return bool(first_batch and store.read_results([first_batch.id]))
 
 
 def _store_guarded(
