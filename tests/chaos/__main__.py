@@ -13,7 +13,7 @@ from tests.chaos.run import run
 from tests.servers import ServerMissing
 from tests.support import stores
 
-_STORES = [name for name in (*stores.BASIC, *stores.EXTRA) if name not in ("cluster", "sentinel")]
+_STORES = [name for name in (*stores.BASIC, *stores.EXTRA) if name != "sentinel"]
 
 
 def main() -> int:

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from queuekit.history.reading import FinishedJob
 from tests.chaos import ledger
-from tests.chaos.evidence import Evidence, Run
+from tests.chaos.evidence import RECORDED, Evidence, Run
 from tests.chaos.faults import LEASE, Fault
-from tests.chaos.ledger import Entry
+from tests.chaos.ledger import ACCEPTED, FINISHED, STARTED, Entry
+from tests.chaos.records import check_record
 
 _CLOCKS = 0.05
 """Seconds by which the store's clock and the ledger's may disagree about a lease."""
@@ -18,22 +20,54 @@ _CLOCKS = 0.05
 class Verdict:
     accepted: int
     failed: int
-    lost: int
+    lost: int = 0
     retries: int = 0
     duplicates: Counter[str] = field(default_factory=Counter)
     """Those that were traced, by the kind of their fault."""
     unexplained: int = 0
+    records: Counter[str] = field(default_factory=Counter)
+    """Those in the history, by state."""
     problems: list[str] = field(default_factory=list)
 
 
-def audit(evidence: Evidence, faults: Sequence[Fault]) -> Verdict:
-    failed = {ledger.key(job.id) for job in evidence.failed}
-    # A job that started was stored, even if its producer was killed before it could say so.
-    lost = (evidence.accepted | evidence.started) - evidence.finished - failed
-    verdict = Verdict(len(evidence.accepted), len(failed), len(lost))
-    verdict.problems += [f"Job {job:016x} was lost." for job in lost]
+def audit(evidence: Evidence, faults: Sequence[Fault], history: Iterable[FinishedJob]) -> Verdict:
+    verdict = Verdict(evidence.count(ACCEPTED), len(evidence.failed))
+    for record in history:
+        job = ledger.key(record.id)
+        evidence.add_record(job, record)
+        verdict.records[record.state] += 1
+        if problem := check_record(evidence, job, record):
+            verdict.problems.append(f"Job {job:016x} {problem}: {record} {evidence.runs.get(job)}")
     tracer = _Tracer(evidence, faults)
-    for job, runs in evidence.repeated.items():
+    _find_lost(evidence, verdict)
+    verdict.problems += _stored_twice(evidence, tracer)
+    _trace_repeats(evidence, tracer, verdict)
+    return verdict
+
+
+def _find_lost(evidence: Evidence, verdict: Verdict) -> None:
+    """A job that started was stored, even if its producer was killed before it could say so."""
+    for job in evidence.without(RECORDED, among=(ACCEPTED, STARTED)):
+        if job in evidence.failed_keys:
+            continue
+        if evidence.has(job, FINISHED):
+            verdict.problems.append(f"Job {job:016x} finished, and left no record.")
+        else:
+            verdict.lost += 1
+            verdict.problems.append(f"Job {job:016x} was lost.")
+
+
+def _stored_twice(evidence: Evidence, tracer: "_Tracer") -> Iterator[str]:
+    """A stored job ends once. Only a dispatch that was sent again can store it again."""
+    for (job, kind), extra in evidence.extra_ends.items():
+        resends = filter(tracer.cause_of_doubt, evidence.doubts.get(job, ()))
+        if extra > len(list(resends)):
+            ends = "records" if kind == RECORDED else "acknowledgements"
+            yield f"Job {job:016x} was stored twice: it has {extra + 1} {ends}."
+
+
+def _trace_repeats(evidence: Evidence, tracer: "_Tracer", verdict: Verdict) -> None:
+    for job, runs in evidence.runs.items():
         retried = [run for run in runs if _raised(run) and _successors(run, runs)]
         causes = [tracer.cause(run, runs) for run in runs if run not in retried]
         causes += [tracer.cause_of_doubt(doubt) for doubt in evidence.doubts.get(job, ())]
@@ -43,8 +77,9 @@ def audit(evidence: Evidence, faults: Sequence[Fault]) -> Verdict:
         verdict.duplicates.update(traced)
         if missing := extra - len(traced):
             verdict.unexplained += missing
-            verdict.problems.append(f"No fault explains why job {job:016x} ran again: {runs}")
-    return verdict
+            stalled = any(tracer.has_lapsed(run, runs) for run in runs)
+            hint = " (a lease lapsed, as when the machine is overloaded)" * stalled
+            verdict.problems.append(f"No fault explains why job {job:016x} ran again{hint}: {runs}")
 
 
 def _raised(run: Run) -> bool:
@@ -84,6 +119,11 @@ class _Tracer:
         call = doubt.time - doubt.value / 1000 - _CLOCKS, doubt.time
         return next((fault for fault in self._faults if fault.overlap(doubt.pid, *call)), None)
 
+    def has_lapsed(self, run: Run, runs: list[Run]) -> bool:
+        """Whether its lease ran out before the next attempt, with or without a fault."""
+        later = _successors(run, runs)
+        return bool(later and not run.acknowledged and any(self._gaps(run.start, min(later))))
+
     def _end_of_lease(self, start: Entry, taken_at: float) -> Fault | None:
         kill = self._kills.get(start.worker)
         grants = self._evidence.grants[start.worker, start.value]
@@ -91,15 +131,18 @@ class _Tracer:
             return kill
         return self._lapse(start, taken_at)
 
-    def _lapse(self, start: Entry, taken_at: float) -> Fault | None:
-        """The main fault in a whole lease without a renewal, if faults filled half of it."""
+    def _gaps(self, start: Entry, taken_at: float) -> Iterator[tuple[float, float]]:
+        """The times in which a whole lease went by without a renewal."""
         grants = self._evidence.grants[start.worker, start.value]
         next_grants = [answered for _, answered in grants[1:]] + [math.inf]
         for (asked, answered), renewed in zip(grants, next_grants, strict=False):
-            if min(renewed, taken_at) < asked + LEASE - _CLOCKS:
-                continue
-            window = start.worker, asked, answered + LEASE
-            spans = {f: span for f in self._faults if (span := f.overlap(*window))}
+            if min(renewed, taken_at) >= asked + LEASE - _CLOCKS:
+                yield asked, answered + LEASE
+
+    def _lapse(self, start: Entry, taken_at: float) -> Fault | None:
+        """The main fault in a whole lease without a renewal, if faults filled half of it."""
+        for gap in self._gaps(start, taken_at):
+            spans = {f: span for f in self._faults if (span := f.overlap(start.worker, *gap))}
             if _covered(list(spans.values())) >= LEASE / 2:
                 return max(spans, key=lambda fault: spans[fault][1] - spans[fault][0])
         return None

@@ -1,10 +1,12 @@
-"""Flaws to give a backend, which a run must find. Each strikes about one job in fifty."""
+"""Flaws to give a backend, which a run must find. Each affects about one job in fifty."""
 
-from queuekit.contracts import Attempts, Outcome
+from msgspec.structs import replace
+
+from queuekit.contracts import Attempts, Outcome, Settlement
 from tests.chaos import ledger
 
 
-def _struck(job) -> bool:
+def _is_affected(job) -> bool:
     return job.attempts is None and ledger.key(job.id) % 50 == 0
 
 
@@ -12,10 +14,10 @@ def lose(backend: type) -> None:
     """A reserve deletes a job instead of returning it."""
     reserve, settle = backend.reserve, backend.settle
 
-    def losing_reserve(self, *args):
-        got = reserve(self, *args)
-        settle(self, list(filter(_struck, got.jobs)))
-        got.jobs = [job for job in got.jobs if not _struck(job)]
+    def losing_reserve(self, queue, *args):
+        got = reserve(self, queue, *args)
+        settle(self, Settlement(queue, list(filter(_is_affected, got.jobs))))
+        got.jobs = [job for job in got.jobs if not _is_affected(job)]
         return got
 
     backend.reserve = losing_reserve
@@ -25,9 +27,10 @@ def repeat(backend: type) -> None:
     """An acknowledgement puts the job back, looking as if its lease had expired."""
     settle = backend.settle
 
-    def repeating_settle(self, done, outcomes=()):
-        back = [Outcome(job, "release", Attempts(1, 1)) for job in done if _struck(job)]
-        return settle(self, [job for job in done if not _struck(job)], [*outcomes, *back])
+    def repeating_settle(self, write):
+        back = [Outcome(job, "release", Attempts(1, 1)) for job in write.done if _is_affected(job)]
+        done = [job for job in write.done if not _is_affected(job)]
+        return settle(self, replace(write, done=done, outcomes=[*write.outcomes, *back]))
 
     backend.settle = repeating_settle
 

@@ -11,6 +11,7 @@ from random import Random
 from time import monotonic
 
 from tests.chaos.fleet import Fleet, Host
+from tests.chaos.plans import QUEUES
 from tests.support import wait_until
 
 LEASE = 3.0
@@ -112,6 +113,27 @@ def restart_store(fleet: Fleet, random: Random) -> Fault:
         return Fault("restart store", start, monotonic(), cut_off=None)
 
 
+def restart_shard(fleet: Fleet, random: Random) -> Fault:
+    """Every worker and producer uses every shard, so this holds up all of them."""
+    cluster = fleet.store.server
+    with fleet.store_fault:
+        node, start = random.choice(cluster.nodes), monotonic()
+        node.kill()
+        time.sleep(_duration(random) / 2)
+        node.start()
+        cluster.wait_until_settled()
+        return Fault("restart shard", start, monotonic(), cut_off=None)
+
+
+def move_queue(fleet: Fleet, random: Random) -> Fault:
+    """Moves the hash slot of one queue to another shard, as resharding does."""
+    cluster = fleet.store.server
+    with fleet.store_fault:
+        start = monotonic()
+        cluster.move_slot(cluster.slot_of(random.choice(QUEUES)))
+        return Fault("move queue", start, monotonic(), cut_off=None)
+
+
 def hold_write_lock(fleet: Fleet, random: Random) -> Fault:
     with fleet.store_fault, closing(sqlite3.connect(fleet.store.server.path, 60)) as connection:
         connection.execute("BEGIN IMMEDIATE")
@@ -169,10 +191,15 @@ _SERVER_FAULTS = [
     _link_fault("drop replies", _drop_replies),
     _link_fault("drop replies", _drop_replies),
 ]
+_OWN_FAULTS = {
+    "sqlite": [hold_write_lock],
+    "cluster": [restart_store, restart_shard, move_queue, freeze_worker],
+}
+"""For the stores that have no single port for a proxy to stand before."""
 
 
-def plan(kind: str, count: int, random: Random) -> list[Injector]:
-    """Dealt from a shuffled deck, so that even a short run has every kind."""
-    deck = _PROCESS_FAULTS + ([hold_write_lock] if kind == "sqlite" else _SERVER_FAULTS)
-    rounds = range(count // len(deck) + 1)
-    return [fault for _ in rounds for fault in random.sample(deck, len(deck))][:count]
+def plan(store: str, count: int, random: Random) -> list[Injector]:
+    """Every kind comes once, in a random order, before any comes again."""
+    kinds = _PROCESS_FAULTS + _OWN_FAULTS.get(store, _SERVER_FAULTS)
+    rounds = range(count // len(kinds) + 1)
+    return [fault for _ in rounds for fault in random.sample(kinds, len(kinds))][:count]

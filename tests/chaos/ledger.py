@@ -32,7 +32,8 @@ class Entry(NamedTuple):
     worker: int = 0
     """The pid of the supervisor."""
     value: int = 0
-    """The lease's token; for DOUBTED, the milliseconds of the call; for NOTED, the topic."""
+    """The lease's token, or 0 for a job that was deleted while idle. For DOUBTED, the milliseconds
+    of the call; for NOTED, the topic."""
     job: int = 0
     """The job's `key`; for GRANTED, the milliseconds of the call; for NOTED, the number."""
     time: float = 0.0
@@ -87,7 +88,7 @@ def note(topic: str, number: int) -> None:
     write(NOTED, [(short(topic), number)])
 
 
-class Tally:
+class Counts:
     """Counts the entries of each kind while the file grows."""
 
     def __init__(self, path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import queuekit
 from queuekit import ConnectionFailed, OutcomeUnknown
-from tests.chaos import ledger, workloads
+from tests.chaos import ledger, witness, workloads
 
 _ROUND = 0.1
 
@@ -39,12 +39,19 @@ class Sender:
         return [handle for result in results for handle in self._finish(result)]
 
     def workflow(self, workflow: Any) -> Any:
-        """Its handle's id is no job's, so its workload must account for it."""
+        """Not all its jobs are meant to run, so its workload must account for them."""
         result = _attempt(workflow.dispatch)
         while isinstance(result, ConnectionFailed | OutcomeUnknown):
             time.sleep(0.05)
             result = _attempt(result.resend)
         return result
+
+    def cancel(self, handle: Any) -> bool:
+        while True:
+            try:
+                return handle.cancel()
+            except (ConnectionFailed, OutcomeUnknown):
+                time.sleep(0.05)
 
     def send(self, dispatch: Callable[[], Any]) -> list[Any]:
         return self._finish(_attempt(dispatch))
@@ -95,4 +102,5 @@ def produce(seed: str, rate: str, *names: str) -> None:
 
 
 if __name__ == "__main__":
+    witness.install()
     produce(*sys.argv[1:])

@@ -15,6 +15,8 @@ def describe(result: Result) -> str:
         f"{result.server}: {verdict.accepted:,} jobs through {len(result.faults)} faults "
         f"in {result.seconds:.0f} s.",
         f"{verdict.lost:,} lost, {verdict.failed:,} failed, {verdict.retries:,} retries.",
+        f"{verdict.records.total():,} records in the history, "
+        f"{verdict.records['cancelled']:,} of them of cancelled jobs.",
         f"{verdict.duplicates.total():,} duplicates traced, {verdict.unexplained:,} unexplained.",
         *(f"{count:>9,}  {kind}" for kind, count in verdict.duplicates.most_common()),
         *verdict.problems[:10],

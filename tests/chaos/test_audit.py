@@ -2,6 +2,9 @@
 
 import pytest
 
+from queuekit.contracts.retry import Attempt
+from queuekit.history.reading import FinishedJob
+from tests.chaos import ledger
 from tests.chaos.audit import audit
 from tests.chaos.evidence import Evidence
 from tests.chaos.faults import LEASE, Fault
@@ -18,7 +21,8 @@ from tests.chaos.ledger import (
 )
 
 WORKER, RUNNER, OTHER, PRODUCER = 10, 11, 20, 30
-JOB, NEIGHBOUR = 1001, 1002
+IDS = {ledger.key(id): id for id in ("job", "neighbour")}
+JOB, NEIGHBOUR = IDS
 LATER = LEASE + 1
 
 
@@ -33,6 +37,12 @@ def granted(time, token=1):
 def again(time, attempt=2, job=JOB):
     kinds = STARTED, FINISHED, ACKNOWLEDGED
     return [Entry(kind, attempt, 1, OTHER + 1, OTHER, 9, job, time) for kind in kinds]
+
+
+def record(*outcomes, state="succeeded", job=JOB, first=1):
+    attempts = tuple(Attempt(number, outcome) for number, outcome in enumerate(outcomes, first))
+    returned = "returned" in outcomes
+    return FinishedJob(IDS[job], "default", "name", state, 0, returned, b'{"step":1}', attempts)
 
 
 def kill(pid, time=0.5):
@@ -80,9 +90,13 @@ UNEXPLAINED = {
 
 @pytest.fixture
 def judge(tmp_path):
-    def judge(entries, faults):
+    def judge(entries, faults, history=None):
+        """Without `history`, each job has the record of its last run that finished."""
         (tmp_path / "ledger").write_bytes(b"".join(LAYOUT.pack(*entry) for entry in entries))
-        return audit(Evidence(tmp_path / "ledger", []), faults)
+        if history is None:
+            last = {entry.job: entry.attempt for entry in entries if entry.kind == FINISHED}
+            history = [record("returned", job=job, first=number) for job, number in last.items()]
+        return audit(Evidence(tmp_path / "ledger", []), faults, history)
 
     return judge
 
@@ -96,7 +110,15 @@ def test_explained(judge, case):
 @pytest.mark.parametrize("case", UNEXPLAINED)
 def test_unexplained(judge, case):
     verdict = judge(*UNEXPLAINED[case])
-    assert (verdict.duplicates, verdict.unexplained, len(verdict.problems)) == ({}, 1, 1)
+    assert (verdict.duplicates, verdict.unexplained) == ({}, 1)
+    assert sum("No fault explains" in problem for problem in verdict.problems) == 1
+
+
+def test_a_lease_that_lapsed_without_a_fault_is_named_and_not_excused(judge):
+    (stalled,) = judge([*ENDED, *again(LATER)], []).problems
+    (early,) = judge([*ENDED, *again(1)], []).problems
+    assert "a lease lapsed" in stalled
+    assert "a lease lapsed" not in early
 
 
 def test_a_job_is_interrupted_with_a_neighbour_whose_lease_lapsed(judge):
@@ -118,3 +140,30 @@ def test_a_retry_is_no_duplicate(judge):
 @pytest.mark.parametrize("entries", [[Entry(ACCEPTED, job=JOB)], BEGUN, [*BEGUN, mine(RAISED, 1)]])
 def test_a_job_that_neither_finished_nor_was_failed_is_lost(judge, entries):
     assert judge(entries, [kill(RUNNER)]).lost == 1
+
+
+RETRIED = [*BEGUN, mine(RAISED, 0.2), *again(1)]
+WRONG_HISTORIES = {
+    "left no record": (SETTLED, []),
+    "it has 2 records": (SETTLED, [record("returned")] * 2),
+    "it has 2 acknowledgements": ([*SETTLED, mine(ACKNOWLEDGED, 1, token=0)], [record("returned")]),
+    "without a run that returned": (SETTLED, [record()]),
+    "for attempt 1, which returned": ([], [record("returned")]),
+    "for attempt 2, which returned": (SETTLED, [record("lost", "returned")]),
+    "for attempt 1, which failed": (again(1), [record("failed", "returned")]),
+    "more attempts in the ledger": (RETRIED, [record(state="cancelled")]),
+}
+
+
+@pytest.mark.parametrize("problem", WRONG_HISTORIES)
+def test_a_history_that_disagrees_with_the_ledger_is_reported(judge, problem):
+    entries, history = WRONG_HISTORIES[problem]
+    (found,) = judge(entries, [], history).problems
+    assert problem in found
+
+
+def test_a_history_that_agrees_with_the_ledger_passes(judge):
+    assert not judge(RETRIED, [], [record("failed", "returned")]).problems
+    assert not judge(BEGUN, [], [record(state="cancelled")]).problems
+    resent = [*SETTLED, DOUBT, *again(2, attempt=1)]
+    assert not judge(resent, [outage(PRODUCER, 0, 1)], [record("returned")] * 2).problems

@@ -3,13 +3,26 @@ import pytest
 from tests.chaos import results
 from tests.chaos.run import run
 
+SEEDS = {"redis": 24, "cluster": 6, "postgres": 22, "mariadb": 28, "sqlite": 7}
+"""Each of these kills a supervisor, and the other faults differ from store to store."""
 
-@pytest.mark.thorough("sqlite", "mariadb")
+
+@pytest.mark.stores(*SEEDS)
 def test_a_short_run_accounts_for_every_job(store_name, tmp_path):
+    result = run(store_name, jobs=600, fault_count=4, seed=SEEDS[store_name], folder=tmp_path)
+    assert not result.verdict.problems, results.describe(result)
+    assert result.verdict.records.total() > result.verdict.accepted >= 600
+    assert "kill supervisor" in {fault.kind for fault in result.faults}
+
+
+@pytest.mark.stores(*SEEDS)
+@pytest.mark.thorough(*SEEDS)
+def test_a_run_with_every_kind_of_fault_accounts_for_every_job(store_name, tmp_path):
     result = run(store_name, jobs=4000, fault_count=12, seed=1, folder=tmp_path)
     assert not result.verdict.problems, results.describe(result)
     assert result.verdict.accepted >= 4000
-    assert len({fault.kind for fault in result.faults}) == (5 if store_name == "sqlite" else 9)
+    kinds = {"sqlite": 5, "cluster": 7}.get(store_name, 9)
+    assert len({fault.kind for fault in result.faults}) == kinds
 
 
 @pytest.mark.stores("redis")

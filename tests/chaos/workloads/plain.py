@@ -15,13 +15,13 @@ def instant() -> None:
         pass
 
 
-@job(queue="side")
+@job(queue="slow")
 def slow(seconds: float) -> None:
     with ledger.run():
         time.sleep(seconds)
 
 
-@job(queue="side")
+@job(queue="slow")
 async def slow_async(seconds: float) -> None:
     with ledger.run():
         await asyncio.sleep(seconds)
