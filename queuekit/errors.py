@@ -52,7 +52,7 @@ class BackendFull(QueueError):
 class WriteRefused(QueueError):
     """The store will never take this data, such as a job that is too large for it.
 
-    Unlike an outage, it does not pass, and other data is still taken.
+    Unlike an outage, trying again does not help, and the store still takes other data.
     """
 
 
@@ -92,8 +92,10 @@ def suggestion(typed: str, known: Iterable[str], likeness: float = 0.6) -> str:
     )
 
 
-def slip(name: str, known: Iterable[str]) -> str:
-    """An offer of the name that was probably meant. `shard2` is no slip for `shard1`."""
+def typo_hint(name: str, known: Iterable[str]) -> str:
+    """Return a suggestion if the name looks like a typo of a known one, or else "". Names that
+    differ only in a number, such as `shard1` and `shard2`, are not typos.
+    """
     from difflib import get_close_matches
 
     others = {each.lower(): each for each in known if _unnumbered(each) != _unnumbered(name)}

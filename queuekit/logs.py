@@ -23,7 +23,7 @@ class _Protected(logging.Logger):
     disabled: Any = property(lambda logger: False, lambda logger, value: None)
 
     def handle(self, record: logging.LogRecord) -> None:
-        """A handler that posts to a chat service, say, may raise. That must not end a runner."""
+        """Contain the errors of logging handlers, so that a broken one cannot end a runner."""
         try:
             super().handle(record)
         except Exception as error:
@@ -33,5 +33,5 @@ class _Protected(logging.Logger):
 
 
 def is_final_failure(record: logging.LogRecord) -> bool:
-    """For one of Django's tasks, the record is Django's own."""
+    """Whether the record reports a job that has failed for good. Django logs that for its tasks."""
     return record.name in (FAILURES, "django.tasks") and record.levelno == logging.ERROR

@@ -1,11 +1,11 @@
 """Text for people to read, in a terminal, a log or a page."""
 
 PROSE = "\n\t\u00a0\u200c\u200d\u202f\u3000"
-"""Harmless where text may wrap: line breaks, tabs, and some languages' spaces and joiners."""
+"""Characters to keep in prose: line breaks, tabs, and some languages' spaces and joiners."""
 
 
 def printable(text: str, keep: str = "") -> str:
-    """With whatever could steer a terminal, or reorder or hide text, spelled out as in `\\x1b`."""
+    """Escape, as in `\\x1b`, whatever could control a terminal, or reorder or hide text."""
     if text.isprintable():
         return text
     unseen = (char for char in set(text) if not char.isprintable() and char not in keep)

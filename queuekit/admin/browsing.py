@@ -24,7 +24,7 @@ def holds_jobs(store: Inspection, queue: str, states: Sequence[State] = STATES) 
 
 
 def runs(store: Inspection, queue: str | None, states: Sequence[State]) -> list[Run]:
-    if queue and not holds_jobs(store, queue, states):  # which spares a count
+    if queue and not holds_jobs(store, queue, states):  # This check is cheaper than a count.
         return []
     counts = counts_of(store, queue)
     found = (Run(name, state, getattr(counts[name], state)) for state in states for name in counts)
@@ -45,11 +45,15 @@ def is_generated_id(text: str) -> bool:
 
 
 def as_stored(id: str) -> str:
+    """Return the id as it is stored, which for a generated id is in lower case."""
     return id.lower() if is_generated_id(id) else id
 
 
 def find(store: Inspection, ids: Sequence[str]) -> Iterator[StoredJob]:
-    """Those that are stored, with small payloads only. Text that cannot be an id finds nothing."""
+    """Yield the stored jobs with these ids, with their payloads only if those are small.
+
+    Text that cannot be an id finds nothing.
+    """
     possible = [id for id in dict.fromkeys(ids) if is_id(id)]
     for some in chunks(possible):
         yield from store.find(some, small=True)

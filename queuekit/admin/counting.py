@@ -1,4 +1,4 @@
-"""Counts a store's jobs sparingly: on SQL, a count reads an index entry for every job."""
+"""Avoids counting a store's jobs repeatedly, since on SQL a count reads an index entry per job."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,16 +21,17 @@ class _CountedBy:
 
 
 def counted_by(store: Backend, count: Count) -> Backend:
+    """Return a view of the store whose `counts` calls `count` instead."""
     return cast(Backend, _CountedBy(store, count))
 
 
 def counted_once(store: Backend) -> Backend:
-    """The store, which counts when it is first asked to and then repeats that answer."""
+    """Return a view of the store that counts once, and then repeats that answer."""
     return counted_by(store, cache(store.counts))
 
 
 def counts_of(store: Inspection, queue: str | None) -> dict[str, Counts]:
-    """Of one queue, or of all but the internal ones, in order of name."""
+    """Return the counts of one queue, or else of all but the internal ones, sorted by name."""
     return {
         name: counts
         for name, counts in sorted(store.counts().items())

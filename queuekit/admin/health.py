@@ -22,7 +22,7 @@ def from_files(root: Path) -> list[Status]:
 
 
 def from_store(store: Backend, root: Path) -> list[Status]:
-    """For workers whose status files are missing, or are another user's."""
+    """Make statuses from heartbeats, for workers whose files are missing or another user's."""
     found, now = read_presences(store).values(), monotonic()
     return [
         Status(
@@ -40,16 +40,21 @@ def from_store(store: Backend, root: Path) -> list[Status]:
     ]
 
 
-def judge(status: Status, patience: float) -> WorkerHealth:
-    trouble = _trouble(status, monotonic(), patience)
+def judge(status: Status, tolerance: float) -> WorkerHealth:
+    """Decide whether a worker is healthy.
+
+    It is not if a problem has lasted over `tolerance` seconds.
+    """
+    trouble = _trouble(status, monotonic(), tolerance)
     reason = f"Worker {status.id} {trouble or 'is healthy'}."
     return WorkerHealth(status.id, status.pid, not trouble, reason)
 
 
-def _trouble(status: Status, now: float, patience: float) -> str:
-    if (silent := now - status.written_at) > patience:
+def _trouble(status: Status, now: float, tolerance: float) -> str:
+    """Return what is wrong with a worker, or "" if nothing is."""
+    if (silent := now - status.written_at) > tolerance:
         return f"is stuck or frozen: it has given no sign of life for {silent:.0f} s"
-    if (unserved := status.written_at - status.served_at) > patience:
+    if (unserved := status.written_at - status.served_at) > tolerance:
         return f"has had no runner for {unserved:.0f} s: see its log"
     if status.answered_at is None:
         return "has not reached its store yet"
@@ -58,6 +63,6 @@ def _trouble(status: Status, now: float, patience: float) -> str:
             f"has found no @job in {status.root}: run it in your project's folder, or name the "
             "modules with --import"
         )
-    if (unanswered := status.written_at - status.answered_at) > patience:
+    if (unanswered := status.written_at - status.answered_at) > tolerance:
         return f"has had no answer from its store for {unanswered:.0f} s"
     return ""

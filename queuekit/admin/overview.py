@@ -28,7 +28,7 @@ class Overview(Struct):
 class HistorySummary(Struct):
     bytes: int
     reaches_back_to: datetime | None
-    """It has the jobs that finished since then. None if it is empty."""
+    """The time since which the history has the finished jobs, or None if it is empty."""
 
 
 def history_summary(store: Backend) -> HistorySummary:
@@ -51,7 +51,10 @@ def overview(store: Backend, counts: dict[str, Counts]) -> Overview:
 
 
 def active_queues(store: Backend) -> list[str]:
-    """The overview's queues, without a count: so not those that hold only failed jobs."""
+    """Return the overview's queues without counting jobs.
+
+    This misses a queue that holds only failed jobs.
+    """
     survey = store.survey()
     return _names([*survey.waits, *survey.paused], live_workers(store))
 

@@ -15,7 +15,7 @@ from queuekit.workflows.schedules import last_tick
 
 
 class Schedule(Struct):
-    """Its times are in its own zone."""
+    """One cron job. Its times are in its own time zone."""
 
     name: str
     cron: str
@@ -24,18 +24,19 @@ class Schedule(Struct):
     connection: str | None
     next_runs: list[datetime]
     last_tick: datetime | None = None
-    """The latest that a worker has dispatched."""
+    """The latest tick that a worker has dispatched."""
     error: str | None = None
-    """Why its store could not be asked for that."""
+    """Why `last_tick` could not be read from the store."""
 
 
 def schedules(
     specs: Iterable[JobSpec], now: float, runs: int = 3, connection: str | None = None
 ) -> list[Schedule]:
-    """Soonest first. With `connection`, only those that its workers dispatch."""
+    """List the cron jobs, soonest first. With `connection`, list only those of its workers."""
     only = configuration().connection(connection).primary if connection else None
     found: list[Schedule] = []
-    errors: dict[str | None, str] = {}  # so that a silent store costs one timeout
+    # A store that has failed is not asked again, so it costs only one timeout.
+    errors: dict[str | None, str] = {}
     for spec in (spec for spec in specs if spec.cron):
         target, zone = spec.target, ZoneInfo(spec.timezone)
         ticks = islice(cron.ticks(spec.cron, spec.timezone, now), runs)

@@ -1,4 +1,8 @@
-"""Finds and imports the user's application."""
+"""Finds and imports the user's application.
+
+`search.py` finds the modules with jobs or settings, by reading their source. `loading.py` imports
+them, and `agreement.py` checks that no code which was left out would choose another store.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence

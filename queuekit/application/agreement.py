@@ -1,7 +1,8 @@
 """Checks that the settings which were not applied would not lead the application to another store.
 
-Importing the jobs runs only some of a project's calls of `configure`. Each of the others belongs
-either to code that the application never runs, or to code that it may run and a worker does not.
+Importing the jobs runs only some of a project's calls of `configure`. Each of the others is either
+in code that the application never runs, or in code that it may run although a worker does not. In
+the second case, the application could dispatch to a store that no worker reads.
 """
 
 import ast
@@ -45,7 +46,7 @@ class Judge:
             return
         # Many scripts load an environment of their own, and have nothing to do with the queue.
         is_relevant = change.is_configure or self._may_run(change)
-        if self._is_passed_over(change, applied) or not is_relevant:
+        if self._is_unused_alternative(change, applied) or not is_relevant:
             return
         if is_about_store:
             self._check_store(change)
@@ -112,14 +113,14 @@ class Judge:
         differing = [key for key, value in change.values.items() if current.get(key, "") != value]
         return change.is_configure and not all(map(is_store_key, [*differing, *change.unknown]))
 
-    def _is_passed_over(self, change: Change, applied: list[Change]) -> bool:
-        """Whether it is one of a folder's settings modules, of which another has been chosen."""
+    def _is_unused_alternative(self, change: Change, applied: list[Change]) -> bool:
+        """Whether it is in an unused settings module, like `dev.py` beside a chosen `live.py`."""
         file = change.file
         chosen = (each for each in applied if each.place == "<module>" and each.has_store_keys)
         folders = {files.parent(each.file) for each in chosen if each.is_configure}
         if change.place != "<module>" or files.parent(file) not in folders:
             return False
-        is_wanted = any(self._importers(file)) or self._naming(file) - self._loaded
+        is_wanted = any(self._importers(file)) or self._files_naming(file) - self._loaded
         return not (is_wanted or self._is_program(file))
 
     def _may_run(self, change: Change) -> bool:
@@ -149,13 +150,16 @@ class Judge:
         return (reading.dispatches or reading.has_main) and not self._graph.importers(file)
 
     def _is_program(self, file: str) -> bool:
-        """Whether it can dispatch: it says so, or it imports a job."""
+        """Whether a file can dispatch jobs: it mentions dispatching, or it imports a job."""
         jobs = (reading.file for reading in self._search.found)
         says_so = _USES_QUEUE.search(files.read(file))
         return bool(says_so) or self._graph.reaches([file], jobs, certainly=False)
 
     def _importers(self, file: str) -> Iterator[str]:
-        """Leaves out a loaded module that had the choice of importing it, and did not."""
+        """Yield the files that may still import this one.
+
+        A loaded module has already run its top-level imports, so only those in its functions count.
+        """
         for importer in self._graph.importers(file):
             if importer not in self._loaded or self._imports_in_function(importer, file):
                 yield importer
@@ -177,10 +181,13 @@ class Judge:
     def is_named_in_text(self, file: str) -> bool:
         """Whether a string or a setting names it, as in `import_module(f"configs.{stage}")`."""
         values = (value.encode(errors="replace") for value in configuration().values.values())
-        return any(map(_name_pattern(file).match, values)) or bool(self._naming(file))
+        return any(map(_name_pattern(file).match, values)) or bool(self._files_naming(file))
 
-    def _naming(self, file: str) -> set[str]:
-        """The files with a string that names it, and its package if that imports by name."""
+    def _files_naming(self, file: str) -> set[str]:
+        """Return the files with a string that names this one.
+
+        Its package is included if that imports modules by name.
+        """
         pattern = _name_pattern(file)
         found = {other for other, texts in self._texts.items() if any(map(pattern.match, texts))}
         package = f"{files.parent(file)}/__init__.py"
@@ -204,12 +211,12 @@ def may_move_store(change: Change) -> bool:
 
 
 def _is_sync(change: Change) -> bool:
-    """That connection stores no job, so there is none for a worker to miss."""
+    """Whether it chooses the `sync` connection, which stores no job that a worker could miss."""
     return change.values.get("QUEUE_CONNECTION", "").lower() == "sync"
 
 
 def _difference(change: Change) -> tuple[str, str] | None:
-    """The current store and the change's, if its known values lead to another."""
+    """Return the addresses of the current store and the change's, if they are known to differ."""
     stronger = () if change.is_configure else Snapshot.take().keys_set_in_code
     values = {key: value for key, value in change.values.items() if key not in stronger}
     stores = Stores.current()
@@ -217,17 +224,21 @@ def _difference(change: Change) -> tuple[str, str] | None:
 
 
 def _candidates(change: Change) -> tuple[str, str]:
+    """Return descriptions of the current store and the change's, for a message."""
     given = ", ".join(f"{key}={change.unknown[key]}" for key in change.unknown_store_keys)
     return _difference(change) or (Stores.current().address(), f"another store ({given})")
 
 
 def _is_server_configuration(file: str) -> bool:
-    """Gunicorn runs this file in the application's processes, although nothing imports it."""
+    """Whether it is Gunicorn's, which runs in the application although nothing imports it."""
     return os.path.basename(file).startswith("gunicorn")
 
 
 def _name_pattern(file: str) -> re.Pattern[bytes]:
-    """Matches `configs.dev`, `app.configs.dev.Config` and `app.configs.` for app/configs/dev.py."""
+    """Return a pattern for the strings that could name a file as a module.
+
+    For app/configs/dev.py, it matches `configs.dev`, `app.configs.dev.Config` and `app.configs.`.
+    """
     *_, folder, name = map(re.escape, files.stem(file).split("/"))
     pattern = rf"([\w.]+\.)?{folder}\.({name}\b|$)"
     if not files.is_package(files.parent(files.stem(file))):

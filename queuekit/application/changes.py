@@ -20,7 +20,7 @@ ANY_KEY = "**"
 """Stands for the keys of `configure(**settings)`."""
 
 ENV_FILE = "<env file>"
-"""The place of settings in a file that the application may read, and a worker does not."""
+"""The `place` of settings in an env file that the application may read and a worker does not."""
 
 _NOT_IN_USE = re.compile(r"example|sample|template|dist|test")
 _CLIENTS = {"engine": "DATABASE_URL", "redis": "REDIS_URL"}
@@ -28,12 +28,12 @@ _CLIENTS = {"engine": "DATABASE_URL", "redis": "REDIS_URL"}
 
 @dataclass
 class Change:
-    """A call of `configure`, a change to the environment as a module is imported, or a file."""
+    """A `configure` call, a write to the environment, or an env file that changes settings."""
 
     file: str
     line: int
     place: str
-    """`<module>`, `__main__`, `ENV_FILE` or a function's name."""
+    """Where the code is: `<module>`, `__main__`, `ENV_FILE` or a function's name."""
     values: dict[str, str] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)
     """The keys whose values only running the code would tell, each with its source text."""
@@ -75,7 +75,10 @@ def changes(reading: Reading, root: Path) -> Iterator[Change]:
 
 
 def unread_env_files(root: Path, inner_roots: list[str]) -> Iterator[Change]:
-    """The `flask` command reads `.flaskenv`, and a program in an inner root reads its `.env`."""
+    """Yield the settings of env files that the application may read and a worker does not.
+
+    The `flask` command reads `.flaskenv`, and a program started in a subfolder reads its `.env`.
+    """
     overridden = {root / ".flaskenv": configuration().values}
     overridden |= {Path(folder, ".env"): sources.environment() for folder in inner_roots}
     for file, kept in overridden.items():
@@ -126,7 +129,7 @@ def _binds(node: ast.AST, name: str) -> bool:
 
 
 def _without_text(node: ast.expr) -> str:
-    """An expression for a message. One with text in it may hold a password, and is left out."""
+    """Return an expression's source for a message, or "..." if it could hold a password."""
     has_text = any(isinstance(each, ast.Constant) for each in ast.walk(node))
     return "..." if has_text else ast.unparse(node)
 
@@ -151,7 +154,7 @@ def _add_env_file(change: Change, call: ast.Call, tree: ast.Module, root: Path) 
 
 
 def _file_name(path: ast.expr, tree: ast.Module) -> str:
-    """Its value, or else the text at the end of an expression such as `BASE_DIR / ".env.live"`."""
+    """Return a path's value, or else the last string in it, as in `BASE_DIR / ".env.live"`."""
     with suppress(ValueError, TypeError, LookupError, RecursionError):
         return str(_constant(path, tree))
     last = re.search(r"'([^'{}]+)'\)*$", ast.unparse(path))
@@ -159,7 +162,7 @@ def _file_name(path: ast.expr, tree: ast.Module) -> str:
 
 
 def _settings_in(file: Path, kept: Container[str]) -> dict[str, str]:
-    """The keys of queuekit that an env file sets, apart from those that keep their values."""
+    """Return the queuekit settings in an env file, except for the keys in `kept`."""
     with suppress(ConfigError):
         found = sources.env_file(file).items()
         return {key: value for key, value in found if sources.is_known(key) and key not in kept}

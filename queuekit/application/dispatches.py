@@ -30,7 +30,11 @@ class _Stopped(BaseException):
 
 
 class Guard:
-    """Stops a script at its dispatch, and skips the dispatch of any other module."""
+    """Keeps dispatches from being stored while the application is imported.
+
+    A script is stopped at its dispatch. In any other module, the dispatch is skipped with a
+    warning.
+    """
 
     def __init__(self, search: Search, warn: Callable[[str], None]) -> None:
         self._search = search
@@ -57,7 +61,7 @@ class Guard:
 
     @contextmanager
     def importing(self, name: str) -> Iterator[None]:
-        """Keep the module, with the jobs that it has defined, if it is stopped as a script."""
+        """Keep a script that is stopped in this block loaded, with the jobs that it defined."""
         self._importing, self._stopped = name, None
         try:
             yield
@@ -70,7 +74,7 @@ class Guard:
                 setattr(sys.modules[package], last, self._stopped)
 
     def _intercept(self) -> Callable[[Dispatch], None]:
-        """Called as a dispatch begins. What it returns is called in place of sending the jobs."""
+        """Handle the start of a dispatch, and return what to call instead of sending its jobs."""
         root = self._search.root
         stack = list(traceback.walk_stack(sys._getframe()))
         own = [each for each in stack if is_own(each[0].f_code.co_filename, root)]
@@ -87,7 +91,8 @@ class Guard:
 
     def _skip(self, skipped: Dispatch, place: str) -> None:
         if skipped.direct or len(skipped.handles) > sum(map(len, skipped.unsent.values())):
-            # To go on would commit the transaction's data, with the job or without it.
+            # The dispatch is in a transaction. Going on would commit its data, with or without the
+            # job.
             self._refusal = (
                 f"Cannot import the application: {place} dispatches a job in a transaction as it "
                 f"is imported, which every runner would do again. {_REMEDY}"

@@ -64,7 +64,7 @@ def leave_logging_to_root() -> None:
 
 
 def import_apps_tasks() -> None:
-    """The `tasks` module of each installed app that uses Django's Tasks, wherever it lies."""
+    """Import the `tasks` module of each installed app that uses Django's Tasks."""
     if not _task_backends():
         return
     for app in import_module("django.apps").apps.get_app_configs():
@@ -76,7 +76,10 @@ def import_apps_tasks() -> None:
 
 
 def adopt_tasks(modules: Iterable[str]) -> None:
-    """A task that is defined for another backend may come here by `.using(backend=...)`."""
+    """Register the modules' Django tasks as jobs, even those defined for another backend.
+
+    `.using(backend=...)` can still send them to queuekit.
+    """
     if backends := _task_backends():
         kind = import_module("django.tasks").Task
         for module in modules:
@@ -91,7 +94,7 @@ def _settings() -> Any:
 
 
 def _task_backends() -> list[Any]:
-    """Those of queuekit."""
+    """Return the backends in Django's `TASKS` that are queuekit's."""
     settings = _settings()
     if not (settings and settings.is_overridden("TASKS") and find_spec("django.tasks")):
         return []

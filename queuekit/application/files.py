@@ -18,7 +18,7 @@ _SOURCE = re.compile(r"(?!test_|conftest\.|tests?\.)[^.]+(?<!_test)\.py|gunicorn
 
 
 def text(path: Path | str) -> str:
-    """A path in that form. The root of the file system becomes the empty string."""
+    """Return a path as such a string. The root of the file system becomes the empty string."""
     return str(path).replace(os.sep, "/").rstrip("/")
 
 
@@ -50,14 +50,14 @@ def is_package(folder: Path | str) -> bool:
 
 
 def read(file: Path | str) -> bytes:
-    """A file that cannot be read, such as a broken link, counts as empty."""
+    """Return a file's bytes. One that cannot be read, such as a broken link, counts as empty."""
     with suppress(OSError), open(file, "rb", buffering=0) as stream:
         return stream.read()
     return b""
 
 
 def stem(file: str) -> str:
-    """The path that a module's name spells: `shop/jobs.py` and `shop/jobs/__init__.py` share it."""
+    """Return the path without `.py` or `/__init__.py`, which is how a module's name maps to it."""
     return file.removesuffix(".py").removesuffix("/__init__")
 
 

@@ -45,7 +45,7 @@ class Import(NamedTuple):
 
 
 class Graph:
-    """Each answer is worked out when it is first asked for."""
+    """The imports among a project's files. Each answer is computed when first asked for."""
 
     def __init__(self, root: Path) -> None:
         self.root = files.text(root)
@@ -61,7 +61,7 @@ class Graph:
 
     @cached_property
     def _modules(self) -> dict[str, str]:
-        """Each file, by the path that its module's name spells."""
+        """Each file, by its path without `.py` or `/__init__.py`."""
         return {files.stem(file): file for file in self.files}
 
     @cached_property
@@ -147,7 +147,11 @@ class Graph:
         return found
 
     def reached(self, starts: Iterable[str], *, certainly: bool) -> Iterator[tuple[str, str]]:
-        """Yield each file that importing these can run, the nearest first, and which one does."""
+        """Yield each file that importing `starts` can run, with the start that leads to it.
+
+        The nearest come first. With `certainly`, imports inside a function, `if` or `try` are left
+        out.
+        """
         waiting = deque((start, start) for start in starts)
         seen = {start for start, _ in waiting}
         while waiting:
@@ -254,7 +258,7 @@ def _path(base: str, name: str) -> str:
 
 
 def _on_path(top: str) -> str | None:
-    """Where Python finds a top-level module now. A namespace package has no such place."""
+    """Return where Python finds a top-level module now. A namespace package gives None."""
     with suppress(ImportError, ValueError):
         if (spec := find_spec(top)) and spec.origin:
             return files.text(os.path.realpath(spec.origin)) if spec.has_location else spec.origin

@@ -24,7 +24,10 @@ class Module(NamedTuple):
     home: Path | None = None
     """A folder to put first on `sys.path`."""
     folders: tuple[Path, ...] = ()
-    """Others that it or its imports need. They go last, where a `queue.py` hides nothing."""
+    """Other folders that it needs.
+
+    They go last on `sys.path`, so that they hide no other module.
+    """
 
 
 def add_to_path(folders: Iterable[Path], *, first: bool) -> None:
@@ -35,7 +38,7 @@ def add_to_path(folders: Iterable[Path], *, first: bool) -> None:
 
 
 def file_of(module: object) -> str:
-    """The real path of a loaded module's file, or nothing. It does not wake a lazy module."""
+    """Return the real path of a loaded module's file, or "". This does not load a lazy module."""
     if not issubclass(type(module), ModuleType):
         return ""
     file = object.__getattribute__(module, "__dict__").get("__file__")
@@ -66,6 +69,7 @@ def import_one(module: Module, root: Path) -> None:
 
 @contextmanager
 def explained(name: str, root: Path) -> Iterator[None]:
+    """Turn any error in this block into a `ConfigError` that explains the failed import."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -97,7 +101,7 @@ def _explain(name: str, error: BaseException, root: Path) -> str:
 
 
 def _place(error: BaseException, root: Path) -> str:
-    """The innermost line of the user's own code, else of any code but queuekit's."""
+    """Return where an error arose: in the project's code if possible, and never in queuekit's."""
     places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno or 1))

@@ -1,4 +1,4 @@
-"""Imports the application's modules in an order that ends on the application's own store."""
+"""Imports the application's modules in an order that leaves its own store configured."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Trust(Enum):
     FULL = auto()
     """The user has named it."""
     JOBS = auto()
-    """Every producer of its jobs imports it too. It may override the environment."""
+    """Every producer of the jobs imports it too, so it may override the environment."""
     WEB = auto()
     """The web application imports it. It may set what nothing else has set."""
     NONE = auto()
@@ -65,7 +65,7 @@ class Loading:
         return list(dict.fromkeys(self._modules))
 
     def settings_only(self) -> None:
-        """Import no more than it takes to end on the same store as `everything`."""
+        """Import only what is needed to arrive at the same store as `everything` would."""
         self._read_django_settings()
         if self._pending() or any(map(self._is_outside, self._named)):
             self._set_up_django()
@@ -136,7 +136,8 @@ class Loading:
         found = [each.file for each in self._found]
         pending = self._pending()
         for file in [*found, *(each.file for each in pending)] if jobs else ():
-            self._names.options(file)  # The options are settled before `sys.path` changes.
+            # The file's possible names are worked out before `sys.path` changes.
+            self._names.options(file)
         self._import_settings(pending, directly=not jobs)
         if jobs or self._jobs_may_apply(self._pending(), found):
             self._import_files(self._trusted, Trust.JOBS)
@@ -152,7 +153,7 @@ class Loading:
         """Import the modules with settings that the jobs or the web application always import."""
         wanted = dict.fromkeys(each.file for each in pending if each.place == "<module>")
         shared = {file: start for file in wanted if (start := self._job_module_importing(file))}
-        # The order of several matters, and their importers know it.
+        # With several such modules the order matters, so they are imported through the job modules.
         self._import_files(shared if directly and len(shared) == 1 else shared.values(), Trust.JOBS)
         left = (each for each in self._pending() if each.place == "<module>")
         of_web = sorted({each.file for each in left if self._belongs_to_web(each)})
@@ -168,8 +169,12 @@ class Loading:
 
     def _run_factory(self) -> None:
         """Import the module with `app = create_app()`, if that call may choose another store."""
-        doubts = [each for each in self._pending() if each.is_in_function and may_move_store(each)]
-        if doubts and (file := self._search.caller_of({each.place: each.file for each in doubts})):
+        suspects = [
+            each for each in self._pending() if each.is_in_function and may_move_store(each)
+        ]
+        if suspects and (
+            file := self._search.caller_of({each.place: each.file for each in suspects})
+        ):
             is_certain = self._search.web_applications == [file]
             self._import_files([file], Trust.WEB if is_certain else Trust.NONE)
 
@@ -183,7 +188,7 @@ class Loading:
         return file if every and is_common else None
 
     def _jobs_may_apply(self, pending: list[Change], found: list[str]) -> bool:
-        """Whether importing the jobs might run one of these, which only doing so can settle."""
+        """Whether importing the jobs might run a pending change, which only importing can tell."""
         if self._graph.reaches(found, (each.file for each in pending), certainly=False):
             return True
         return any(self._judge.is_named_in_text(each.file) for each in pending if each.is_configure)
@@ -193,6 +198,7 @@ class Loading:
             self._import(self._names.module(file), trust)
 
     def _import(self, module: Module, trust: Trust) -> None:
+        """Import a module, and undo its change of store if it is not trusted to make one."""
         self._modules.append(module.name)
         before, stores, calls = Snapshot.take(), Stores.current(), len(connections.callers)
         with self.guard.importing(module.name):
@@ -238,7 +244,7 @@ class Loading:
 
     @cached_property
     def _trusted(self) -> list[str]:
-        """The job modules, apart from those that stand alone as a script or a program does."""
+        """The job modules that may choose the store. Standalone scripts and programs may not."""
         if len(self._job_files) == 1:
             return self._job_files
         setting = {each.file for each in self._changes}
@@ -266,7 +272,7 @@ class Loading:
         ]
 
     def _pending(self) -> list[Change]:
-        """The changes whose code has not run. A branch that was not taken counts as run."""
+        """Return the changes whose code has not run. A branch that was not taken counts as run."""
         if not self._changes:
             return []
         loaded = importing.loaded_files()

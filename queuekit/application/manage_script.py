@@ -27,12 +27,13 @@ class _HandedOver(BaseException):
 
 
 def find(root: Path, settings: str | None, *, may_refuse: bool) -> Path | None:
-    """The nearest one from the current folder up to the root, or else the only one just below."""
+    """Find `manage.py`: the nearest from here up to the root, or else the only one just below."""
     here = Path.cwd()
     for folder in (here, *here.parents):
-        if folder.is_relative_to(root) and _is_djangos(folder / "manage.py"):
+        if folder.is_relative_to(root) and _is_django_script(folder / "manage.py"):
             return folder / "manage.py"
-    if not is_marked(root):  # A folder that is no project, such as a home, may hold anybody's.
+    # A folder that is not a project, such as a home folder, may hold unrelated projects.
+    if not is_marked(root):
         return None
     below = sorted(
         script
@@ -41,7 +42,7 @@ def find(root: Path, settings: str | None, *, may_refuse: bool) -> Path | None:
         if not any(
             map(files.is_skipped, script.parents[:2] if "src" in pattern else [script.parent])
         )
-        if _is_djangos(script)
+        if _is_django_script(script)
     )
     if len(below) > 1 and settings:
         below = [each for each in below if _module_files(each.parent, settings)]
@@ -76,7 +77,7 @@ def run(script: Path, root: Path) -> None:
 
 @contextmanager
 def as_shell() -> Iterator[None]:
-    """Scripts and settings often look at `sys.argv`, for words such as `test` or `runserver`."""
+    """Set `sys.argv` as for `manage.py shell`, since settings often look there for `test`."""
     own, sys.argv = sys.argv, ["manage.py", "shell"]
     try:
         yield
@@ -84,8 +85,8 @@ def as_shell() -> Iterator[None]:
         sys.argv = own
 
 
-def _is_djangos(script: Path) -> bool:
-    """Flask projects have a `manage.py` too, which must not be run."""
+def _is_django_script(script: Path) -> bool:
+    """Whether it is Django's `manage.py`. A Flask project may have one too, which must not run."""
     return _hands_over(script) or bool(_NAMES_SETTINGS.search(files.read(script)))
 
 

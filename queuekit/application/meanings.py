@@ -1,4 +1,4 @@
-"""Works out which expressions stand for queuekit's decorators.
+"""Works out which expressions stand for queuekit's decorators, without running any code.
 
 It follows them through the project's own names: aliases, partials, functions that wrap them, and
 classes or objects that have such a function as a method.
@@ -14,11 +14,14 @@ class Meaning(NamedTuple):
 
     function: str
     applies: Literal["when called", "to an argument", "as a decorator"]
-    """The least that it takes to use that function. Each of these does so as a decorator."""
+    """What code must do with the value to apply that function. Decorating with it always does."""
 
 
 Value = dict[str, Meaning]
-"""A value's own meaning under the key "", and its attributes' under keys such as ".task"."""
+"""What is known about an expression.
+
+Its own meaning is under the key "", and those of its attributes are under keys such as ".task".
+"""
 
 Scope = dict[str, Value]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -28,8 +31,11 @@ _MOST_DOTS = 4
 
 
 def function_value(node: Function, parameters: list[str], scope: Scope) -> Value:
-    """A function that returns a job or a decorator, or makes a job of its argument, counts when
-    it is called. Any other, such as an app factory that adds a hook, counts only as a decorator."""
+    """Return what a function that the project defines means to its callers.
+
+    If it returns a job or a decorator, or makes a job of its argument, calling it counts as a use.
+    Any other, such as an app factory that adds a hook, counts only when used as a decorator.
+    """
     value: Value = {}
     for inner in outside_functions(*node.body):
         match inner:
@@ -73,7 +79,7 @@ def _returning(node: ast.expr, scope: Scope) -> Value:
 
 
 def _decorator(node: ast.expr, scope: Scope) -> Meaning | None:
-    """Its meaning, if calling it makes a job or a hook, or a decorator that does."""
+    """Return an expression's meaning if calling it makes a job, a hook or a decorator of those."""
     meaning = evaluate(node, scope).get("")
     is_plain = meaning and meaning.function != "configure" and meaning.applies != "as a decorator"
     return meaning if is_plain else None
@@ -109,6 +115,7 @@ def evaluate(node: ast.expr, scope: Scope) -> Value:
 
 
 def is_applied(meaning: Meaning, call: ast.Call) -> bool:
+    """Whether this call uses the queuekit function that its callee leads to."""
     if meaning.applies == "as a decorator":
         # This is `decorator("option")(function)`.
         return isinstance(call.func, ast.Call) and bool(call.args)
@@ -124,7 +131,10 @@ def assign(target: ast.expr, value: Value, scope: Scope) -> None:
 
 
 def as_value(names: Scope) -> Value:
-    """Keys are kept short, so that objects which refer to each other do not grow for ever."""
+    """Return the value of an object that has these names as attributes.
+
+    The depth is limited, so that objects which refer to each other do not grow for ever.
+    """
     return {
         f".{name}{key}": meaning
         for name, value in names.items()

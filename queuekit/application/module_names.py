@@ -29,14 +29,14 @@ class Option(NamedTuple):
     is_imported: bool
     """Whether the project imports the file by this name."""
     has_imported_package: bool
-    """Whether it imports anything from the same top-level package."""
+    """Whether the project imports anything from the same top-level package."""
     suits_relative_imports: bool
     is_installed: bool
     """Whether Python finds its top-level package already, as after `pip install -e`."""
     is_default: bool
     """Whether the project's layout alone suggests it."""
     has_imported_neighbour: bool
-    """Whether it imports anything by a name that starts in the same folder."""
+    """Whether the project imports anything by a name that starts in the same folder."""
     base: str
     """The folder that must be on `sys.path`. Where all else is equal, the deepest wins."""
     name: str
@@ -52,7 +52,7 @@ class Names:
         self._has_package = cache(graph.starts_in)
 
     def options(self, file: str) -> list[Option]:
-        """The first answer is kept, because imports change `sys.path` and so what a name means."""
+        """Return a file's possible names. They are cached, because imports change `sys.path`."""
         if file not in self._options:
             default = files.text(import_name(Path(file), Path(f"{self._graph.root}/"))[0])
             path = files.stem(file)
@@ -66,7 +66,7 @@ class Names:
         return self._options[file]
 
     def module(self, file: str) -> Module:
-        """A name under which the file or its package is already loaded wins over all others."""
+        """Choose a file's name. One under which it or its package is already loaded always wins."""
         options = self.options(file)
         best = max(options, key=lambda each: (_depth_loaded(each), each))
         needed = (each for each in options if each is best or each.has_imported_neighbour)
@@ -109,7 +109,10 @@ class Names:
                         handlers[alias].spec = replace(handler.spec, cron="")
 
     def _other_names(self, file: str, defaults: Counter[str]) -> Iterator[str]:
-        """Leaves out a name that another file could have, so that the wrong code never runs."""
+        """Yield a file's aliases.
+
+        A name that another file could have is left out, so that the wrong code never runs.
+        """
         if is_own(file, self._graph.root):
             yield files.short(files.stem(file), self._graph.root).replace("/", ".")
         for each in self._options.get(file, ()):
@@ -120,7 +123,7 @@ class Names:
 
 
 def _depth_loaded(option: Option) -> int:
-    """How much of the file's path is loaded under this name. A bare folder does not count."""
+    """Return the length of the longest part of the file's path that is loaded under this name."""
     name = option.name
     while name:
         path = f"{option.base}/{name.replace('.', '/')}"

@@ -45,7 +45,8 @@ class Reading:
         self.uses: set[str] = set()
         """Which of `job`, `middleware` and `on` it applies as it is imported."""
         self.last_use = 0
-        """The line on which the last top-level statement ends that applies one, or `configure`."""
+        """The last line of the last top-level statement that applies one of those, or `configure`.
+        """
         self.configures: dict[ast.Call, str] = {}
         """Its calls of `configure`, each with where it is: in `<module>`, in `__main__` for an
         `if __name__ == "__main__":` block, or else in the function of that name."""
@@ -64,7 +65,8 @@ class Reading:
                 self.tree = ast.parse(source)
             self._run_module()
         except (SyntaxError, ValueError, RecursionError):
-            # Importing it reports the mistake, where skipping it would lose its jobs in silence.
+            # A file that does not parse is imported if it seems to have jobs. The import then
+            # reports the mistake, whereas skipping the file would silently lose its jobs.
             if re.search(rb"(?m)^(@[\w.]*\b(job|task|middleware|on)|[\w.]*configure\()", source):
                 self.uses.add("job")
 
@@ -155,6 +157,7 @@ class Reading:
             scope[name] = scope.get(name, {}) | value  # Either branch of a `try` may be the one.
 
     def _module(self, name: str, *, exactly: bool = False) -> Value:
+        """Return what is known about a module. With `exactly`, only a project's module counts."""
         top, _, rest = name.partition(".")
         if top not in _LIBRARIES:
             return self._exports_of(name)
@@ -188,7 +191,7 @@ class Reading:
         return function_value(node, parameters, local)
 
     def _may_mention(self, node: Function, scope: Scope) -> bool:
-        """A look at its text, which saves reading most functions."""
+        """Whether a function's text has an import or a name of interest. If not, it is skipped."""
         text = b"\n".join(self._lines[node.lineno - 1 : node.end_lineno])
         return b"import" in text or any(name.encode() in text for name in scope if scope[name])
 

@@ -27,7 +27,7 @@ _SERVED_NAME = re.compile(r"/(main|app|application|server|run|web|api|[aw]sgi|__
 
 
 class Search:
-    """Each answer is worked out when it is first asked for, so a command pays for what it needs."""
+    """The search of one project. Each answer is computed when first asked for, to save time."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -60,7 +60,7 @@ class Search:
         return self._readings[file]
 
     def _follow(self, starts: list[str], function: str = "") -> None:
-        """Read these files, and then each that takes one of queuekit's functions from them."""
+        """Read these files, and then those that import one of queuekit's functions from them."""
         passed_on: dict[str, set[str]] = {}
         waiting = deque(self.reading(file) for file in starts)
         while waiting:
@@ -69,21 +69,22 @@ class Search:
             known = passed_on.setdefault(reading.file, set())
             if exports.keys() - known:
                 known |= exports.keys()
-                waiting += map(self._read, sorted(self._takers(reading, attributes(exports))))
+                waiting += map(self._read, sorted(self._users_of(reading, attributes(exports))))
 
-    def _takers(self, reading: Reading, names: set[str]) -> set[str]:
-        """The files that import one of these names from a module, or that spell `module.name`."""
-        takers = {file for name in (*names, "*") for file in self._taking(name)[reading.file]}
-        # Nobody reaches for `tasks.job` where `tasks` has only imported that for its own jobs.
+    def _users_of(self, reading: Reading, names: set[str]) -> set[str]:
+        """Return the files that import one of these names from a module, or use `module.name`."""
+        users = {file for name in (*names, "*") for file in self._taking(name)[reading.file]}
+        # If `tasks` imports `job` only to define its own jobs, others are unlikely to use
+        # `tasks.job`.
         is_passing_on = not reading.uses or reading.file.endswith("/__init__.py")
         if spelt := names if is_passing_on else names - reading.imported:
             dotted = re.compile(rf"\.(?:{'|'.join(spelt)})\b(?!\.(?:a?dispatch|bind))".encode())
-            importers = {importer for importer, _ in self.graph.imports_of(reading.file)} - takers
+            importers = {importer for importer, _ in self.graph.imports_of(reading.file)} - users
             if reading.file.endswith("/__init__.py"):  # `import shop.jobs` gives access to `shop`.
                 for statement, others in self.graph.statements_with(Path(reading.file).parent.name):
                     importers.update(() if statement.names else others)
-            takers |= {file for file in importers if dotted.search(files.read(file))}
-        return takers - {reading.file}
+            users |= {file for file in importers if dotted.search(files.read(file))}
+        return users - {reading.file}
 
     def _importing_name(self, name: str) -> dict[str | None, list[str]]:
         """For each module, the files that have `from module import name`."""
@@ -138,9 +139,10 @@ class Search:
         return outer or entries
 
     def caller_of(self, functions: dict[str, str]) -> str | None:
-        """The one web application whose import calls one of these functions or an app factory.
+        """Return the one web application whose import calls one of these functions or a factory.
 
-        Each function comes with its file. A module that may do a script's work is left alone.
+        `functions` maps each name to its file. None is returned if there are several such
+        applications, or if importing it might do a script's work.
         """
         names = {*functions, "create_app", "make_app"}
         callers = [

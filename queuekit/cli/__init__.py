@@ -30,7 +30,7 @@ from queuekit.errors import ConfigError, QueueError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _SERVICES = ("work", "dashboard")
-"""The commands that keep a log, where the others print a report."""
+"""These commands run for long and write a log. The others print a report."""
 # Typer's errors descend from click's until it bundled click, and from a class of its own later.
 _UsageError: Any = [each for each in typer.BadParameter.__mro__ if hasattr(each, "exit_code")][-1]
 
@@ -91,7 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = _run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        # Python flushes standard output at exit, which would raise again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _PIPE_CLOSED
     except (KeyboardInterrupt, typer.Abort):
         status = _INTERRUPTED
@@ -99,8 +100,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _build() -> Any:
-    """With click 8.3, typer 0.16 and 0.17 would pass None for a missing argument. This makes
-    every release report it."""
+    """Build the command line, making sure that a missing argument is reported.
+
+    With click 8.3, typer 0.16 and 0.17 would pass None for it instead.
+    """
     program: Any = typer.main.get_command(app)
     for each in program.commands.values():
         for parameter in each.params:

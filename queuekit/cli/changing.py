@@ -185,7 +185,7 @@ def clear(
 
 
 def _refuse_the_rest(store: Backend, ids: Sequence[str], changed: set[str], state: str) -> None:
-    """Report wrong ids, once the right ones have been handled."""
+    """Raise an error about the ids that were not changed, after the others have been."""
     if missed := [id for id in ids if id not in changed]:
         try:
             problem = f"Job {missed[0]} is {typed.job(store, missed[0]).state}, not {state}."

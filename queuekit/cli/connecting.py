@@ -22,7 +22,8 @@ def load_jobs(imports: Sequence[str] | None, warn: Callable[[str], None] = note)
 
 
 def load_settings(imports: Sequence[str] | None = None) -> None:
-    from queuekit import application  # not above, where a health probe would pay for it
+    # This is imported late, so that `queuekit health` starts quickly.
+    from queuekit import application
 
     with redirect_stdout(sys.stderr):
         application.load_settings(imports or ())
@@ -34,5 +35,5 @@ def connect(name: str | None) -> Connection:
 
 
 def open_store(name: str | None) -> Backend:
-    """All the steps of a command share one count of it."""
+    """Return the connection's store. It counts its jobs at most once for the whole command."""
     return counted_once(connect(name).backend)

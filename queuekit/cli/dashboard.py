@@ -34,7 +34,8 @@ def dashboard(
 
     try:
         load_jobs(imports)
-    except QueueError as error:  # A look at the store is most wanted when the code is broken.
+    except QueueError as error:
+        # The dashboard starts anyway, because it is most needed when the code is broken.
         if imports or isinstance(error, Disagreement):
             raise
         output.note(f"Schedules may be missing. {error}")

@@ -52,9 +52,11 @@ def dispatch(
         load_settings(imports)
     elif handler := _handler(name, load_jobs(imports)):
         name = handler.spec.target.name
-        with redirect_stdout(sys.stderr):  # it runs the application's validators
+        # The check runs the application's validators, which may print.
+        with redirect_stdout(sys.stderr):
             _check(handler, values)
-    with redirect_stdout(sys.stderr if json else sys.stdout):  # on `sync`, the job runs here
+    # On the `sync` connection the job runs here, and its output must not spoil the JSON.
+    with redirect_stdout(sys.stderr if json else sys.stdout):
         handle = dispatch_by_name(name, values, **options)
     if json:
         duplicate = {"duplicate": True} if handle.duplicate else {}
@@ -72,7 +74,7 @@ def _parse(text: str) -> dict[str, Any]:
         data = sys.stdin.buffer.read()
         text = data.decode(detect_encoding(data), "surrogateescape")
     text = text.strip()
-    if text[:1] == text[-1:] == "'":  # cmd.exe passes the quotes on
+    if text[:1] == text[-1:] == "'":  # cmd.exe does not remove single quotes.
         text = text[1:-1]
     try:
         return msgspec.json.decode(text or "{}", type=dict[str, Any])
@@ -84,7 +86,10 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _handler(name: str, modules: list[str]) -> Handler | None:
-    """None for what may be another program's job. A function's own name is enough, if unique."""
+    """Find a job by its full name, or by its function's name if that is unique.
+
+    Returns None if the name may be that of another program's job.
+    """
     if name in handlers:
         return handlers[name]
     # A job can be in `handlers` under aliases too, and must not count as several.

@@ -27,7 +27,10 @@ def confirm(action: str) -> None:
 
 @contextmanager
 def progress(doing: str) -> Iterator[Progress]:
-    """A bar on a terminal and an occasional line elsewhere, once there is more than one batch."""
+    """Yield a function that shows progress, as a bar on a terminal and as lines elsewhere.
+
+    Nothing is shown for work that takes a single batch.
+    """
     reached, next_line = 0, 0.0
 
     @cache

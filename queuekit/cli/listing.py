@@ -77,7 +77,7 @@ def failed(
 
 
 def _as_quoted(words: str) -> str:
-    """The shell has taken the quotes off a phrase."""
+    """Put back the quotes around a phrase, which the shell has removed."""
     return f'"{words}"' if " " in words.strip() and '"' not in words else words
 
 
@@ -92,7 +92,7 @@ class _Listing:
         self._skipped = 0
 
     def print(self, titles: Sequence[str], row: Callable[[JobInfo], list[str]], json: bool) -> bool:
-        """Returns whether it has printed a table."""
+        """Print the jobs, and return whether that made a table."""
         limit = (0 if json else _ROWS) if self._limit is None else self._limit
         found = self._jobs(limit or math.inf)
         rows = []

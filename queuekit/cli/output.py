@@ -32,14 +32,14 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """Beside the report, on standard error."""
+    """Print to standard error, so that the text stays out of the report."""
     sys.stdout.flush()
     print(printable(text), file=sys.stderr)
 
 
 @contextmanager
 def log_as_notes() -> Iterator[None]:
-    """Keeps queuekit's warnings from the application's handlers, which may print in a report."""
+    """Send queuekit's log to standard error only, so the application's handlers spoil no report."""
     log, handler = logging.getLogger("queuekit"), logging.StreamHandler(sys.stderr)
     propagated, log.propagate = log.propagate, False
     log.addHandler(handler)
@@ -55,7 +55,7 @@ def as_json(value: object) -> None:
 
 
 def as_json_list(values: Iterable[object]) -> None:
-    """One item a line, printed as it comes."""
+    """Print a JSON list with one item on each line, as the items arrive."""
     before = "[\n"
     for value in values:
         sys.stdout.write(f"{before}  {json.dumps(msgspec.to_builtins(value))}")
@@ -78,7 +78,7 @@ def fields(values: dict[str, str]) -> None:
 def table(
     titles: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
 ) -> None:
-    """One line a row, so that ids can be copied and searched. Only the last column is cut to fit.
+    """Print a table with one line for each row, so that ids can be copied and searched.
 
     A rich table would wrap them, and takes a minute over 100,000 rows.
     """

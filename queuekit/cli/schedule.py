@@ -39,7 +39,7 @@ def schedule(
 
 
 def _rows(schedule: Schedule) -> list[list[str]]:
-    """One for each of its next runs."""
+    """Return a row for each of a schedule's next runs."""
     if schedule.error:
         last = "unknown"
     else:

@@ -32,7 +32,7 @@ def show(id: IdArgument, connection: ConnectionOption = None, json: JsonOption =
 
 
 def as_data(job: JobInfo) -> dict[str, Any]:
-    """For `--json`, where scripts know `attempts` as a number."""
+    """Return a job as `--json` prints it, with `attempts` as a count and the list apart."""
     data = asdict(job)
     return data | {"attempts": data.pop("attempt_count"), "attempt_list": job.attempts}
 

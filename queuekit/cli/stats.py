@@ -76,7 +76,7 @@ def _watch(chosen: Connection) -> NoReturn:
         while True:
             began = time.monotonic()
             now = snapshot(chosen)
-            # Counting a large store is work for it, so that is done less often.
+            # Counting a large store is costly, so a slow count makes the pause longer.
             cost = 0 if isinstance(now.overview, QueueError) else time.monotonic() - began
             live.update(_screen(chosen, now), refresh=True)
             time.sleep(min(max(1, 20 * cost), 30))

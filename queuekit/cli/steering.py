@@ -11,7 +11,7 @@ from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption
 from queuekit.contracts.presence import live_workers
-from queuekit.errors import QueueError, slip
+from queuekit.errors import QueueError, typo_hint
 from queuekit.text import plural
 
 _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]
@@ -24,7 +24,7 @@ def pause(queue: _Queue, connection: ConnectionOption = None) -> None:
     steering.pause(store, queue)
     output.say(f"Paused {queue}. Running jobs finish; `queuekit resume {queue}` starts it again.")
     if queue not in known and not holds_jobs(store, queue):
-        output.note(f"No job is in a queue named {queue!r} yet.{slip(queue, known)}")
+        output.note(f"No job is in a queue named {queue!r} yet.{typo_hint(queue, known)}")
 
 
 def resume(queue: _Queue, connection: ConnectionOption = None) -> None:
@@ -32,7 +32,7 @@ def resume(queue: _Queue, connection: ConnectionOption = None) -> None:
     queue, store = typed.queue(queue), open_store(connection)
     if steering.resume(store, queue):
         output.say(f"Resumed {queue}.")
-    elif hint := slip(queue, store.survey().paused):
+    elif hint := typo_hint(queue, store.survey().paused):
         raise QueueError(f"No queue named {queue!r} is paused.{hint}")
     else:
         output.say(f"{queue} was not paused. `queuekit stats` shows which queues are.")

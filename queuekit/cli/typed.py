@@ -1,4 +1,4 @@
-"""Ids and names as people type and paste them."""
+"""Parses ids, names and times as people type and paste them."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from queuekit.admin.query import Argument
 from queuekit.cli import output
 from queuekit.contracts import Backend
 from queuekit.dispatch.info import JobInfo, info_of
-from queuekit.errors import QueueError, slip
+from queuekit.errors import QueueError, typo_hint
 from queuekit.history.reading import HistoryReader
 from queuekit.jobs.options import UNITS, queue_name
 
@@ -24,7 +24,7 @@ def unquoted(typed: str) -> str:
 
 
 def one_id(typed: str) -> str:
-    """Several stay together, so that they find nothing and the error quotes them."""
+    """Parse one id. Several are kept together, so that they find nothing and are quoted back."""
     return " ".join(ids([typed]))
 
 
@@ -43,7 +43,7 @@ def no_such_job(id: str, store: Backend) -> str:
 
 
 def job(store: Backend, id: str) -> JobInfo:
-    """The stored or finished job, or an error that says why there may be none."""
+    """Return the stored or finished job, or raise an error that says why there may be none."""
     history = HistoryReader(store)
     if not (is_id(id) and (found := info_of(store, id, history))):
         raise QueueError(" ".join([no_such_job(id, store), *history.damaged.values()]))
@@ -51,7 +51,7 @@ def job(store: Backend, id: str) -> JobInfo:
 
 
 def argument(typed: str) -> Argument:
-    """From `order_id=8`, or from a line that `show` has printed."""
+    """Parse `--arg`, given as `order_id=8` or as a line that `show` has printed."""
     found = re.fullmatch(r"""\s*(?:"([^"]+)"\s*:(.+?),?|([^\s="]+)\s*=(.*))\s*""", typed, re.S)
     if not found:
         raise QueueError(f"--arg {typed[:100]!r} must be NAME=VALUE, such as order_id=8.")
@@ -59,7 +59,7 @@ def argument(typed: str) -> Argument:
 
 
 def since(typed: str) -> float:
-    """The time that a duration such as `2d` lies back, or that a date and time names."""
+    """Parse `--since`, given as a duration such as `2d` or as a date and time."""
     text = unquoted(typed)
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)(?: ago)?", text.lower())
     if found and found[2] in _UNITS:
@@ -81,14 +81,17 @@ def queue(typed: str) -> str:
 
 
 def stored_queue(store: Backend, typed: str, *, or_finished: bool = False) -> str:
-    """A store forgets a queue once it is empty, so only a likely slip is an error."""
+    """Parse a queue's name, and refuse it if it looks like a typo of an existing one.
+
+    Any other unknown name is accepted, because a store forgets a queue once it is empty.
+    """
     name = queue(typed)
     if name in active_queues(store) or holds_jobs(store, name):
         return name
     if or_finished and store.list_history(1, queue=name):
         return name
     # Only a count finds the queues that hold nothing but failed jobs.
-    if hint := slip(name, overview(store, store.counts()).queues):
+    if hint := typo_hint(name, overview(store, store.counts()).queues):
         raise QueueError(f"No job is in a queue named {name!r}.{hint}")
     output.note(f"No job is in a queue named {name!r}. `queuekit stats` lists the queues.")
     return name

@@ -23,7 +23,10 @@ class Annotation:
 
     def __init__(self, written: Any, scope: dict[str, Any]) -> None:
         self.ignored = ""
-        """Why some of it could not be used, if that is something that its author can change."""
+        """Why part of the annotation could not be used, if its author can fix that.
+
+        Otherwise "".
+        """
         self._aliases: list[Any] = []
         self._scope = scope
         self.resolved = self._resolve(written)
@@ -49,6 +52,7 @@ class Annotation:
             return self._ignore(error)
 
     def _usable(self, hint: Any) -> Any:
+        """Return the hint with `Any` in place of each part that cannot be built from JSON."""
         origin, parts = get_origin(hint), get_args(hint)
         if hint is Any or hint is Ellipsis:
             return hint
@@ -62,7 +66,8 @@ class Annotation:
         if origin in _UNIONS:
             return union([self._usable(part) for part in parts])
         if origin is Literal and any(isinstance(part, Enum) for part in parts):
-            return union([self._usable(type(part)) for part in parts])  # msgspec lacks these.
+            # msgspec does not support a Literal of enum members.
+            return union([self._usable(type(part)) for part in parts])
         if origin is Annotated:
             inner = self._usable(parts[0])
             constrained = Annotated[(inner, *parts[1:])]  # type: ignore[valid-type]
@@ -93,7 +98,8 @@ class Annotation:
     def _leaf(self, hint: Any) -> Any:
         from msgspec.inspect import CustomType, type_info
 
-        if isinstance(hint, type) and hasattr(hint, "_sa_class_manager"):  # an ORM class
+        # It is a SQLAlchemy model.
+        if isinstance(hint, type) and hasattr(hint, "_sa_class_manager"):
             return Any
         try:
             if not isinstance(type_info(hint), CustomType):
@@ -103,6 +109,7 @@ class Annotation:
         return hint if models.is_model(hint) or values.is_built_by_call(hint) else Any
 
     def _ignore(self, error: Exception) -> Any:
+        """Note why a part of the annotation is ignored, and return `Any` to use instead."""
         self.ignored = f"Its annotation is not usable at run time ({error})"
         if isinstance(error, NameError):
             self.ignored += ": import the type at the top of the module, outside `if TYPE_CHECKING`"
@@ -117,7 +124,7 @@ def union(members: list[Any]) -> Any:
 
 
 def one_of(members: list[Any]) -> Any:
-    """A type that is built as whichever of the members fits the stored value."""
+    """Return a type that is decoded as whichever member fits the stored value."""
     flat = [each for member in members for each in _members(member)]
     return values.OneOf("OneOf", (), {"members": tuple(flat)})
 

@@ -40,10 +40,18 @@ class Uses(NamedTuple):
     by_name: bool = False
     """Whether a template, an `on_failure` job or a secret depends on their names."""
     always_tagged: Collection[str] = ()
-    """Those that an `on_failure` job takes without an annotation to rebuild them."""
+    """The arguments that always get a type tag, because an `on_failure` job takes them and has no
+    annotation by which to rebuild them.
+    """
 
 
 class Arguments:
+    """Encodes and decodes the arguments of one handler.
+
+    `encode` and `decode` try their fastest way first, and fall back to slower, more general ones.
+    `payloads.py` explains a payload's notes, and `tags.py` its type tags.
+    """
+
     def __init__(
         self,
         name: str,
@@ -71,7 +79,7 @@ class Arguments:
         self._exact_types = tuple(types.values())
         is_simple = self._positional and all(t in _SIMPLE for t in self._exact_types)
         self._simple = values.struct(list(types), gc=False) if is_simple else None
-        """Takes the arguments of a handler whose types cannot change on the way."""
+        """A struct for the arguments, if each is an int, a str or a bool. It is the fastest way."""
         self._shortcuts = Shortcuts(parameters, types)
         fields = [_field(p, types[p.name], p.name in parameters.required) for p in each]
         self._decode = _decoder(fields)
@@ -81,7 +89,7 @@ class Arguments:
         self._decode_in_full = _decoder(list(types.items())) if has_one_kind else None
 
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], limit: int) -> bytes:
-        """The payload, once it is sure that the handler will get these very values."""
+        """Return the payload, after checking that the handler will get these same values."""
         if self._simple:
             try:
                 given = self._simple(*args, **kwargs)
@@ -89,7 +97,7 @@ class Arguments:
                 if exact and len(payload := values.encode(given)) <= limit:
                     return payload
             except (TypeError, ValueError, msgspec.DecodeError):
-                # a default is wanted, or there is something to explain
+                # The call leaves out a default, or has an error that the code below will explain.
                 pass
         if (quick := self._shortcuts.encode(args, kwargs)) and len(quick) <= limit:
             return quick
@@ -106,7 +114,7 @@ class Arguments:
                 if len(stored) > limit:
                     check_size(self._name, stored, limit)
                 arrived = asdict(self._decode(payload))
-                # Among JSON's own types, neither side can hold an equal value of another type.
+                # With only JSON's own types on both sides, equal values also have the same types.
                 if meter.is_plain and self._plain and named.items() <= arrived.items():
                     self._shortcuts.learn_to_encode(args, kwargs, named, arrived)
                     return stored
@@ -121,7 +129,7 @@ class Arguments:
     def encode_with_previous(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], limit: int
     ) -> tuple[bytes, tuple[str, ...]]:
-        """The payload of a call with `PREVIOUS`, and the names of the arguments that are that."""
+        """Return the payload of a call that uses `PREVIOUS`, and the arguments that it fills."""
         named, count = self._bind(args, kwargs)
         gaps = tuple(name for name, value in named.items() if value is PREVIOUS)
         checks.measure(self._name, {n: v for n, v in named.items() if n not in gaps}, limit)
@@ -129,7 +137,7 @@ class Arguments:
         return self._encode_each(named, Notes(positional=positional), limit, gaps), gaps
 
     def decode(self, payload: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments with which to call the handler."""
+        """Return the positional and keyword arguments with which to call the handler."""
         try:
             if self._positional:
                 return astuple(self._decode(payload)), {}
@@ -148,7 +156,7 @@ class Arguments:
             return self._as_declared(payload, mismatch).decode(payload)
 
     def named(self, payload: bytes) -> dict[str, Any]:
-        """The values that the handler will get, with its defaults."""
+        """Return the values that the handler will get, by name and with its defaults."""
         observed = self._parameters.observed
         if not observed or (self._decode_in_full and not self._parameters.optional):
             try:
@@ -167,6 +175,7 @@ class Arguments:
         return {name: found[name] for name in self._codecs if name in found}
 
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+        """Return the arguments by name, and how many of them were given by position."""
         parameters = self._parameters
         try:
             named, count = parameters.bind(args, kwargs)
@@ -194,6 +203,10 @@ class Arguments:
     def _encode_each(
         self, named: dict[str, Any], notes: Notes, limit: int, gaps: Collection[str] = ()
     ) -> bytes:
+        """Encode the arguments one by one, adding type tags where needed.
+
+        `gaps` names those that are `PREVIOUS`, which get a placeholder.
+        """
         encoded = {}
         for name, value in named.items():
             if name in gaps:
@@ -253,7 +266,7 @@ class Arguments:
             codec = UNANNOTATED if name in notes.unannotated else self._codecs[name]
             try:
                 given[name] = codec.decode(raw, notes.types.get(name))
-            except Exception as error:  # also from a type's own validation
+            except Exception as error:  # A type's own validation can raise anything.
                 reason, _, path = str(error).partition(" - at `$")
                 raise _unreadable(payload, f"{reason} - at `$.{name}{path or '`'}") from None
         if not (notes.types or notes.unannotated):
@@ -261,9 +274,9 @@ class Arguments:
         return given, notes.positional
 
     def _as_declared(self, payload: bytes, mismatch: Mismatch) -> "Arguments":
-        """For a payload that has the names of the innermost function, and not its wrapper's.
+        """Return a decoder that uses the innermost function's parameters, or raise `mismatch`.
 
-        A producer that does not have the job's code may well use those.
+        A producer without the job's code may have used those names instead of the wrapper's.
         """
         if self._parameters.inner_names and payloads.NOTES_KEY.encode() not in payload:
             return self._declared
@@ -293,6 +306,7 @@ class Arguments:
 
 
 def _unreadable(payload: bytes, reason: str) -> Exception:
+    """Return `Corrupt` if the payload is not a JSON object, and otherwise `Mismatch`."""
     try:
         payloads.plain_arguments(payload)
     except (ValueError, msgspec.DecodeError, RecursionError) as damage:

@@ -1,4 +1,4 @@
-"""Checks on the arguments of a dispatch, and the words in which each is refused."""
+"""Checks the arguments of a dispatch, and explains why one is refused."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,7 +15,7 @@ from queuekit.jobs.tags import Tag
 
 _SCALARS = frozenset({int, str, float, bool, type(None)})
 _ONLY_SCALARS = Meter(0)
-"""What measuring finds for arguments that hold no others, and so cannot expand."""
+"""The result for arguments that are all scalars, which need not be measured."""
 
 
 def measure(job: str, named: dict[str, Any], limit: int) -> Meter:
@@ -45,7 +45,7 @@ def problem(
     tag: Tag,
     remedy: str = "Annotate it with its type, or pass plain JSON data.",
 ) -> str:
-    """Why the value would not arrive as itself, or an empty string."""
+    """Return why the value would not reach the handler unchanged, or "" if it would."""
     try:
         values.refuse_row(value)
         change = values.difference(value, codec.decode(encoded, tag))

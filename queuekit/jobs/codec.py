@@ -15,7 +15,7 @@ class Codec:
         self._decode = msgspec.json.Decoder(type_, dec_hook=values.decode_other).decode
 
     def encode(self, value: Any, always_tag: bool = False) -> tuple[bytes, Tag]:
-        """The value's JSON, and its tag unless the annotation rebuilds as much without one."""
+        """Return the value's JSON, and its type tag if the annotation alone cannot rebuild it."""
         plain, tag = tags.describe(value)
         encoded = values.encode(plain)
         if tag and not always_tag and self.type is not Any:
@@ -26,7 +26,7 @@ class Codec:
         return encoded, tag
 
     def decode(self, encoded: bytes | msgspec.Raw, tag: Tag = None) -> Any:
-        """If the tag contradicts the annotation, the annotation wins."""
+        """Rebuild a value. If the tag contradicts the annotation, the annotation wins."""
         if tag:
             restored = tags.restore(msgspec.json.decode(encoded), tag)
             with suppress(msgspec.ValidationError):

@@ -50,16 +50,23 @@ def zone_name(value: object) -> str:
 
 
 def ticks(cron: str, zone: str, after: float) -> Iterator[float]:
-    """CronSim is given only wall times: in a zone, it skips ticks after a half-hour change."""
+    """Yield the times after `after` at which the expression fires in this zone.
+
+    CronSim is given only times without a zone, because in a zone it skips ticks after the clocks
+    change by half an hour.
+    """
     from zoneinfo import ZoneInfo
 
     minute, hour = cron.split()[-5:-3]
-    walk = _by_the_clock if "*" in (minute[0], hour[0]) else _once_a_day
+    walk = _wildcard_ticks if "*" in (minute[0], hour[0]) else _fixed_time_ticks
     return walk(cron, ZoneInfo(zone), math.floor(after))
 
 
 def latest_tick(cron: str, zone: str, after: float, now: float) -> float | None:
-    """Without walking through all that a long outage has missed."""
+    """Return the last tick that is later than `after` and no later than `now`, if any.
+
+    It searches back from `now` in growing steps, so a long outage does not make it slow.
+    """
     span, latest = 60.0, None
     while True:
         start = max(after, now - span)
@@ -72,33 +79,37 @@ def latest_tick(cron: str, zone: str, after: float, now: float) -> float | None:
         span *= 30
 
 
-def _once_a_day(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
-    """A time that the clocks repeat fires the first time, and one that they skip as they jump."""
-    for wall in _walls(cron, after + _offset(zone, after)):
+def _fixed_time_ticks(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
+    """Yield the ticks of an expression with fixed times of day.
+
+    A time that the clocks repeat fires only the first time. A time that they skip fires at the
+    moment of the jump.
+    """
+    for wall in _wall_clock_times(cron, after + _offset(zone, after)):
         tick, other = (int(wall.replace(tzinfo=zone, fold=n).timestamp()) for n in (0, 1))
         if other < tick:
-            tick = _change(zone, other, tick)
+            tick = _offset_change(zone, other, tick)
         if tick > after:
             yield float(after := tick)
 
 
-def _by_the_clock(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
-    """Whenever the clocks show a matching time."""
+def _wildcard_ticks(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
+    """Yield a tick whenever the clocks show a matching time, even one that they repeat."""
     while True:
         offset = _offset(zone, after + 1)
-        if (wall := next(_walls(cron, after + offset), None)) is None:
+        if (wall := next(_wall_clock_times(cron, after + offset), None)) is None:
             return
         tick = int(wall.replace(tzinfo=UTC).timestamp()) - offset
-        horizon = min(tick, after + _DAY)  # within which the clocks change at most once
+        horizon = min(tick, after + _DAY)  # The clocks change at most once within a day.
         if _offset(zone, horizon) != offset:
-            after = _change(zone, after + 1, horizon) - 1
+            after = _offset_change(zone, after + 1, horizon) - 1
         elif tick > horizon:
             after = max(horizon, tick - _DAY)
         else:
             yield float(after := tick)
 
 
-def _walls(cron: str, after: int) -> Iterator[datetime]:
+def _wall_clock_times(cron: str, after: int) -> Iterator[datetime]:
     from cronsim import CronSim
 
     return CronSim(cron, datetime.fromtimestamp(after, UTC).replace(tzinfo=None))
@@ -108,7 +119,7 @@ def _offset(zone: tzinfo, at: int) -> int:
     return int((datetime.fromtimestamp(at, zone).utcoffset() or timedelta()).total_seconds())
 
 
-def _change(zone: tzinfo, before: int, after: int) -> int:
-    """The first second between the two that has another offset than `before`."""
+def _offset_change(zone: tzinfo, before: int, after: int) -> int:
+    """Return the first second between the two times at which the zone's offset has changed."""
     old = _offset(zone, before)
     return before + bisect_left(range(before, after), True, key=lambda at: _offset(zone, at) != old)

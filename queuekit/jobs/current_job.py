@@ -50,7 +50,10 @@ class RunningJob:
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        """By name, with the defaults. They are a copy, so the handler sees no change to them."""
+        """The arguments by name, with the defaults.
+
+        Changing this copy does not affect the handler.
+        """
         if self._arguments is None:
             self._arguments = read_arguments(self._job)
         return self._arguments
@@ -62,7 +65,7 @@ class RunningJob:
 
     @property
     def attempt(self) -> int:
-        """1 on the first run. A failure, a crash, a lost lease and `Release` each raise it."""
+        """The number of this run, from 1. Failures, crashes, lost leases and `Release` add one."""
         return self._job.attempts.count + 1 if self._job.attempts else 1
 
     @property

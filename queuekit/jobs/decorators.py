@@ -39,14 +39,14 @@ def parameters_of(function: Any) -> Parameters:
     if (inner := getattr(function, "__wrapped__", None)) is not None:
         return _with_inner_names(_decorated(function, inner), declared_parameters(inner))
     if kind is FunctionType and hasattr(function, "__signature__"):
-        return _as_it_says(function)
+        return _from_own_signature(function)
     if kind is not FunctionType and inspect.isfunction(kind.__call__):
         return _applied(parameters_of(kind.__call__), 1, {})
     return declared_parameters(function)
 
 
 def declared_parameters(function: Callable[..., Any]) -> Parameters:
-    """Those that `inspect` reports, which for a decorated function are the innermost one's."""
+    """Return what `inspect` reports, which for a decorated function is the innermost signature."""
     try:
         declared = signature(function)
     except ValueError:  # Some functions that are written in C have no signature.
@@ -63,7 +63,7 @@ def is_async(function: Any) -> bool:
 
 
 def _applied(inner: Parameters, count: int, keywords: dict[str, Any]) -> Parameters:
-    """What is left to give after `functools.partial`, or after a method is bound."""
+    """Return the parameters that remain after `functools.partial`, or in a bound method."""
     left, by_keyword = [], False
     for parameter in inner.by_name.values():
         by_keyword |= parameter.name in keywords and parameter.kind in POSITIONAL
@@ -78,13 +78,16 @@ def _applied(inner: Parameters, count: int, keywords: dict[str, Any]) -> Paramet
     return replace(inner, by_name=_by_name(left))
 
 
-def _as_it_says(wrapper: Any) -> Parameters:
-    """Those of a wrapper that has set its own signature. It can still tell how it is called."""
+def _from_own_signature(wrapper: Any) -> Parameters:
+    """Return the parameters of a wrapper that has set its own `__signature__`.
+
+    The wrapper can still see whether an argument is passed by position or by keyword.
+    """
     return replace(declared_parameters(wrapper), observed=True, reads_args=True)
 
 
 def _with_inner_names(outer: Parameters, inner: Parameters) -> Parameters:
-    """Pairs the parameters that a wrapper and its function have in one place, by two names."""
+    """Note where a wrapper and its function use different names for the same position."""
     pairs = zip(outer.positional, inner.positional, strict=False)
     names = {
         own: its for own, its in pairs if own not in inner.by_name and its not in outer.by_name
@@ -93,11 +96,12 @@ def _with_inner_names(outer: Parameters, inner: Parameters) -> Parameters:
 
 
 def _decorated(outer: Any, function: Callable[..., Any]) -> Parameters:
+    """Return the parameters of the wrapper `outer`, which decorates `function`."""
     inner = parameters_of(function)
     if hasattr(outer, "__signature__"):
         declared = declared_parameters(outer).by_name
         if declared.keys() != declared_parameters(function).by_name.keys():
-            return _as_it_says(outer)
+            return _from_own_signature(outer)
     own, forwarding = _read_wrapper(outer, function)
     if forwarding and (known := _forwarded(own, forwarding, inner)):
         return known
@@ -136,7 +140,7 @@ def _read_wrapper(
 
 
 def _own_parameters(function: Any) -> list[Parameter]:
-    """From a copy, which lacks the annotations and signature that `functools.wraps` put on it."""
+    """Return a wrapper's real parameters, without what `functools.wraps` has copied onto it."""
     bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
     bare.__kwdefaults__ = function.__kwdefaults__
     written = annotations_of(function)
@@ -151,7 +155,10 @@ def _own_parameters(function: Any) -> list[Parameter]:
 def _forwarded(
     own: list[Parameter], forwarding: Forwarding, inner: Parameters
 ) -> Parameters | None:
-    """The wrapper's named parameters, and those that its `*args` and `**kwargs` reach."""
+    """Return a wrapper's named parameters, and those that its `*args` and `**kwargs` reach.
+
+    Returns None if two of them would get the same name.
+    """
     if tuple(each.kind for each in own) == VARIADIC and forwarding == Forwarding():
         return inner
     by_position = dict(zip(forwarding.leading, inner.positional, strict=False))
@@ -213,7 +220,10 @@ def _reached(own: list[Parameter], forwarding: Forwarding, inner: Parameters) ->
 
 
 def _unknown(own: list[Parameter], inner: Parameters) -> Parameters:
-    """Takes any call that the wrapper takes, and names its arguments as well as it can."""
+    """Return parameters for a wrapper whose source could not be followed.
+
+    They accept any call that the wrapper accepts, and name its arguments as well as they can.
+    """
     variadic = [each for each in own if each.kind in VARIADIC]
     named = [
         p.replace(annotation=_annotation(inner, p.name, p)) for p in own if p.kind not in VARIADIC
@@ -245,7 +255,7 @@ def _with_catch_all(parameters: list[Parameter], wanted: Iterable[Parameter]) ->
 
 
 def _annotation(inner: Parameters, name: str, own: Parameter) -> Any:
-    """That of the inner function's parameter or, if it has no such parameter, the wrapper's."""
+    """Return the annotation of the inner function's parameter, or else that of the wrapper's."""
     parameter = inner.by_name.get(name)
     return (parameter if parameter and parameter.kind not in VARIADIC else own).annotation
 

@@ -28,40 +28,44 @@ _VALUES = (str, bytes, Number, type(None), Enum, PurePath, UUID, date, time, tim
 _MOST_MEMBERS = 100
 
 
-class _Held(NamedTuple):
-    """One of the things that decide what a function does."""
+class _Component(NamedTuple):
+    """Something that decides what a function does: its code, a default or a captured variable."""
 
     thing: Any
     summary: Any
-    """Equal for two things that look alike. It is taken at once, since the thing may change."""
+    """A value that is equal for things that look alike. It is taken now, as they may change."""
     is_value: bool = True
     """Whether things with equal summaries are interchangeable, which objects with state are not."""
 
 
 class Definition:
-    """What a function was made of when `@job` marked it, and on which occasion that was."""
+    """What a function was made of when `@job` marked it, and where that happened."""
 
     def __init__(self, function: Callable[..., Any], schedule: object) -> None:
         self._function, self._schedule = function, schedule
-        self._held = list(_holdings(function, set()))
+        self._components = list(_components_of(function, set()))
         frames = list(_frames_to_module())
         self._module_code = frames[-1].f_code if frames[-1].f_code.co_name == "<module>" else None
         self._module_name = frames[-1].f_globals.get("__name__")
         self.is_at_top_level = self._module_code is not None and all(
             frame.f_globals.get("__name__", "").startswith("queuekit.") for frame in frames[:-1]
         )
-        """False if a helper called `job`, since that may well return an object of its own."""
+        """Whether `@job` was applied directly in a module.
+
+        If a helper function applied it, the helper may rightly return an object of its own instead
+        of the job.
+        """
         self._test = _running_test(frames)
-        maker, local, _ = getattr(function, "__qualname__", "").rpartition(".<locals>.")
+        enclosing, local, _ = getattr(function, "__qualname__", "").rpartition(".<locals>.")
         self._is_local = bool(local) or not hasattr(function, "__qualname__")
-        self._is_in_its_maker = any(frame.f_code.co_qualname == maker for frame in frames)
+        self._is_in_enclosing_call = any(frame.f_code.co_qualname == enclosing for frame in frames)
 
     def compare(self, earlier: "Definition") -> Verdict:
         if self._is_reload_of(earlier):
             return "same"
-        pairs = list(zip(self._held, earlier._held, strict=False))
+        pairs = list(zip(self._components, earlier._components, strict=False))
         differing = [(new, old) for new, old in pairs if new.thing is not old.thing]
-        alike = len(self._held) == len(earlier._held) and all(
+        alike = len(self._components) == len(earlier._components) and all(
             new.summary == old.summary for new, old in differing
         )
         is_same = alike and all(new.is_value for new, _ in differing)
@@ -71,7 +75,7 @@ class Definition:
             return "same"
         # An application factory makes the function again, around new objects of the same kinds.
         # Nothing dispatches a scheduled job by hand, so replacing one would go unnoticed.
-        is_rebuilt = alike and self._is_in_its_maker and not earlier._schedule
+        is_rebuilt = alike and self._is_in_enclosing_call and not earlier._schedule
         return "replaces" if is_rebuilt else "conflict"
 
     def _is_reload_of(self, earlier: "Definition") -> bool:
@@ -109,41 +113,41 @@ def is_wrapped(job: object, function: Any) -> bool:
         return False
     if any(base.__module__ == "unittest.mock" for base in type(found).__mro__):
         return False  # A test is spying on the job.
-    return any(held.thing is job for held in list(_holdings(found, set())))
+    return any(each.thing is job for each in list(_components_of(found, set())))
 
 
-def _holdings(thing: Any, seen: set[int]) -> Iterator[_Held]:
+def _components_of(thing: Any, seen: set[int]) -> Iterator[_Component]:
     """The thing itself, and then the code, defaults and captured variables inside it."""
     kind: Any = type(thing)
     if issubclass(kind, _VALUES):
-        yield _Held(thing, (kind, thing))
+        yield _Component(thing, (kind, thing))
         return
     if id(thing) in seen:
-        yield _Held(thing, "seen already")
+        yield _Component(thing, "seen already")
         return
     seen.add(id(thing))
     inside: list[Any] = []
     if kind is FunctionType:
-        yield _Held(thing, (thing.__qualname__, *_code_summary(thing.__code__)))
+        yield _Component(thing, (thing.__qualname__, *_code_summary(thing.__code__)))
         keyword_defaults = thing.__kwdefaults__ or {}
         inside = [*(thing.__defaults__ or ()), *keyword_defaults.values()]
         inside += (captured := closure_of(thing)).values()
         if len(captured) < len(thing.__closure__ or ()):
-            yield _Held(thing, "a variable that has no value yet", is_value=False)
+            yield _Component(thing, "a variable that has no value yet", is_value=False)
     elif kind is MethodType:
         inside = [thing.__func__, thing.__self__]
     elif kind is partial:
         inside = [thing.func, thing.args, *thing.keywords.items()]
     elif kind is tuple and len(thing) <= _MOST_MEMBERS:
-        yield _Held(thing, (kind, len(thing)))
+        yield _Component(thing, (kind, len(thing)))
         inside = list(thing)
     elif issubclass(kind, type):
-        yield _Held(thing, (thing.__module__, thing.__qualname__), is_value=False)
+        yield _Component(thing, (thing.__module__, thing.__qualname__), is_value=False)
     else:
-        yield _Held(thing, (kind.__qualname__, _plain_members(thing)), is_value=False)
+        yield _Component(thing, (kind.__qualname__, _plain_members(thing)), is_value=False)
         inside = _functions_in(thing)
     for each in inside:
-        yield from _holdings(each, seen)
+        yield from _components_of(each, seen)
 
 
 def _code_summary(code: CodeType) -> tuple[str, CodeType]:
@@ -152,7 +156,7 @@ def _code_summary(code: CodeType) -> tuple[str, CodeType]:
 
 
 def _members(thing: Any) -> list[tuple[Any, Any]]:
-    """Reads no attribute, which could wake a lazy object or a proxy."""
+    """Return an object's items or attributes, without triggering a lazy object or a proxy."""
     kind = type(thing)
     if issubclass(kind, dict):
         return list(islice(dict.items(thing), _MOST_MEMBERS))
@@ -168,7 +172,7 @@ def _plain_members(thing: Any) -> list[tuple[Any, Any]]:
 
 
 def _functions_in(thing: Any) -> list[Any]:
-    """What a decorator that is an object wraps."""
+    """Return the functions that a callable object wraps, if it is a decorator."""
     if not callable(thing):
         return []
     with suppress(Exception):
@@ -187,7 +191,7 @@ def _frames_to_module() -> Iterator[FrameType]:
 def _running_test(frames: list[FrameType]) -> object:
     """Something that differs from one test to the next, under pytest or unittest."""
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        return test.rpartition(" ")[0]  # without the phase
+        return test.rpartition(" ")[0]  # The last word is the test's phase.
     for frame in frames:
         if frame.f_code.co_qualname == "TestCase.run" and "self" in frame.f_locals:
             return str(frame.f_locals["self"])

@@ -26,7 +26,7 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def releases(error: BaseException) -> list[Release]:
-    """Its requests to run again later, provided that it holds nothing else."""
+    """Return the `Release` exceptions in an error, or nothing if it also holds other errors."""
     found = causes(error)
     requests = [each for each in found if isinstance(each, Release)]
     return requests if len(requests) == len(found) else []
@@ -54,7 +54,7 @@ def format_traceback(error: BaseException) -> str:
 
 
 def frames_of(error: BaseException) -> TracebackType | None:
-    """Its traceback, from the first frame that is the application's."""
+    """Return an error's traceback, starting at the first frame of the application's code."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         frames = frames.tb_next
@@ -74,9 +74,10 @@ def fit_to_report(error: BaseException, scrub: Callable[[str], str]) -> BaseExce
 
 
 def hide_local_variables(error: BaseException) -> None:
-    """Django's error mails, loguru and trackers show those of each frame, arguments included.
+    """Remove the local variables from an error's tracebacks, since they include the arguments.
 
-    The frames are replaced by empty ones. Clearing them would close any that is still suspended.
+    Django's error mails, loguru and trackers would show them. The frames are replaced by empty
+    ones, because clearing them would close any that is still suspended.
     """
     seen, left = set[int](), [error]
     while left:
@@ -93,7 +94,10 @@ def hide_local_variables(error: BaseException) -> None:
 
 
 def _empty_copy(frame: FrameType, line: int) -> FrameType:
-    """A generator that has not started has a frame, which stands at its code's first line."""
+    """Return a frame with the same file, function and line, but no variables.
+
+    Python cannot create a frame directly, so this takes that of a generator that has not started.
+    """
 
     def template() -> Iterator[None]:
         yield
@@ -113,7 +117,10 @@ def _formatted(error: BaseException, format: Callable[[BaseException], list[str]
 
 
 def _read_notes(error: BaseException) -> None:
-    """Raises if Sentry could not read them. From Python 3.13, `traceback` hides that failure."""
+    """Raise if `__notes__` cannot be read, which would break Sentry.
+
+    From Python 3.13, `traceback` hides that failure, so it is tested here.
+    """
     getattr(error, "__notes__", None)
 
 

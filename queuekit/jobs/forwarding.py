@@ -28,7 +28,10 @@ class Forwarding:
     """How a wrapper calls the function inside it."""
 
     leading: list[str | None] = field(default_factory=list)
-    """The arguments before `*args`. Each is the wrapper's own parameter of that name, or None."""
+    """The arguments that it passes before `*args`.
+
+    Each is the name of one of the wrapper's own parameters, or None for any other value.
+    """
     fixed: dict[str, str | None] = field(default_factory=dict)
     """The keywords that it always passes, in the same form."""
     changed: set[str] = field(default_factory=set)
@@ -42,10 +45,10 @@ class Forwarding:
 def forwarding_of(
     wrapper: Any, inner: Callable[..., Any], given: Mapping[str, Any], names: tuple[str, str]
 ) -> Forwarding | None:
-    """None if it cannot be told.
+    """Return how a wrapper calls `inner`, or None if its source does not show that.
 
     `given` has the values of the wrapper's parameters that are known already, such as `self`.
-    `names` are those under which it holds the positional and the keyword arguments, if it does.
+    `names` are the wrapper's names for `*args` and `**kwargs`, each empty if it has none.
     """
     if (definition := _parse(wrapper.__code__, wrapper.__code__.co_filename)) is None:
         return None
@@ -53,7 +56,7 @@ def forwarding_of(
 
 
 def annotations_of(wrapper: Any) -> dict[str, Any]:
-    """Those of the wrapper's named parameters, which `functools.wraps` has overwritten."""
+    """Read a wrapper's own annotations from its source, as `functools.wraps` overwrites them."""
     definition = _parse(wrapper.__code__, wrapper.__code__.co_filename)
     if definition is None:
         return {}
@@ -79,7 +82,7 @@ def closure_of(function: Any) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _parse(code: CodeType, file: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-    """`file` is for the cache, because code objects from two files can be equal."""
+    """Parse a function's source. `file` is a cache key, as code from two files can be equal."""
     try:
         source = inspect.getsource(code)
         node = ast.parse(f"if True:\n{source}" if source[:1].isspace() else source).body[0]
@@ -131,7 +134,7 @@ class _Reader:
         return self._found
 
     def _read_calls(self, calls: list[ast.Call]) -> bool:
-        """Returns whether all of them pass the positional arguments on, in the same places."""
+        """Note what the calls pass, and return whether all pass the same positional arguments."""
         found, shapes, keywords = self._found, set(), []
         for call in calls:
             leading = list(call.args)
@@ -180,7 +183,7 @@ class _Reader:
         return self._value(node) is self._inner
 
     def _name(self, node: ast.AST) -> str | None:
-        """The variable that this is, if it still has the value that the wrapper was given."""
+        """Return the node's variable name, unless the wrapper assigns to that variable."""
         return node.id if isinstance(node, ast.Name) and node.id not in self._assigned else None
 
     def _value(self, node: ast.AST) -> Any:

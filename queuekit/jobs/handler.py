@@ -22,7 +22,8 @@ from queuekit.settings import project
 
 
 class Handler:
-    # The executor reads these for each job, and beside a `cached_property` only slots are quick.
+    # The executor reads these for each job. Slots keep that fast, although `cached_property` needs
+    # a `__dict__`.
     __slots__ = (
         "__dict__",
         "__weakref__",
@@ -58,7 +59,7 @@ class Handler:
         """What `@job` returned for the function."""
         self._uses = uses
         self._is_replaced = False
-        self._sharers = WeakSet([self])
+        self._equivalents = WeakSet([self])
         """The handlers whose dispatches this one runs: itself and earlier, equal definitions."""
 
     @cached_property
@@ -87,7 +88,10 @@ class Handler:
             )
 
     def take_name_from(self, earlier: "Handler") -> None:
-        """Raises `InvalidJob` unless this is a new definition of the same job."""
+        """Replace an earlier handler of the same name.
+
+        Raises `InvalidJob` unless this is a new definition of the same job.
+        """
         verdict = self.definition.compare(earlier.definition)
         if verdict == "conflict":
             raise InvalidJob(
@@ -95,15 +99,18 @@ class Handler:
                 f"{self.definition}. They differ in their code, their schedule or the values that "
                 "they hold, and a worker finds a job only by its name. Give each its own name=."
             )
-        for handler in list(earlier._sharers):
+        for handler in list(earlier._equivalents):
             if verdict == "same":
-                self._sharers.add(handler)
+                self._equivalents.add(handler)
             else:
                 handler._is_replaced = True
                 vars(handler).pop("arguments", None)
 
     def missing_key_and_group(self, job: Reserved) -> tuple[str, str] | None:
-        """Its key and group, if it was dispatched without the code that knows them."""
+        """Return the unique key and group that a job lacks, or None if it lacks neither.
+
+        A job that was dispatched by name has neither, because its producer did not have this code.
+        """
         key_and_group = self.key_and_group
         if not key_and_group or (
             (job.key or not key_and_group.has_key) and (job.group or not key_and_group.has_group)

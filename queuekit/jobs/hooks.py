@@ -22,7 +22,7 @@ class Event:
     job: RunningJob
     error: str = ""
     exception: BaseException | None = None
-    """None if the job timed out or crashed."""
+    """The exception that ended the run, if any. A timeout or a crash has none."""
     delay: float | None = None
 
 

@@ -22,14 +22,14 @@ OPTIONS = (
 
 class KeyAndGroup:
     def __init__(
-        self, name: str, place: str, parameters: Parameters, options: Mapping[str, Any]
+        self, name: str, label: str, parameters: Parameters, options: Mapping[str, Any]
     ) -> None:
         if problem := _contradiction(options):
-            raise InvalidJob(f"{place}: {problem}")
+            raise InvalidJob(f"{label}: {problem}")
         self._inner_names = parameters.inner_names
         names = [*parameters.by_name, *self._inner_names.values()]
         templates = {
-            option: Template(text, names, f"{place}: {option}={text!r}")
+            option: Template(text, names, f"{label}: {option}={text!r}")
             for option in ("unique", "group")
             if isinstance(text := options.get(option), str)
         }
@@ -49,7 +49,7 @@ class KeyAndGroup:
         self.has_key, self.has_group = bool(self._mode), bool(self._group or self._limits)
 
     def of(self, arguments: Mapping[str, Any]) -> tuple[str, str]:
-        """The key and the group, as `contracts.grouping` spells them."""
+        """Return the unique key and the group for these arguments, in their stored form."""
         if self._inner_names:  # A template may use either name.
             arguments = dict(arguments)
             for own, inner in self._inner_names.items():
@@ -77,7 +77,8 @@ class KeyAndGroup:
         if isinstance(self._unique, Template):
             identity = self._unique.fill(arguments)
         elif self._unique:
-            # Without defaults, which need not be JSON, and which a later release may add.
+            # Arguments that equal their defaults are left out. A default need not be JSON, and a
+            # parameter that is added later with a default must not change the key.
             defaults = self._defaults
             identity = [
                 f"{name}={canonical(value)}"
@@ -110,7 +111,8 @@ def _group(text: str, limits: Limits | None) -> str:
     if len(name) > 130:
         name = name[:97] + "~" + _digest(text.encode())
     if limits:
-        # Jobs with other kinds of limit count apart, or one's push would lift the other's limit.
+        # Jobs with different kinds of limit get different groups. Otherwise, pushing one would
+        # remove the other's limit.
         kinds = {"o": limits.ordered, "r": limits.rate, "e": limits.errors}
         name += f"!{limits.concurrency}" + "".join(kind for kind in kinds if kinds[kind])
     return grouping.group_text(name, limits)
@@ -121,6 +123,7 @@ def _digest(data: bytes) -> str:
 
 
 def _contradiction(options: Mapping[str, Any]) -> str:
+    """Return why these options cannot be used together, or "" if they can."""
     if "unique_until" in options and not (options.get("unique") or "debounce" in options):
         return "unique_until needs unique. Add unique=True, or a template."
     if "debounce" in options and options.get("unique_until") == "finished":

@@ -12,7 +12,7 @@ _TOO_LARGE = f"must take at most {MOST_BYTES:,} bytes as JSON. Pass larger data 
 
 
 def checked(given: object) -> dict[str, Any]:
-    """A plain copy. Raises `ValueError` with the rule that it breaks."""
+    """Return a copy as plain JSON data, or raise `ValueError` with the rule that it breaks."""
     if not isinstance(given, Mapping):
         raise ValueError('must be a mapping, such as {"tenant": 7}')
     room = MOST_BYTES  # Each value takes a byte at least, which bounds the work on any input.

@@ -38,7 +38,7 @@ def contents(model: Any) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _dumped_fields(type_: Any) -> dict[str, Any]:
-    """With their defaults."""
+    """Return the default of each field that a model's dump includes."""
     return {name: field.default for name, field in type_.model_fields.items() if not field.exclude}
 
 
@@ -58,14 +58,18 @@ def load(type_: Any, data: Any) -> Any:
 
 @cache
 def _reads_names(type_: Any) -> bool:
-    """Since pydantic 2.11. A field's two aliases may differ, so its name is the safer key."""
+    """Whether a model can be loaded by its field names, which pydantic allows since 2.11.
+
+    Names are safer than aliases, because a field's aliases for reading and writing may differ.
+    """
     return "by_name" in signature(type_.model_validate_json).parameters
 
 
 def _unset(value: Any) -> dict[Any, Any]:
-    """The fields to leave out, so that a handler's `exclude_unset` means what the caller's did.
+    """Return the fields to leave out, so `exclude_unset` works in the handler as in the caller.
 
-    Those that a factory made are kept, and so are literals, which tell a union's members apart.
+    Fields that a default factory made are kept, and so are literals, which tell a union's members
+    apart.
     """
     if isinstance(value, list | tuple | dict):
         items = value.items() if isinstance(value, dict) else enumerate(value)

@@ -57,12 +57,16 @@ class DispatchOptions(_SharedOptions, WorkflowOptions, total=False):
     at: datetime
 
 
-def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
-    """`allowed` is one of the TypedDicts. None leaves an option unset, unless it is a limit."""
+def check(given: Mapping[str, Any], allowed: Any, label: str) -> dict[str, Any]:
+    """Check options against `allowed`, one of the TypedDicts, and return their plain values.
+
+    None leaves an option unset, except that for a limit it means no limit. `label` starts each
+    error message.
+    """
     checked: dict[str, Any] = {}
     for option, value in given.items():
         if option not in allowed.__optional_keys__:
-            raise InvalidJob(f"{place} has no option {option!r}.{_hint(option, allowed)}")
+            raise InvalidJob(f"{label} has no option {option!r}.{_hint(option, allowed)}")
         if value is None and option not in LIMITS:
             continue
         try:
@@ -71,15 +75,15 @@ def check(given: Mapping[str, Any], allowed: Any, place: str) -> dict[str, Any]:
             stop = "" if str(rule).endswith("?") else "."
             # Metadata may be private, or too large to print.
             shown = option if option == "metadata" else f"{option}={_shown(value)}"
-            raise InvalidJob(f"{place}: {shown} {rule}{stop}") from None
+            raise InvalidJob(f"{label}: {shown} {rule}{stop}") from None
     if (checked.get("soft_timeout") or 0) >= (checked.get("timeout") or math.inf):
         raise InvalidJob(
-            f"{place}: soft_timeout must be shorter than timeout, to leave time for cleaning up."
+            f"{label}: soft_timeout must be shorter than timeout, to leave time for cleaning up."
         )
     if "delay" in checked and "at" in checked:
-        raise InvalidJob(f"{place} was given both delay and at. Keep one.")
+        raise InvalidJob(f"{label} was given both delay and at. Keep one.")
     if "transaction" in checked and checked.get("after_commit") is False:
-        raise InvalidJob(f"{place} was given both transaction and after_commit=False. Keep one.")
+        raise InvalidJob(f"{label} was given both transaction and after_commit=False. Keep one.")
     return checked
 
 
@@ -109,7 +113,7 @@ def _shown(value: object) -> str:
 def queue_name(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9_.:-]{1,80}", value):
         raise ValueError("must be 1 to 80 letters, digits, '_', '.', ':' or '-'")
-    return "".join(value)  # a plain str, also of an enum's member
+    return "".join(value)  # This gives a plain str, even for a member of an enum.
 
 
 def _name(value: object) -> str:
@@ -221,7 +225,7 @@ def _history(value: object) -> bool | str:
 
 
 def _rate(value: object) -> tuple[int, float]:
-    """A number, and the seconds in which it applies."""
+    """Parse a rate such as "100/minute" into a count and a number of seconds."""
     pattern = r"(\d+(?:[_,]\d{3})*)\s*(?:/|per)\s*(\d+(?:\.\d+)?)?\s*([a-z]+)"
     found = re.fullmatch(pattern, value.strip().lower()) if isinstance(value, str) else None
     if found and (unit := UNITS.get(found[3])):
@@ -233,7 +237,7 @@ def _rate(value: object) -> tuple[int, float]:
     )
 
 
-def _span(value: object) -> float:
+def _nonzero_seconds(value: object) -> float:
     if seconds(value) == 0:
         raise ValueError("must be above 0. Leave the option out to turn it off")
     return seconds(value)
@@ -266,7 +270,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "on_failure": _bound_or_job,
     "unique": lambda value: value if isinstance(value, bool) else _template(value),
     "unique_until": _until,
-    "debounce": _span,
+    "debounce": _nonzero_seconds,
     "group": _template,
     "concurrency": lambda value: _whole(value, 1, 2**31, "must be a whole number of at least 1"),
     "rate": _rate,
@@ -274,7 +278,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "throttle_errors": _rate,
     "cron": cron.expression,
     "timezone": cron.zone_name,
-    "keep_result": _span,
+    "keep_result": _nonzero_seconds,
     "history": _history,
     "delay": seconds,
     "at": _moment,

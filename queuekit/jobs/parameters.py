@@ -13,24 +13,25 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 @dataclass(frozen=True)
 class Parameters:
     by_name: Mapping[str, Parameter]
-    """In order, by the names under which their arguments are stored."""
+    """The parameters in order, by the names under which their arguments are stored."""
     scope: dict[str, Any] = field(repr=False)
     """The globals in which their annotations were written."""
     returns: Any = Parameter.empty
     """The return annotation."""
     optional: frozenset[str] = frozenset()
-    """Those that a call may leave out although they have no default."""
+    """The parameters that a call may leave out although they have no default."""
     converted: frozenset[str] = frozenset()
-    """Those that a decorator may convert, so that a caller need not follow their annotations."""
+    """The parameters whose values a decorator may convert, so their annotations may not apply."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The keyword to use for each parameter that a decorator knows by another name."""
     inner_names: Mapping[str, str] = field(default_factory=dict)
     """For a decorator's own parameter, the function's parameter that it seems to stand for."""
     observed: bool = False
-    """Whether a decorator can tell how a call was spelled, or which arguments it left out."""
+    """Whether a decorator can see if an argument came by position, by keyword or not at all."""
     reads_args: bool = False
     """Whether a decorator may look for an argument by its position."""
     read_by_keyword: frozenset[str] = frozenset()
+    """The parameters that a decorator looks for in `**kwargs`."""
     positions_known: bool = True
     """False if a decorator may insert or remove positional arguments."""
 
@@ -72,7 +73,7 @@ class Parameters:
         return tuple(name for name, parameter in self.by_name.items() if parameter.kind in kinds)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-        """The arguments by name, and how many of the named ones were given by position.
+        """Return the arguments by name, and how many of them were given by position.
 
         Raises `TypeError` if the call does not fit.
         """
@@ -103,7 +104,10 @@ class Parameters:
     def call(
         self, given: Mapping[str, Any], count: int | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The reverse of `bind`. `count` is None for a job that was dispatched by name."""
+        """Turn named arguments back into `args` and `kwargs`, reversing `bind`.
+
+        `count` is how many go by position, or None if the payload does not say.
+        """
         left = dict(given) if self.observed else self.defaults | dict(given)
         if count is None or not self.observed:
             count = self._count_by_default()
@@ -125,11 +129,11 @@ class Parameters:
         return tuple(args), {self.renamed.get(n, n): value for n, value in left.items()} | more
 
     def _has_more_by_position(self, left: Mapping[str, Any]) -> bool:
-        """Whether a default must be spelled out, because what follows has no keyword."""
+        """Whether a default must be passed, because a later argument needs its position."""
         return bool(left.get(self.var_positional) or left.keys() & self._positional_only)
 
     def _count_by_default(self) -> int:
-        """Passes each argument where the decorators look for it."""
+        """Return how many arguments to pass by position, so that decorators find each of them."""
         if not self.observed:
             return len(self.positional)
         for index, name in enumerate(self.positional):

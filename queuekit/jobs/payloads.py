@@ -1,8 +1,8 @@
 """The layout of a payload: a JSON object with each argument under its parameter's name.
 
-What JSON cannot say goes under one more key, and only when there is something to say. That key is
-not an identifier, so no parameter can have it. A worker that is too old to know it defers the job,
-as it does for any unknown argument, and so never runs it with the wrong values.
+What JSON cannot express goes in the *notes*, under one more key that is present only when needed.
+That key is not an identifier, so no parameter can have it. A worker that is too old to know it
+defers the job, as it does for any unknown argument, and so never runs it with the wrong values.
 """
 
 import re
@@ -35,13 +35,13 @@ _decode_notes = msgspec.json.Decoder(Notes).decode
 
 
 def join(arguments: Mapping[str, Raw], notes: Notes) -> bytes:
-    """The notes go first, so that a decoder that does not expect them gives up at once."""
+    """Build a payload. The notes go first, so a decoder that does not expect them fails fast."""
     return msgspec.json.encode(arguments if notes == Notes() else {NOTES_KEY: notes, **arguments})
 
 
 @cache
 def prefix(positional: int) -> bytes:
-    """What replaces a payload's first brace if its only note is this count."""
+    """Return the start of a payload whose only note is this count of positional arguments."""
     return msgspec.json.encode({NOTES_KEY: Notes(positional=positional)})[:-1] + b","
 
 
@@ -52,6 +52,7 @@ def without_count(payload: bytes) -> bytes:
 
 
 def split(payload: bytes) -> tuple[dict[str, Raw], Notes]:
+    """Return a payload's arguments, each still as JSON, and its notes."""
     arguments = _decode_members(payload)
     if NOTES_KEY not in arguments:
         return arguments, Notes()
@@ -59,7 +60,7 @@ def split(payload: bytes) -> tuple[dict[str, Raw], Notes]:
 
 
 def layout(payload: bytes) -> tuple[Any, ...]:
-    """Equal for payloads that have the same notes, and the same arguments in the same order."""
+    """Return a key that is equal for payloads with the same notes and order of arguments."""
     members = _decode_members(payload)
     return (bytes(members.get(NOTES_KEY, b"")), *members)
 
@@ -89,7 +90,7 @@ def select(names: Iterable[str], payloads: Iterable[bytes]) -> bytes:
 
 
 def fill(payload: bytes, names: Iterable[str], value: bytes, tag: Tag) -> bytes:
-    """The payload with this JSON, and its type tag, for each of these arguments."""
+    """Return the payload with `value` and its type tag in place of each named argument."""
     arguments, notes = split(payload)
     for name in names:
         arguments[name] = Raw(value)

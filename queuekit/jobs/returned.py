@@ -14,17 +14,20 @@ from queuekit.settings.connections import configuration
 
 
 class Returned:
-    """A result is stored as a value and a note.
+    """Encodes and decodes a return value, which is stored as JSON and a note.
 
-    Beside a value, the note is its type tag, if it needs one. A reader that ignores the note gets
-    plain JSON data. Without a value, the note says why there is none.
+    If there is a value, the note is its type tag, or empty if it needs none. A reader that ignores
+    the note gets plain JSON data. If there is no value, the note says why.
     """
 
     def __init__(self, type_: Any) -> None:
         self._codec = Codec(type_)
 
     def encode(self, value: Any, always_tag: bool = False) -> tuple[bytes, str]:
-        """`always_tag` is for a value that is rebuilt without this handler's annotation."""
+        """Return the value's JSON and its note.
+
+        `always_tag` is for a value that will be rebuilt without this handler's annotation.
+        """
         limit = configuration().connection(current_connection()).max_payload
         try:
             return self._encode(value, limit, always_tag)
@@ -52,7 +55,7 @@ class Returned:
         return encoded, note
 
     def decode(self, encoded: bytes, note: str = "") -> Any:
-        """As the annotated type or, if it is not one, as if there were no annotation."""
+        """Rebuild the value as the annotated type or, if that fails, without the annotation."""
         tag: Tag = msgspec.json.decode(note, type=Tag) if note else None
         for codec in (self._codec, UNANNOTATED):
             with suppress(TypeError, ValueError, msgspec.DecodeError):

@@ -14,7 +14,7 @@ from queuekit.contracts.retry import Rules
 T = TypeVar("T")
 
 Scope = Callable[["Run"], AbstractAsyncContextManager[object]]
-"""Makes something to enter around a run. For a sync handler, it must not suspend."""
+"""Makes a context manager to enter around a run. For a sync handler, it must not suspend."""
 
 
 class Host:
@@ -51,7 +51,7 @@ class Host:
         return False
 
     def calling(self, job: Reserved, is_async: bool) -> AbstractContextManager[object]:
-        """Entered around the handler alone, inside its middleware."""
+        """Return a context manager to enter around the handler alone, inside its middleware."""
         return nullcontext()
 
     def wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -45,7 +45,7 @@ _VALUE = re.compile(r"""[^\s&#"'<>)]+""")
 _SECRET_IN_QUERY = re.compile(r"(?i)key|code|pass|sig|(?:.*[_-])?(?:signature|subscription-key)")
 """Names that are harmless for an argument, and are credentials in a URL."""
 _SHORT = 6
-"""A shorter value is hidden only as a whole word, or it would blot out unrelated text."""
+"""A secret shorter than this is hidden only as a whole word, so as to spare unrelated text."""
 
 
 class Secret:
@@ -96,7 +96,10 @@ class Hider:
 
 
 class Secrets:
-    """The secrets of one job. `marked` names more of them than its headers and its code do."""
+    """Finds one job's secrets, and hides them in text.
+
+    It is true if the job has any. `marked` names further arguments to treat as secret.
+    """
 
     def __init__(self, job: _Stored, marked: tuple[str, ...] = ()) -> None:
         marked += read_headers(job.headers).secrets
@@ -105,7 +108,7 @@ class Secrets:
         self._hider = Hider(marked)
         self._values = self._hider.values
         self.arguments: dict[str, Any] | None = None
-        """With the secrets hidden. None if they cannot be read."""
+        """The arguments with their secrets hidden, or None if they cannot be read."""
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             self.arguments = self._hider.hide(plain_arguments(job.payload))
 
@@ -124,7 +127,7 @@ class Secrets:
         return _hide_in_urls(text, [])
 
     def scrub_cut(self, text: str) -> str:
-        """For a text that may have been cut short in the middle of a secret."""
+        """Like `scrub`, for a text that may have been cut off in the middle of a secret."""
         text = self.scrub(text)
         if not self:
             return text
@@ -134,7 +137,10 @@ class Secrets:
         return text
 
     def scrub_corrupt(self, payload: bytes) -> str:
-        """Where a value ends cannot be told, so all that follows a secret's name is hidden."""
+        """Return a corrupt payload as text, hiding all that follows the first secret's name.
+
+        In damaged JSON there is no telling where a value ends.
+        """
         text = payload.decode(errors="backslashreplace")
         for key in re.finditer(r"""(?<![\w-])([\w-]{1,100})["']?\s{0,9}[:=]""", text):
             if self._hider.is_secret(key[1]):
@@ -144,6 +150,7 @@ class Secrets:
 
     @cached_property
     def _spellings(self) -> list[str]:
+        """Every form of the secrets to look for, longest first."""
         found = {each for value in self._values for each in _spellings(value) if each.strip()}
         return sorted(found, key=len, reverse=True)
 
@@ -184,22 +191,22 @@ def is_secret_name(name: str) -> bool:
 
 
 def _bare(name: str) -> str:
-    """The same for a field that is stored in camel or kebab case."""
+    """Normalise a name, so that its snake, camel and kebab case forms are equal."""
     return name.replace("_", "").replace("-", "").lower()
 
 
 def _is_header(name: str) -> bool:
-    """HTTP headers often come as pairs."""
+    """Whether it names a secret HTTP header. Headers often come as pairs of name and value."""
     return name.lower() in ("authorization", "proxy-authorization", "cookie", "x-api-key")
 
 
 def _spellings(value: str) -> Iterator[str]:
-    """As an error message may quote it."""
+    """Yield the forms in which an error message might quote a secret."""
     yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], repr(value.encode())[2:-1])
     yield from (quote(value), quote(value, safe=""), quote_plus(value))
     yield from (part for part in value.split() if len(part) >= 2 * _SHORT)
     yield from (line for line in value.splitlines() if len(line) >= _SHORT)
-    with suppress(ValueError):  # bytes are stored in base64
+    with suppress(ValueError):  # Bytes are stored in base64.
         raw = base64.b64decode(value, validate=True)
         if len(raw) >= _SHORT:
             yield repr(raw)[2:-1]
@@ -228,7 +235,10 @@ def marked_names(function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _captured_by(function: Any) -> list[Parameters]:
-    """Those of the functions to which a wrapper without `functools.wraps` may pass its `*args`."""
+    """Return the parameters of the functions that a wrapper may pass its `*args` to.
+
+    This is for a wrapper that does not use `functools.wraps`.
+    """
     if type(function) is not FunctionType or not declared_parameters(function).var_positional:
         return []
     captured = closure_of(function).values()
@@ -236,7 +246,7 @@ def _captured_by(function: Any) -> list[Parameters]:
 
 
 def _marked(*parameters: Parameters) -> set[str]:
-    """Those that are marked, and the marked fields of their types."""
+    """Return the names of the parameters, and of their types' fields, that are marked `Secret`."""
     names: set[str] = set()
     seen: set[type] = set()
 
@@ -264,7 +274,7 @@ def _marked(*parameters: Parameters) -> set[str]:
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
         if origin is typing.Literal:
             return False
-        if origin is typing.Annotated:  # its texts are notes, not types
+        if origin is typing.Annotated:  # Its strings are notes, not types.
             parts = (parts[0], *(part for part in parts[1:] if not isinstance(part, str)))
         if type(hint).__name__ == "TypeAliasType" and hint not in seen:
             seen.add(hint)
@@ -272,7 +282,8 @@ def _marked(*parameters: Parameters) -> set[str]:
                 marked = is_marked(hint.__value__, scope)
                 seen.discard(hint)
                 return marked
-        marks = [is_marked(part, scope) for part in parts]  # each, for the fields that it collects
+        # Every part is visited, because each visit also collects marked fields.
+        marks = [is_marked(part, scope) for part in parts]
         return any(marks)
 
     def collect(hints: dict[str, Any], scope: dict[str, Any]) -> None:

@@ -1,7 +1,8 @@
 """Encodes and decodes a call quickly when one with the same spelling has been seen before.
 
-A program spells its calls of a job in only a few ways. The first call of each spelling goes the
-whole way through `Arguments`, which then records here what holds for all the others.
+A call's *spelling* is the types of its arguments, and which of them come by keyword. A program uses
+only a few spellings for a job. The first call of each gets the full checks of `Arguments`, which
+then records a shortcut here for the later ones.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +15,10 @@ from queuekit.jobs import payloads, values
 from queuekit.jobs.parameters import Parameters
 
 _UNCHANGING = frozenset({int, str, bool, NoneType})
-"""If one value of such a type fits a plain annotation, all do. A float may be NaN."""
+"""If one value of such a type survives encoding, all do.
+
+That is not so for floats, as NaN shows.
+"""
 _MOST_SPELLINGS = 64
 
 
@@ -41,7 +45,7 @@ class Shortcuts:
         named: Mapping[str, Any],
         arrived: Mapping[str, Any],
     ) -> None:
-        """For a call that has arrived with equal values, under plain annotations."""
+        """Record a shortcut for a call whose plain values have been seen to decode unchanged."""
         for name in named:  # An int may have arrived as a float.
             if type(arrived[name]) not in _UNCHANGING:
                 return
@@ -55,15 +59,15 @@ class Shortcuts:
             self._writers[_spelling(args, kwargs)] = prefix, struct
 
     def decode(self, payload: bytes) -> tuple[dict[str, Any], tuple[str, ...]] | None:
-        """The arguments by name, and the names of those that go by position. Or else None."""
+        """Return the arguments by name and the names of the positional ones, or else None."""
         try:
             reader = self._readers.get(payloads.layout(payload))
             return reader and (reader[0](payload), reader[1])
-        except Exception:  # It does not fit, and the whole way will say why.
+        except Exception:  # It does not fit, and the full decoder will say why.
             return None
 
     def learn_to_decode(self, payload: bytes, given: Mapping[str, Any], count: int | None) -> None:
-        """For a decorated job's payload whose only note, if it has one, is `count`."""
+        """Record a shortcut for a decorated job's payload that has no note except `count`."""
         parameters = self._parameters
         is_variadic = parameters.var_positional in given or parameters.var_keyword in given
         if is_variadic or not parameters.observed:

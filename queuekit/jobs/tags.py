@@ -30,7 +30,8 @@ class Container(Struct, array_like=True, omit_defaults=True):
 
 Tag: TypeAlias = str | Container | None
 Inside: TypeAlias = list[Tag] | dict[str, Tag] | None
-"""Either a list with the one tag that all members share, or tags by index or JSON key."""
+"""The tags of a container's members: a list of the one that all share, or a dict by index or key.
+"""
 
 _SCALARS: dict[str, Any] = {
     kind.__name__: kind
@@ -99,7 +100,7 @@ def _describe_key(key: Any) -> tuple[str, Tag]:
 
 
 def _describe_fields(value: Any, names: tuple[str, ...]) -> Tag:
-    """For the fields of a dataclass that are annotated as `Any`, `dict` and the like."""
+    """Return tags for a dataclass's fields, which those annotated as `Any` or `dict` need."""
     if isinstance(value, Struct) and value.__struct_config__.array_like:
         return None
     keys = getattr(value, "__struct_encode_fields__", names)

@@ -12,26 +12,29 @@ _FORMATTER = Formatter()
 
 
 class Template:
-    def __init__(self, text: str, parameters: Sequence[str], place: str) -> None:
+    def __init__(self, text: str, parameters: Sequence[str], label: str) -> None:
         try:
             self._parts = list(_FORMATTER.parse(text))
         except ValueError as error:
             raise InvalidJob(
-                f"{place} is not a template: {error}. Write it as 'order:{{id}}'."
+                f"{label} is not a template: {error}. Write it as 'order:{{id}}'."
             ) from None
         if text in parameters:
-            raise InvalidJob(f"{place} is the same for every call. Write it as '{{{text}}}'.")
+            raise InvalidJob(f"{label} is the same for every call. Write it as '{{{text}}}'.")
         for _, field, spec, conversion in self._parts:
             if field is not None and (name := re.split(r"[.\[]", field)[0]) not in parameters:
                 raise InvalidJob(
-                    f"{place} names {name!r}, which is not a parameter. The function's parameters "
+                    f"{label} names {name!r}, which is not a parameter. The function's parameters "
                     f"are: {', '.join(parameters) or 'none'}.{suggestion(name, parameters)}"
                 )
             if "{" in (spec or "") or conversion not in (None, "r", "s", "a"):
-                raise InvalidJob(f"{place} has a format that it cannot use. Write '{{{field}}}'.")
+                raise InvalidJob(f"{label} has a format that it cannot use. Write '{{{field}}}'.")
 
     def fill(self, arguments: Mapping[str, Any]) -> list[str]:
-        """In pieces, because joined, `{a}:{b}` is the same for ('x:y', 'z') and ('x', 'y:z')."""
+        """Fill in the template, and return its pieces unjoined.
+
+        Once joined, `{a}:{b}` would be the same for ('x:y', 'z') and ('x', 'y:z').
+        """
         pieces = []
         for literal, field, spec, conversion in self._parts:
             pieces.append(literal)
@@ -44,7 +47,7 @@ class Template:
 
 
 def canonical(value: Any) -> str:
-    """Alike for equal values, whatever the order of their sets and dicts."""
+    """Return text that is the same for equal values, whatever the order of their sets and dicts."""
     if type(value) in (int, str):
         return repr(value)
     if isinstance(value, list | tuple):
@@ -78,7 +81,7 @@ def _members(value: Any) -> list[Any] | None:
 
 
 def _dump(model: Any) -> dict[str, Any]:
-    """As JSON data, since its fields may be of any type, but with sets that are still sets."""
+    """Dump a pydantic model as JSON data, with its sets sorted so that their order is stable."""
     data = model.model_dump(mode="json", round_trip=True)
     if not isinstance(data, dict):
         return {"root": data}

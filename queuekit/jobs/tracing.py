@@ -23,7 +23,7 @@ _PROVIDER_IN_ENVIRONMENT = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
 
 
 def tracer() -> Any:
-    """None unless the application has set a provider, which it may do at any time."""
+    """Return the tracer, or None until the application sets a provider, as it may at any time."""
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
         return None
     # The public way to ask searches the environment, which takes as long as a whole empty job.
@@ -31,7 +31,7 @@ def tracer() -> Any:
         return None
     try:
         return _tracer_of(trace.get_tracer_provider())
-    except AttributeError:  # another thread is still importing it
+    except AttributeError:  # Another thread is still importing it.
         return None
 
 
@@ -60,6 +60,7 @@ def start_sending(jobs: Sequence[Envelope]) -> Any:
 
 
 def stamp(jobs: Sequence[Envelope], context: Any = None) -> None:
+    """Put the trace context in the jobs' headers."""
     from opentelemetry.propagate import inject
 
     fields: dict[str, str] = {}
@@ -74,7 +75,7 @@ def stamp(jobs: Sequence[Envelope], context: Any = None) -> None:
 
 @contextmanager
 def inside(span: Any, job: Reserved | None = None) -> Iterator[None]:
-    """Make it the current span, and end it."""
+    """Make a span the current one for this block, record any error, and then end it."""
     from opentelemetry.trace import use_span
 
     with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
@@ -103,7 +104,7 @@ def processing(run: Run) -> Iterator[None]:
     links = [Link(origin)] if origin.is_valid else []
     title = f"process {job.queue}"
     span = tracer().start_span(title, context, SpanKind.CONSUMER, attributes, links)
-    token = attach(context)  # for its baggage
+    token = attach(context)  # This gives the handler the producer's baggage.
     try:
         with inside(span, job):
             yield
@@ -117,7 +118,8 @@ def _record(span: Any, error: BaseException, job: Reserved | None) -> None:
 
     kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
     span.set_attribute("error.type", kind)
-    if job is None:  # on the sync connection, it may be a handler's
+    # On the sync connection this may be a handler's error, whose text could quote a secret.
+    if job is None:
         span.set_status(StatusCode.ERROR)
         return
     scrub = Secrets(job).scrub

@@ -79,7 +79,10 @@ encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
 def struct(fields: list[Any], **options: Any) -> Any:
-    """A struct for a job's arguments. Under any other name, Python would mangle a field `__x`."""
+    """Define a struct for a job's arguments.
+
+    It is named `_`, because under any other name Python would mangle a field such as `__x`.
+    """
     return msgspec.defstruct("_", fields, **options)
 
 
@@ -137,7 +140,10 @@ def field_names(kind: Any) -> tuple[str, ...] | None:
 
 
 def refuse_row(value: Any) -> None:
-    """A mapped dataclass or model encodes, but would arrive as a new row outside any session."""
+    """Raise for a SQLAlchemy row.
+
+    It might encode, but would arrive as a new row outside any session.
+    """
     if hasattr(value, "_sa_instance_state"):
         raise TypeError(f"this {type(value).__name__} is a database row")
 
@@ -197,8 +203,8 @@ def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(sent, (set, frozenset)):
         if sent != arrived:
             return None
-        twins = {each: each for each in arrived}
-        return ((each, twins[each]) for each in sent)
+        arrived_by_value = {each: each for each in arrived}
+        return ((each, arrived_by_value[each]) for each in sent)
     if (names := field_names(kind) or models.state_names(kind)) is None:
         return None
     return [(getattr(sent, name), getattr(arrived, name)) for name in names]

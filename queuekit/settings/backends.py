@@ -8,7 +8,7 @@ from queuekit.errors import ConfigError, suggestion
 BUILT_IN = ("sync", "failover")
 _PACKAGES = {"redis": "queuekit_redis", "database": "queuekit_sql"}
 _OPERATIONS = [name for name in dir(Backend) if name[0] != "_" and name != "write_record"]
-_MEANT = dict.fromkeys(
+_LIKELY_MEANT = dict.fromkeys(
     ("sql", "db", "postgres", "postgresql", "mysql", "mariadb", "sqlite"), "database"
 )
 
@@ -25,8 +25,9 @@ def exists(kind: str) -> bool:
 
 
 def choices(kind: str) -> str:
+    """Return the end of an error message that lists the backends and suggests the nearest."""
     names = sorted({*BUILT_IN, *_PACKAGES, *installed()})
-    return ", ".join(names) + "." + suggestion(_MEANT.get(kind, kind), names)
+    return ", ".join(names) + "." + suggestion(_LIKELY_MEANT.get(kind, kind), names)
 
 
 def load(kind: str) -> type[Backend]:

@@ -35,15 +35,18 @@ class Connection:
         self.max_crashes = settings.integer("QUEUE_MAX_CRASHES", 3, 1)
         self.max_payload = settings.integer("QUEUE_MAX_PAYLOAD_BYTES", 1 << 20, 2, 1 << 28)
         self.history = read_history_settings(settings, kind)
-        self.in_default_file = self._is_django_s = False
+        self.in_default_file = self._uses_django_database = False
         if self.name == "database" and not (settings.own("DATABASE_URL") or settings.clients):
             url = django_database.url()
-            self.in_default_file, self._is_django_s = url is None, url is not None
+            self.in_default_file, self._uses_django_database = url is None, url is not None
             url = url or default_file.url(settings.root)
             settings = replace(settings, values={**settings.values, "DATABASE_URL": url})
         self.settings = settings
         self.primary = self
-        """The connection whose store holds this one's jobs: another only for `failover`."""
+        """The connection whose store holds this one's jobs.
+
+        That is itself, except for `failover`.
+        """
         self.fallbacks: list[Connection] = []
         self._backend: Backend | None = None
         if _stand_ins and kind != "failover":
@@ -66,7 +69,8 @@ class Connection:
                 "The sync connection runs jobs where they are dispatched, so it has no store. "
                 "Set QUEUE_CONNECTION to database or redis."
             )
-        for fallback in self.fallbacks:  # now, and not first in an outage
+        # Fallbacks are opened now, so that a wrong setting shows before an outage does.
+        for fallback in self.fallbacks:
             fallback.open()
         if self.primary is not self:
             return self.primary.backend
@@ -74,8 +78,9 @@ class Connection:
         self.check_default_file()
         if self.in_default_file:
             default_file.announce(self.settings.root, self.settings.values)
-        if self._is_django_s and (url := django_database.url()):
-            # Its test runner switches databases only after it has imported the application.
+        if self._uses_django_database and (url := django_database.url()):
+            # The URL is read again, because Django's test runner switches databases after it has
+            # imported the application.
             values = {**self.settings.values, "DATABASE_URL": url}
             self.settings = replace(self.settings, values=values)
         elif self.name == "database" and (url := self.settings.own("DATABASE_URL")):
@@ -90,6 +95,7 @@ class Connection:
         return backend.from_settings(self.settings)
 
     def check_default_file(self) -> None:
+        """Raise if jobs would go to the default SQLite file in a program that uses a server."""
         if any(each.in_default_file for each in (self.primary, *self.fallbacks)):
             default_file.refuse_beside_server()
 
@@ -146,8 +152,11 @@ class Configuration:
             return None
 
     def outboxes(self, own: str | None = None) -> list[Connection]:
-        """The connections in which jobs may be waiting to be relayed. A database is one for itself,
-        because a transaction's jobs with keys wait there."""
+        """Return the connections in which jobs may be waiting to be relayed.
+
+        They include the connection `own` if it is a database, because jobs with unique keys that
+        are dispatched in a transaction wait in its outbox.
+        """
         itself = [each for each in [self.connection(own).primary] if each.kind == "database"]
         keys = (re.fullmatch(r"QUEUE_(?:(\w+)_)?FAILOVER", key) for key in self.values)
         lists = [ConnectionSettings(self.values, (key[1] or "").lower()) for key in keys if key]
@@ -155,6 +164,7 @@ class Configuration:
         return list(dict.fromkeys(filter(None, (self.outbox(), *fallbacks, *itself))))
 
     def _members(self, settings: ConnectionSettings) -> list[Connection]:
+        """Return the connections that a failover connection lists, with the primary first."""
         names = re.findall(r"""[^\s,;"'\[\]]+""", settings.text("QUEUE_FAILOVER"))
         if len(names) < 2 or any(self._resolve(n).kind in backends.BUILT_IN for n in names):
             rule = "must list two or more stores in order, such as redis,database"
@@ -208,7 +218,7 @@ class Configuration:
 
 
 def _exported(backend: Backend, settings: ConnectionSettings) -> dict[str, str]:
-    """What to lay over the plain settings, to connect as the caller's own client does."""
+    """Return the settings with which a backend connects as the application's own client does."""
     try:
         return backend.export_settings()  # type: ignore[attr-defined, no-any-return]
     except Unexportable as error:

@@ -40,13 +40,16 @@ def _sign_of_project_above(root: Path) -> Path | None:
 
 @cache
 def _warn_once(*lines: str) -> None:
-    """Each call of `configure` makes the connections open again."""
+    """Log these lines only once, although each call of `configure` opens the connections again."""
     for line in lines:
         log.warning(line)
 
 
 def refuse_beside_server() -> None:
-    """In a container, jobs in a file that nobody chose would vanish with it."""
+    """Raise if the program has a SQLAlchemy engine for a database server.
+
+    The default file is then probably a mistake, and in a container its jobs would vanish.
+    """
     if engines := sys.modules.get("sqlalchemy.engine.base"):
         for engine in gc.get_objects():
             if type(engine) is engines.Engine:

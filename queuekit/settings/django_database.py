@@ -43,13 +43,16 @@ def url() -> str | None:
     if not (database := _default()):
         return None
     if str(database.get("NAME")).startswith("file:memorydb_"):
-        return _beside_test_database()
+        return _temporary_file_url()
     return url_of(database)
 
 
 @cache
-def _beside_test_database() -> str:
-    """Django's tests put SQLite in memory, where the backend cannot share it."""
+def _temporary_file_url() -> str:
+    """Return the URL of a temporary file, to use when Django's tests put SQLite in memory.
+
+    The backend cannot share an in-memory database.
+    """
     import shutil
     import tempfile
 
@@ -59,7 +62,10 @@ def _beside_test_database() -> str:
 
 
 def url_of(database: dict[str, Any]) -> str | None:
-    """The URL has all of `OPTIONS`. The backend translates them, and refuses what it cannot use."""
+    """Turn an entry of `DATABASES` into a URL, or None if it is for an unsupported database.
+
+    The URL has all of `OPTIONS`. The backend translates them, and refuses what it cannot use.
+    """
     engine, name = database.get("ENGINE", ""), str(database.get("NAME") or "")
     wrapper = _wrapper(engine)
     by_name = next((vendor for word, vendor in _VENDORS.items() if word in engine), None)
@@ -74,7 +80,7 @@ def url_of(database: dict[str, Any]) -> str | None:
     keys = ("user", "password", "host", "port")
     parts = {key: database[key.upper()] for key in keys if database.get(key.upper())}
     options = dict(database.get("OPTIONS") or {})
-    if vendor == "postgresql":  # where these settings win over OPTIONS, unlike on MySQL
+    if vendor == "postgresql":  # On PostgreSQL these settings win over OPTIONS, unlike on MySQL.
         options = {key: value for key, value in options.items() if key not in parts}
     elif "connector" not in engine and _has_mysqlclient():
         options["client"] = "mysqlclient"
@@ -96,12 +102,12 @@ def url_of(database: dict[str, Any]) -> str | None:
 
 
 def _wrapper(engine: str) -> Any:
-    """The class of a backend that is not Django's own, whose name need not tell its database."""
+    """Return a third-party engine's `DatabaseWrapper`, which tells what database it is for."""
     if engine.startswith("django."):
         return None
     try:
         return import_module(f"{engine}.base").DatabaseWrapper
-    except Exception:  # Django reports this when it loads the backend
+    except Exception:  # Django reports this when it loads the backend.
         return None
 
 
@@ -126,7 +132,7 @@ def _has_mysqlclient() -> bool:
 
 
 def _as_text(options: dict[str, Any]) -> dict[str, str]:
-    """An option with no text form, such as an SSLContext, gets its type added to its name."""
+    """Convert options to text. One that has no text form gets its type added to its name."""
     query = {}
     for name, value in options.items():
         if isinstance(value, str | int | float | os.PathLike):

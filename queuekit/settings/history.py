@@ -12,7 +12,7 @@ _SIZE = re.compile(r"(\d[\d_]{0,19}(?<!_)(?:\.\d{1,2})?)\s*(?:([kmgt])(i?))?b?")
 
 class HistorySettings(NamedTuple):
     seconds: float
-    """How long a record is kept. 0 if the history is off."""
+    """How long a record is kept, or 0 if the history is off."""
     bytes: int
     full: bool
     """Whether every argument is kept, and not only numbers, booleans, UUIDs and ids."""

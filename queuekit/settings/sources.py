@@ -1,4 +1,4 @@
-"""The raw settings: `configure()`, over the environment, over `.env`."""
+"""Reads the raw settings. `configure()` wins over the environment, which wins over `.env`."""
 
 import io
 import json
@@ -30,7 +30,7 @@ _FAMILIES = ("QUEUE_", "DATABASE_", "REDIS_")
 
 
 def read(root: Path, configured: Mapping[str, str]) -> dict[str, str]:
-    """Every variable is kept, because another package's backend has keys of its own."""
+    """Merge the sources. Unknown keys are kept, because another package's backend may use them."""
     values = env_file(root / ".env") | environment() | dict(configured)
     for key, value in values.items():
         if key.startswith(_FAMILIES) and "\ufffd" in value:
@@ -62,7 +62,8 @@ def from_code(settings: Mapping[str, object]) -> dict[str, str]:
             raise ConfigError(f"{name} must be a number here. Only a @job can have no limit.")
         if isinstance(value, timedelta):
             value = value.total_seconds()
-        elif hasattr(value, "render_as_string"):  # a SQLAlchemy URL, whose str() hides the password
+        elif hasattr(value, "render_as_string"):
+            # This is a SQLAlchemy URL, whose str() would hide the password.
             value = value.render_as_string(hide_password=False)
         elif isinstance(value, list | tuple):
             value = ",".join(map(str, value))
@@ -71,7 +72,10 @@ def from_code(settings: Mapping[str, object]) -> dict[str, str]:
 
 
 def _tidy(values: Mapping[str, str | None]) -> dict[str, str]:
-    """Docker's `--env-file` keeps quotes and carriage returns, and Laravel spells unset `null`."""
+    """Upper-case the keys, strip the values, and drop those that are unset.
+
+    Docker's `--env-file` keeps quotes and carriage returns, and Laravel writes `null` for unset.
+    """
     tidy = {}
     for key, value in sorted(values.items(), key=lambda item: item[0].isupper()):
         value = re.sub(r"""^(["'])(.*)\1$""", r"\2", (value or "").strip()).strip()

@@ -81,7 +81,7 @@ class Stores:
         return bool(connection and connection.primary.in_default_file)
 
     def has(self, key: str) -> bool:
-        """Whether that key is set, or something that does its work."""
+        """Whether this key is set, or another setting or a client takes its place."""
         if key == "DATABASE_URL":
             database = self._connection("database")
             return not (database and database.in_default_file)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """They load the worker, which a backend's tests do not need."""
+        """Import these late, because they load the worker, which backend tests do not need."""
         homes = {"FakeQueue": "fake", "Dispatched": "recording", "Run": "working"}
         if name not in homes:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -20,15 +20,15 @@ from queuekit.jobs import cron
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import DispatchOptions, Duration, check
 from queuekit.settings.connections import configuration, stand_in
-from queuekit.testing.matching import Pattern, Where, account, name_of
+from queuekit.testing.matching import Pattern, Where, describe_dispatches, name_of
 from queuekit.testing.outer import Outer
 from queuekit.testing.recording import INSTANT, Clock, Dispatched, Recording
 from queuekit.testing.working import Run, Worker
 from queuekit.workflows import schedules
 
 Arguments = Mapping[str, Any] | None
-_SLACK = 5e-4
-"""For the rounding of times."""
+_TOLERANCE = 5e-4
+"""Times that differ by less than this many seconds count as equal, to allow for rounding."""
 _NO_ERRORS = ("released", "cancelled")
 _REMOVABLE: tuple[State, ...] = ("ready", "delayed", "waiting", "failed")
 
@@ -41,7 +41,10 @@ class FakeQueue:
 
     def __init__(self, *, max_runs: int = 10_000) -> None:
         self.max_runs = max_runs
-        """For one call. More means that jobs dispatch, release or retry for ever."""
+        """The most runs in one call.
+
+        More suggests that jobs dispatch, release or retry for ever.
+        """
         self.outer = Outer()
         self._clock = Clock()
         self._log: dict[str, Dispatched] = {}
@@ -74,19 +77,19 @@ class FakeQueue:
         self, job: Any = None, arguments: Arguments = None, **where: Unpack[Where]
     ) -> list[Dispatched]:
         """The jobs that have been stored, in order, whether or not they have run since."""
-        sender.flush()  # an event loop leaves the push after a commit to a thread
+        sender.flush()  # On an event loop, the push after a commit is done by another thread.
         return list(filter(Pattern(job, arguments, where).matches, list(self._log.values())))
 
     def assert_dispatched(
         self, job: Any, arguments: Arguments = None, *, times: int = 1, **where: Unpack[Where]
     ) -> None:
-        """Exactly so many of the stored jobs have these arguments, among others, and options."""
+        """Assert that exactly `times` stored jobs match. They may have other arguments too."""
         __tracebackhide__ = True
         if (found := len(self.dispatched(job, arguments, **where))) != times:
             expected = {0: "no dispatch", 1: "1 dispatch"}.get(times, f"{times} dispatches")
             raise AssertionError(
                 f"Expected {expected} of {Pattern(job, arguments, where)}, and found {found}."
-                + account(self.dispatched())
+                + describe_dispatches(self.dispatched())
             )
 
     def assert_not_dispatched(
@@ -169,7 +172,7 @@ class FakeQueue:
                 self._trim_history()
                 return runs
             moment = min(soonest or math.inf, next_tick)
-            if moment > max(until, now) + _SLACK:
+            if moment > max(until, now) + _TOLERANCE:
                 self._clock.reach(until)
                 self._trim_history()
                 return runs
@@ -196,13 +199,14 @@ class FakeQueue:
             )
 
     def _waits(self) -> Iterator[tuple[str, str, float]]:
+        """Yield each connection and queue that has jobs, with the seconds until one is ready."""
         sender.flush()
         for name, store in list(self._stores.items()):
             for queue, wait in sorted(store.survey().waits.items()):
                 yield name, queue, wait
 
     def _tick(self) -> float:
-        """Returns the time of the next."""
+        """Dispatch the cron ticks that are due, and return the time of the next one."""
         now, upcoming = self._clock.now, math.inf
         for spec in self._schedules.values():
             schedules.dispatch_due(store_of(spec.target.connection), spec, now)
@@ -212,7 +216,7 @@ class FakeQueue:
     def _after(self, by: Duration | datetime) -> float:
         option = "at" if isinstance(by, datetime) else "delay"
         value: float = check({option: by}, DispatchOptions, "advance()")[option]
-        if option == "at" and value < self._clock.now - _SLACK:
+        if option == "at" and value < self._clock.now - _TOLERANCE:
             raise InvalidJob(f"advance() cannot go back to {by}: it is {self.now} already.")
         return value if option == "at" else self._clock.now + value
 

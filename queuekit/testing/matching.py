@@ -24,7 +24,11 @@ class Where(TypedDict, total=False):
 
 
 class Pattern:
-    """Refuses what could never match, so that a slip cannot make `assert_not_dispatched` pass."""
+    """The job, arguments and options that an assertion looks for.
+
+    A pattern that could never match is refused, so that a typo cannot make `assert_not_dispatched`
+    pass.
+    """
 
     def __init__(
         self, job: Any, arguments: Mapping[str, Any] | None, where: Mapping[str, Any]
@@ -75,8 +79,8 @@ def name_of(job: Any) -> str:
     raise TypeError(f"Expected a @job, a bound call, a Django task or a job's name, not {job!r}.")
 
 
-def account(dispatched: Sequence[Dispatched]) -> str:
-    """With the jobs that an open transaction holds, which explain most surprises."""
+def describe_dispatches(dispatched: Sequence[Dispatched]) -> str:
+    """List the dispatched jobs, and those that an open transaction still holds back."""
     text = _listed("Dispatched:", list(map(str, dispatched))) or "\nNothing was dispatched."
     waiting = [
         show_call(job.name, arguments_of(job.name, job.payload))

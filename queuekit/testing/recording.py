@@ -57,7 +57,7 @@ class Recording(MemoryBackend):
         self._time = clock
         self._log = log
         self._waiting: dict[str, Envelope] = {}
-        """A waiting job counts as dispatched only once its turn has come."""
+        """Jobs that wait for a signal. Each counts as dispatched only once it gets one."""
 
     def push(self, jobs: Sequence[Envelope]) -> dict[str, str]:
         self._move_clock(jobs)
@@ -84,9 +84,11 @@ class Recording(MemoryBackend):
 
     def _move_clock(self, jobs: Sequence[Envelope]) -> None:
         if any(job.at or (job.wait and job.wait.not_before) for job in jobs):
-            # It was probably computed from the real time, so "in an hour" must be an hour away.
+            # Such a time was probably computed from the real clock. The fake clock catches up with
+            # that, so that "in an hour" is an hour away.
             self._time.reach(time())
-        self._time.now += INSTANT  # Without this, ids would decide the order.
+        # Each write gets its own time, so jobs run in the order of their dispatch.
+        self._time.now += INSTANT
 
     def _woken(self, signals: Sequence[Signal]) -> list[Envelope]:
         jobs = (self._waiting.pop(each.id, None) for each in signals)

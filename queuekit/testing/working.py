@@ -32,7 +32,7 @@ class Run:
 
 
 class Worker(InProcess):
-    """Good for one job. In a sync test, async handlers share `loop`, as they do in a runner."""
+    """Runs one job. In a sync test, async handlers share `loop`, as they do in a runner."""
 
     def __init__(
         self, connection: Connection, clock: Callable[[], float], loop: asyncio.Runner
@@ -43,7 +43,10 @@ class Worker(InProcess):
         self._loop = loop
 
     async def take(self, queue: str, *, blocking: bool) -> list[Run] | None:
-        """The queue's next job, if it has one. Not every job needs a run."""
+        """Run the queue's next job, and return its run in a list, or None if no job is ready.
+
+        The list is empty for a job that needed no run.
+        """
         runs = await self.work(queue, blocking=blocking)
         return None if runs is None else [_run_of(*each) for each in runs]
 
@@ -51,7 +54,7 @@ class Worker(InProcess):
         return self._clock()
 
     def new_context(self) -> Context:
-        """What a handler dispatches does not belong to a session that the test has open."""
+        """Return a context in which a handler's dispatches do not join the test's open session."""
         context = copy_context()
         context.run(callers.forget)
         return context

@@ -39,7 +39,7 @@ _additions: ContextVar[Mapping[str, int]] = ContextVar(
 
 class CurrentBatch(BatchHandle):
     member_of: Link | None
-    """None in a callback."""
+    """The batch of which the running job is a member, or None if the job is a callback."""
 
     def add(self, calls: Iterable[Part]) -> None:
         """Dispatch more members now, whatever transaction is open. If this job runs again and
@@ -53,7 +53,10 @@ class CurrentBatch(BatchHandle):
         return asyncio.to_thread(self._store, self._additions(calls))
 
     def _store(self, additions: list[Signal]) -> None:
-        """The batch has each signal before this member ends, so it cannot end without them."""
+        """Send the additions to the batch, each with a marker that stops it being sent twice.
+
+        They are stored before this member ends, so the batch cannot end without them.
+        """
         for signal in additions:
             marker = once.marker(derived_id(signal.name), _REMEMBERED)
             write = Settlement(signal.queue, signals=[signal], results=[marker])
@@ -68,6 +71,7 @@ class CurrentBatch(BatchHandle):
                 )
 
     def _additions(self, calls: Iterable[Part]) -> list[Signal]:
+        """Lay the calls out as jobs, and return the signals that carry them to the batch."""
         if self.member_of is None:
             raise InvalidJob(
                 "Only a member can add to its batch. In a callback, dispatch a new one."
@@ -101,7 +105,7 @@ def _check_size(addition: Signal, most_payload: int) -> None:
 
 
 def _shape(part: Node) -> object:
-    """What makes a part the same as in an earlier run."""
+    """Return the data by which a part is recognised as the same one in a later run."""
     if isinstance(part, Call):
         return part.route.target.name, part.route.target.queue, part.payload
     return [_shape(each) for each in (*part.parts, *(part.callbacks or {}).values())]

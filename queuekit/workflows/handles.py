@@ -49,7 +49,10 @@ class BatchHandle(Struct):
         return BatchProgress(summary.total, summary.succeeded, summary.failed, summary.cancelled)
 
     def cancel(self, *, terminate: bool = False) -> bool:
-        """Keep its members from starting, and tell or `terminate` the running ones."""
+        """Keep its members from starting, and tell or `terminate` the running ones.
+
+        Returns whether there was anything to cancel.
+        """
         # The outbox comes first, because a batch can move from there to its store, and not back.
         in_transit = cancel_in_outbox(self.connection, self.id)
         settler = Settler(store_of(self.connection))
@@ -69,22 +72,22 @@ class StepHandle(Handle[R]):
     """A job that starts only once the steps before it have succeeded."""
 
     steps: Sequence[Any] = ()
-    """Those of its chain."""
+    """The handles of all the steps of its chain."""
     position: int = 0
 
     def __repr__(self) -> str:
         return f"<StepHandle {self.name} {self.id}>"
 
     def _raise_if_held_up(self) -> None:
-        reached = _reached(self.steps[: self.position])
+        reached = _current_step(self.steps[: self.position])
         if reached and reached[1] in ("failed", "cancelled", "expired"):
             raise JobFailed(f"{self.name} will not run: an earlier step is {reached[1]}.")
 
 
-def _reached(steps: Sequence[Any]) -> tuple[int, Status] | None:
-    """The first of these steps that is stored and has not succeeded, and its status.
+def _current_step(steps: Sequence[Any]) -> tuple[int, Status] | None:
+    """Return the index and status of the first stored step that has not succeeded, if any.
 
-    All steps are stored from the start, so a chain cannot overtake this search.
+    All steps are stored from the start, so a chain that advances meanwhile cannot be missed.
     """
     if not steps:
         return None
@@ -103,27 +106,27 @@ class ChainHandle(Struct):
 
     @property
     def id(self) -> str:
-        """That of its last step."""
+        """The id of the last step."""
         return str(self.steps[-1].id)
 
     def status(self) -> Status:
-        """That of the step that it has come to."""
-        if reached := _reached(self.steps):
+        """Return the status of the step that the chain has reached."""
+        if reached := _current_step(self.steps):
             return reached[1]
         # The steps are all gone, or all still in the outbox.
         last: Status = self.steps[-1].status()
         return self.steps[0].status() if last in UNFINISHED else last
 
     def cancel(self, *, terminate: bool = False) -> bool:
-        """Cancel the step that it has come to, after which no other follows."""
+        """Cancel the current step and all that follow it. Return whether any was cancelled."""
         if self.status() not in UNFINISHED:
             return False
-        index, _ = _reached(self.steps) or (0, "")
-        # A step that has ended just now has left the turn to the next one.
+        index, _ = _current_step(self.steps) or (0, "")
+        # If this step has ended in the meantime, the next one is cancelled instead.
         return any(step.cancel(terminate=terminate) for step in self.steps[index:])
 
     def result(self, timeout: Duration | None = None) -> Any:
-        """That of its last step."""
+        """Wait for the result of the last step."""
         return self._last().result(timeout)
 
     async def aresult(self, timeout: Duration | None = None) -> Any:

@@ -1,7 +1,8 @@
-"""Lays a workflow out as waiting jobs with consecutive ids, each of which knows its place.
+"""Turns a workflow into waiting jobs with consecutive ids, each with its `Place` in its headers.
 
-A part's first job gets its number from the part around it, and the rest of its jobs follow in one
-stretch. Callbacks come after everything else, so that cancelling a batch's members spares them.
+A *part* is a call, a chain or a batch. Its first job gets its number from the part around it, and
+its other jobs are numbered consecutively. Callbacks are numbered after everything else, so that
+cancelling the range of a batch's members leaves them alone.
 """
 
 import time
@@ -22,14 +23,14 @@ from queuekit.dispatch.dispatch_hooks import attach_metadata
 from queuekit.jobs.hooks import dispatch_hooks
 from queuekit.lifecycle.batch_state import BATCH, Branch, Callback, Part, Plan
 
-_NAMES, _LOOKED_AT = 5, 100
-"""A batch is known by so many different names, found among so many of its jobs."""
+_MOST_NAMES, _SAMPLE = 5, 100
+"""To describe a batch, up to `_MOST_NAMES` job names are taken from its first `_SAMPLE` calls."""
 _ADDED = 1 << 31
 """The ids of added members count from here, so that their records do not look like a chain's."""
 
 
 class Composite(Protocol):
-    """A chain or a batch. A chain has no callbacks, not even an empty set of them."""
+    """A chain or a batch. `callbacks` is None for a chain, and a dict for a batch."""
 
     parts: Sequence["Node"]
     callbacks: dict[Callback, "Node"] | None
@@ -74,13 +75,14 @@ class Layout:
         self._callbacks: deque[tuple[Node, int, Place, Mapping[str, Any]]] = deque()
 
     def workflow(self, root: Composite) -> tuple[Link, list[Envelope]]:
-        """Its first job, and all its jobs in the order of their ids."""
+        """Return a link to the workflow's first job, and all its jobs in the order of their ids."""
         self._end = root.size
         _refuse_previous(root)
         self._lay_out(root, 0, 1, Place(), {})
         return self._link(root, 0), self._finish()
 
     def added(self, members: Sequence[Node], batch: Link) -> tuple[Part, list[Envelope]]:
+        """Lay out members to add to a running batch, and return their `Part` and their jobs."""
         self._end, self._first_number = sum(map(size_of, members)), _ADDED
         for member in members:
             _refuse_previous(member)
@@ -95,7 +97,10 @@ class Layout:
     def _lay_out(
         self, node: Node, first: int, rest: int, place: Place, metadata: Mapping[str, Any]
     ) -> None:
-        """Its first job has the number `first`, and its others the numbers from `rest` on."""
+        """Make a part's jobs.
+
+        The first gets the number `first`, and the others count from `rest`.
+        """
         if isinstance(node, Call):
             self._jobs[first] = self._job(node, first, place, metadata)
             return
@@ -136,18 +141,17 @@ class Layout:
             jobs = [Span(self._id(first), size_of(callback))]
             branches[name] = Branch(self._link(callback, first), jobs)
             self._callbacks.append((callback, first, Place(callback_of=itself), metadata))
-        names = dict.fromkeys(
-            call.route.target.name for call in islice(calls_in(batch), _LOOKED_AT)
-        )
+        names = dict.fromkeys(call.route.target.name for call in islice(calls_in(batch), _SAMPLE))
         plan = Plan(
             self._members(batch.parts, rest, itself, "", metadata),
             branches,
             batch.allow_failures,
             self._most_value_bytes if collects else 0,
-            list(names)[:_NAMES],
+            list(names)[:_MOST_NAMES],
             time.time(),
         )
-        # No argument of its own is replaced. The name only asks for the value to be passed on.
+        # A batch has no arguments. The name in `previous` only makes it pass the value to its
+        # members.
         headers = Headers(place=place, previous=("members",) if link.takes_value else ())
         payload = msgspec.msgpack.encode(plan)
         return Envelope(link.id, link.queue, BATCH, payload, headers.encode(), wait=Wait())
@@ -172,7 +176,8 @@ class Layout:
         head = next(_steps(node, {})).node
         if isinstance(head, Call):
             return Link(head.route.target.queue, self._id(number), _takes_value(head))
-        # Beside its first job's queue, one write reaches both the batch and most of its members.
+        # A batch is kept in the side queue of its first job's queue, so that one write can usually
+        # change both the batch and its members.
         queue = next((call.route.target.queue for call in calls_in(head)), "default")
         return Link(side_queue(queue), self._id(number), _takes_value(head))
 
@@ -192,7 +197,7 @@ def _steps(node: Node, metadata: Mapping[str, Any]) -> Iterator[_Step]:
 
 
 def _first_calls(node: Node) -> Iterator[Call[Any]]:
-    """Those that start as soon as it has its turn."""
+    """Yield the calls that start as soon as this part does."""
     if isinstance(node, Call):
         yield node
     else:
@@ -205,5 +210,6 @@ def _takes_value(node: Node) -> bool:
 
 
 def _refuse_previous(node: Node) -> None:
+    """Raise if a part that has no step before it starts with a call that uses `PREVIOUS`."""
     for call in _first_calls(node):
         call.require_complete()

@@ -14,39 +14,42 @@ CRON = "cron"
 _MOST_SKEW = 3600.0
 
 
-class _Mark(Struct, array_like=True):
-    """How far a schedule has come."""
+class _Checkpoint(Struct, array_like=True):
+    """The time up to which a schedule's ticks have been handled."""
 
     at: float
     is_tick: bool
-    """Otherwise it is when a worker first saw the schedule."""
+    """Whether `at` is a tick. Otherwise it is the time when a worker first saw the schedule."""
 
 
-_decode = msgspec.json.Decoder(_Mark).decode
+_decode = msgspec.json.Decoder(_Checkpoint).decode
 
 
 def dispatch_due(store: Backend, spec: JobSpec, now: float) -> bool:
-    """Whether a tick was due. A schedule that is new has missed none."""
-    record, mark = _read(store, spec)
-    if record and mark:
+    """Dispatch the latest tick if it is due, and return whether it was.
+
+    A schedule that is seen for the first time starts from now.
+    """
+    record, checkpoint = _read(store, spec)
+    if record and checkpoint:
         # A clock that was once far ahead must not silence the schedule until that time.
-        since = mark.at if mark.at <= now + _MOST_SKEW else now - record.age
+        since = checkpoint.at if checkpoint.at <= now + _MOST_SKEW else now - record.age
         if (tick := cron.latest_tick(spec.cron, spec.timezone, since, now)) is None:
             return False
         job = spec.target.envelope(derived_id(CRON, spec.target.name, tick), b"{}")
         job.delay = 0
         once.push(store, [job])
-        mark = _Mark(tick, True)
+        checkpoint = _Checkpoint(tick, True)
     else:
-        mark = _Mark(now, False)
+        checkpoint = _Checkpoint(now, False)
     expected = record.value if record else None
-    store.write_records([Write(CRON, _key(spec), msgspec.json.encode(mark), None, expected)])
-    return mark.is_tick
+    store.write_records([Write(CRON, _key(spec), msgspec.json.encode(checkpoint), None, expected)])
+    return checkpoint.is_tick
 
 
 def last_tick(store: Records, spec: JobSpec) -> float | None:
-    mark = _read(store, spec)[1]
-    return mark.at if mark and mark.is_tick else None
+    checkpoint = _read(store, spec)[1]
+    return checkpoint.at if checkpoint and checkpoint.is_tick else None
 
 
 def merge(source: Records, destination: Records) -> None:
@@ -59,7 +62,8 @@ def merge(source: Records, destination: Records) -> None:
                 destination.write_records([Write(CRON, key, record.value, None, seen)])
 
 
-def _read(store: Records, spec: JobSpec) -> tuple[Record | None, _Mark | None]:
+def _read(store: Records, spec: JobSpec) -> tuple[Record | None, _Checkpoint | None]:
+    """Return the schedule's record and its content. The content is None if it is damaged."""
     record = store.read_records(CRON, [_key(spec)]).get(_key(spec))
     try:
         return record, _decode(record.value) if record else None
@@ -68,5 +72,9 @@ def _read(store: Records, spec: JobSpec) -> tuple[Record | None, _Mark | None]:
 
 
 def _key(spec: JobSpec) -> str:
-    """A changed schedule starts afresh, and workers that still have the old one keep to theirs."""
+    """Return the key of a schedule's record.
+
+    It includes the expression, so a changed schedule starts afresh, and workers that still have the
+    old one keep their own record.
+    """
     return derived_id(spec.target.name, spec.cron, spec.timezone)

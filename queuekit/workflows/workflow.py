@@ -33,7 +33,7 @@ class Workflow(Generic[H]):
         callbacks: dict[Callback, Node] | None = None,
         allow_failures: bool = False,
     ) -> None:
-        """A chain has no callbacks, not even an empty set of them."""
+        """`callbacks` is None for a chain, and a dict, which may be empty, for a batch."""
         self.parts = parts
         self.callbacks = callbacks
         self.allow_failures = allow_failures
@@ -164,7 +164,7 @@ def _check_part(part: object) -> None:
 
 
 def _step_handles(jobs: Sequence[Envelope], connection: str) -> list[Any]:
-    """One for the first job, and for each step that follows it."""
+    """Return a handle for the first job, and for each step that follows it."""
     steps: list[Any] = []
     job: Envelope | None = jobs[0]
     while job:

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from queuekit.contracts.presence import Presence
-from queuekit.errors import QueueError, slip
+from queuekit.errors import QueueError, typo_hint
 from queuekit.settings import project
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor.store_client import StoreClient
@@ -38,7 +38,7 @@ def describe_worker(worker: Presence, address: str, ready: Ready) -> None:
         )
     declared = {spec.target.queue for spec in ready.specs.values()}
     for queue in worker.queues:
-        if queue not in declared and (hint := slip(queue, declared - {*worker.queues})):
+        if queue not in declared and (hint := typo_hint(queue, declared - {*worker.queues})):
             log.warning("No job declares the queue %s.%s", queue, hint)
 
 
