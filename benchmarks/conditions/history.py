@@ -14,11 +14,11 @@ from benchmarks.stores import Server
 from queuekit.admin import searching
 from queuekit.admin.query import Argument, Query
 from queuekit.contracts import BATCH_JOBS, Backend, Reserved, Settlement
-from queuekit.contracts.spec import derived_id, new_id
 from queuekit.dispatch.info import info_of
 from queuekit.history.finished import Finished
 from queuekit.history.packing import packer
 from queuekit.history.reading import HistoryReader
+from queuekit.ids import derived_id, new_id
 from queuekit.settings.connections import Configuration, Connection
 from tests.support import App, wait_until
 

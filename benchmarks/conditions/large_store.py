@@ -19,7 +19,7 @@ from benchmarks.conditions.bench import RUNS, Rows, cpu_seconds, fresh
 from benchmarks.stores import Server
 from queuekit import metrics
 from queuekit.contracts import Backend, Envelope, History
-from queuekit.contracts.spec import new_id
+from queuekit.ids import new_id
 from tests.servers import Postgres
 from tests.support import App, Process, wait_until
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 from benchmarks.conditions.bench import RUNS, Rows, cpu_seconds, fresh
 from benchmarks.stores import Server
-from queuekit.contracts.presence import read_presences
+from queuekit.liveness.heartbeats import read_presences
 from tests.servers import SQLite
 from tests.support import App, wait_until
 

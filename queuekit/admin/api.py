@@ -15,7 +15,6 @@ from queuekit.admin.query import Argument, Query, state_named
 from queuekit.admin.searching import SearchPage
 from queuekit.admin.snapshot import Snapshot, snapshot
 from queuekit.contracts import Backend
-from queuekit.contracts.presence import Presence
 from queuekit.dispatch.handle import store_of
 from queuekit.dispatch.info import JobInfo, JobState, as_datetime
 from queuekit.dispatch.job import Job
@@ -24,6 +23,7 @@ from queuekit.history.packing import clock_of
 from queuekit.history.reading import HistoryReader
 from queuekit.jobs import options
 from queuekit.jobs.codec import UNANNOTATED
+from queuekit.liveness.heartbeats import Presence
 from queuekit.settings.connections import Connection, configuration
 
 log = logging.getLogger("queuekit")

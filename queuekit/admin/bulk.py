@@ -15,8 +15,8 @@ from queuekit.admin import browsing, searching
 from queuekit.admin.query import Query
 from queuekit.contracts import BATCH_JOBS, Backend, State
 from queuekit.contracts.batching import chunks
-from queuekit.contracts.spec import time_of
 from queuekit.dispatch.info import JobInfo
+from queuekit.ids import time_of
 from queuekit.lifecycle import cancelling, retrying
 from queuekit.lifecycle.settler import Settler
 

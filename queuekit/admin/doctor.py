@@ -16,8 +16,8 @@ from queuekit.admin.migration.findings import earlier_release
 from queuekit.admin.outbox import outbox, why_unusable
 from queuekit.admin.overview import Overview, overview, serves
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
-from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError, suggestion
+from queuekit.liveness.heartbeats import Presence
 from queuekit.settings.connections import Connection, configuration
 from queuekit.transactions import hooking
 

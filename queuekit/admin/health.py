@@ -6,8 +6,8 @@ from time import monotonic
 from msgspec import Struct
 
 from queuekit.contracts import Backend
-from queuekit.contracts.presence import read_presences
-from queuekit.contracts.status import Status, is_running, read_statuses
+from queuekit.liveness.heartbeats import read_presences
+from queuekit.liveness.status_files import Status, is_running, read_statuses
 
 
 class WorkerHealth(Struct):

@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from queuekit.contracts import Backend, Counts
-from queuekit.contracts.presence import Presence, live_workers
 from queuekit.contracts.queues import is_internal
 from queuekit.dispatch.info import as_datetime
 from queuekit.history.reading import reach_of
+from queuekit.liveness.heartbeats import Presence, live_workers
 
 
 class QueueSummary(Counts):

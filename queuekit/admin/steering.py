@@ -3,7 +3,7 @@
 import os
 
 from queuekit.contracts import COMMAND, Backend
-from queuekit.contracts.presence import RESTART
+from queuekit.liveness.heartbeats import RESTART
 
 
 def pause(store: Backend, queue: str) -> None:

@@ -11,8 +11,8 @@ from msgspec import Struct
 from queuekit.admin.batches import BatchDetails
 from queuekit.admin.workflow_jobs import Node, Nodes, Row
 from queuekit.contracts import BATCH_JOBS, Backend
-from queuekit.contracts.spec import time_of
 from queuekit.contracts.workflow import Span, split_spans
+from queuekit.ids import time_of
 
 _MOST_STEPS = 3000
 _FIRST_READ = 16

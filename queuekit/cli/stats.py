@@ -16,8 +16,8 @@ from queuekit.cli import output
 from queuekit.cli.connecting import connect
 from queuekit.cli.options import ConnectionOption, JsonOption
 from queuekit.cli.output import duration
-from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError
+from queuekit.liveness.heartbeats import Presence
 from queuekit.settings.connections import Connection
 from queuekit.text import plural, printable
 

@@ -10,8 +10,8 @@ from queuekit.admin.overview import active_queues
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption
-from queuekit.contracts.presence import live_workers
 from queuekit.errors import QueueError, typo_hint
+from queuekit.liveness.heartbeats import live_workers
 from queuekit.text import plural
 
 _Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue.")]

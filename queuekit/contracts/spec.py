@@ -1,9 +1,7 @@
 """What the core knows about a job besides its code, as plain data that crosses processes."""
 
-import os
 import time
 from datetime import datetime
-from hashlib import blake2b
 from typing import Any, Literal
 
 import msgspec
@@ -120,31 +118,3 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     history: bool | Literal["full"] = True
     cron: str = ""
     timezone: str = "UTC"
-
-
-_EPOCH = time.time_ns() - time.monotonic_ns()
-
-
-def new_id() -> str:
-    """32 hex digits: a clock that never steps back, so ids ascend, and 64 random bits."""
-    return ((_EPOCH + time.monotonic_ns()).to_bytes(8) + os.urandom(8)).hex()
-
-
-def new_ids(count: int) -> list[str]:
-    """Likewise, for one reading of the clock, which passes each of them while they are made."""
-    now, noise = _EPOCH + time.monotonic_ns(), os.urandom(8 * count).hex(" ", 8).split()
-    return [at.to_bytes(8).hex() + bits for at, bits in enumerate(noise, now)]
-
-
-def time_of(id: str) -> float | None:
-    """When an id was made, if it was made by `new_id`. A `derived_id` rarely passes for one."""
-    try:
-        seconds = int(id[:16], 16) / 1e9
-    except ValueError:
-        return None
-    return seconds if len(id) == 32 and 1.7e9 < seconds < time.time() + 86400 else None
-
-
-def derived_id(*parts: object) -> str:
-    """The same id wherever it is made, so that a repeated push stores nothing new."""
-    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from queuekit.contracts.presence import Presence
-from queuekit.contracts.spec import time_of
 from queuekit.dispatch.info import JobInfo, as_datetime
+from queuekit.ids import time_of
+from queuekit.liveness.heartbeats import Presence
 
 _OUTCOMES = {
     "returned": ("succeeded", "returned"),

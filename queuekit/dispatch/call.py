@@ -7,12 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from queuekit.contracts import Envelope
-from queuekit.contracts.spec import LIMITS, Target, new_id, new_ids, read_headers
+from queuekit.contracts.spec import LIMITS, Target, read_headers
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.dispatch_hooks import attach_metadata
 from queuekit.dispatch.handle import Handle, KeyedHandle, unanswered
 from queuekit.dispatch.routing import Part, route_jobs
 from queuekit.errors import InvalidJob
+from queuekit.ids import new_id, new_ids
 from queuekit.jobs import tracing
 from queuekit.jobs.arguments import check_size
 from queuekit.jobs.hooks import dispatch_hooks

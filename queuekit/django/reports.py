@@ -9,11 +9,11 @@ from django.tasks.base import TaskError
 
 from queuekit.contracts import StoredJob
 from queuekit.contracts.retry import Attempt, read_notes
-from queuekit.contracts.spec import time_of
 from queuekit.django.enqueued import Enqueued
 from queuekit.django.registry import known
 from queuekit.django.values import as_datetime
 from queuekit.execution.reporting import stand_in_type
+from queuekit.ids import time_of
 from queuekit.jobs.exceptions import class_path
 from queuekit.lifecycle import details, retrying
 from queuekit.lifecycle.details import Details

@@ -5,7 +5,8 @@ from contextlib import suppress
 import msgspec
 
 from queuekit.contracts import Reserved
-from queuekit.contracts.spec import Headers, check_headers, time_of
+from queuekit.contracts.spec import Headers, check_headers
+from queuekit.ids import time_of
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler
 from queuekit.lifecycle import status

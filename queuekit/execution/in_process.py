@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import Rules
-from queuekit.contracts.spec import new_id
 from queuekit.errors import InvalidJob, SoftTimeout
 from queuekit.execution.executor import execute, is_async
 from queuekit.execution.run_result import RunResult
 from queuekit.history.finished import Finished
+from queuekit.ids import new_id
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
 from queuekit.lifecycle import previous, side_jobs

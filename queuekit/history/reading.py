@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from queuekit.contracts import BATCH_BYTES, BlockEntry, History, HistorySize, spec
+from queuekit.contracts import BATCH_BYTES, BlockEntry, History, HistorySize
 from queuekit.contracts.retry import KEPT_ATTEMPTS, Attempt
 from queuekit.history.blocks import (
     LONGEST_SPAN,
@@ -25,6 +25,7 @@ from queuekit.history.blocks import (
     time_of,
 )
 from queuekit.history.finished import FinishedState
+from queuekit.ids import time_of as time_of_id
 
 log = logging.getLogger("queuekit")
 
@@ -80,7 +81,7 @@ class HistoryReader:
     def find_many(self, ids: Sequence[str]) -> dict[str, FinishedJob]:
         """Likewise for many ids, in one pass back to when the first of them was made."""
         found: dict[str, FinishedJob] = {}
-        made = min((spec.time_of(id) or 0 for id in ids), default=0)
+        made = min((time_of_id(id) or 0 for id in ids), default=0)
         oldest = key_at(round(made * MICROSECONDS) - LONGEST_SPAN)  # Clocks can differ.
 
         def may_hold_any(entry: BlockEntry) -> bool:

@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from queuekit.contracts import Attempts, Envelope, Signal
-from queuekit.contracts.spec import new_id
 from queuekit.contracts.workflow import Link, Place, Span
+from queuekit.ids import new_id
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.results import Value
 

@@ -4,7 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from queuekit.contracts import Envelope, Reserved
-from queuekit.contracts.spec import FailureJob, new_id, read_headers
+from queuekit.contracts.spec import FailureJob, read_headers
+from queuekit.ids import new_id
 from queuekit.jobs import payloads
 
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from queuekit.contracts import Envelope, Signal
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.spec import new_id
 from queuekit.contracts.workflow import Span
+from queuekit.ids import new_id
 from queuekit.lifecycle.previous import NONE
 from queuekit.lifecycle.results import Value
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from queuekit.contracts import Backend, Envelope, Result, Settlement
 from queuekit.contracts.batching import batches, by_queue
-from queuekit.contracts.spec import derived_id
+from queuekit.ids import derived_id
 
 DAY = 86400.0
 

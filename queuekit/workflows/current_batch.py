@@ -10,11 +10,12 @@ import msgspec
 
 from queuekit.contracts import BATCH_BYTES, Settlement, Signal
 from queuekit.contracts.batching import sized
-from queuekit.contracts.spec import derived_id, read_headers
+from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Link
 from queuekit.dispatch.call import Call
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError, Release
+from queuekit.ids import derived_id
 from queuekit.jobs import tracing
 from queuekit.jobs.running import running
 from queuekit.lifecycle import moved, once

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from queuekit.contracts import Backend, Record, Records, Write
-from queuekit.contracts.spec import JobSpec, derived_id
+from queuekit.contracts.spec import JobSpec
+from queuekit.ids import derived_id
 from queuekit.jobs import cron
 from queuekit.lifecycle import once
 

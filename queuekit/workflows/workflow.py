@@ -4,13 +4,14 @@ from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from queuekit.contracts import Envelope
-from queuekit.contracts.spec import new_id, read_headers
+from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Span
 from queuekit.dispatch.call import Call, Route
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.handle import Handle
 from queuekit.dispatch.routing import route_jobs
 from queuekit.errors import InvalidJob
+from queuekit.ids import new_id
 from queuekit.jobs import tracing
 from queuekit.jobs.options import WorkflowOptions, check
 from queuekit.lifecycle import starting

@@ -6,11 +6,11 @@ from sqlalchemy import text
 from queuekit import configure, dispatch_by_name
 from queuekit.admin import moving
 from queuekit.contracts import Attempts, Envelope, Outcome, retry
-from queuekit.contracts.spec import new_id
 from queuekit.dispatch import relay
 from queuekit.dispatch.outbox_rows import OUTBOX, wrap
 from queuekit.errors import WriteRefused
 from queuekit.history.finished import Finished
+from queuekit.ids import new_id
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings import connections

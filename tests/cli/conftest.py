@@ -7,7 +7,7 @@ import pytest
 from queuekit.cli import main
 from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.batching import batches
-from queuekit.contracts.spec import new_id
+from queuekit.ids import new_id
 from queuekit.settings.connections import configuration
 from tests.application.conftest import folder  # noqa: F401
 

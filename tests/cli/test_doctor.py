@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from queuekit.contracts import FORMAT, Envelope
-from queuekit.contracts.presence import WORKER, Presence
 from queuekit.dispatch.outbox_rows import OUTBOX
+from queuekit.liveness.heartbeats import WORKER, Presence
 from queuekit.settings import connections
 
 JOBS = "import queuekit\nprint('hello')\n@queuekit.job\ndef {}(): ..."

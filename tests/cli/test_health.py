@@ -8,9 +8,9 @@ from time import monotonic
 import pytest
 
 from queuekit.admin.health import from_store, judge
-from queuekit.contracts import status
-from queuekit.contracts.presence import read_presences
-from queuekit.contracts.status import Status
+from queuekit.liveness import status_files
+from queuekit.liveness.heartbeats import read_presences
+from queuekit.liveness.status_files import Status
 from queuekit.settings import connections
 from tests.support import wait_until
 
@@ -114,20 +114,20 @@ def test_a_deleted_file_returns_and_a_dead_workers_is_swept(probe, app):
     probe("is healthy")
     first.kill()
     second = app.worker()
-    wait_until(lambda: [e and e.pid for _, e in status.read_statuses()] == [second.pid])
-    next(status.read_statuses())[0].unlink()
-    status.folder().rmdir()
-    wait_until(lambda: [e and e.pid for _, e in status.read_statuses()] == [second.pid])
+    wait_until(lambda: [e and e.pid for _, e in status_files.read_statuses()] == [second.pid])
+    next(status_files.read_statuses())[0].unlink()
+    status_files.folder().rmdir()
+    wait_until(lambda: [e and e.pid for _, e in status_files.read_statuses()] == [second.pid])
 
 
 def test_without_a_private_folder_the_worker_works_and_the_store_is_asked(probe, app):
-    status.location().mkdir()
-    status.location().chmod(0o777)
+    status_files.location().mkdir()
+    status_files.location().chmod(0o777)
     app.send("quick")
     worker = app.worker()
     app.wait_for(1)
     assert probe("is healthy") == 0
-    assert not list(status.location().iterdir())
+    assert not list(status_files.location().iterdir())
     worker.kill()
     assert read_presences(app.backend)
     assert probe("No worker of") == 1

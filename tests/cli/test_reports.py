@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuekit.contracts.presence import WORKER, Activity, Presence
+from queuekit.liveness.heartbeats import WORKER, Activity, Presence
 from queuekit.text import PROSE, printable
 
 pytestmark = pytest.mark.stores("sqlite")

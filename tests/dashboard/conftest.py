@@ -7,8 +7,8 @@ from starlette.testclient import TestClient
 
 from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.batching import batches
-from queuekit.contracts.spec import new_id
 from queuekit.dashboard import create_app
+from queuekit.ids import new_id
 from queuekit.settings.connections import configuration
 from tests.application.conftest import folder  # noqa: F401
 from tests.cli.conftest import cli, counted  # noqa: F401

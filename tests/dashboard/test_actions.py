@@ -2,12 +2,12 @@ import threading
 from unittest.mock import Mock
 
 import pytest
+from queuekit.lifecycle.tallies import BATCH
 
 import queuekit
 from queuekit.admin import bulk
-from queuekit.contracts.presence import CANCEL
 from queuekit.dashboard import chores
-from queuekit.lifecycle.tallies import BATCH
+from queuekit.liveness.heartbeats import CANCEL
 from tests.support import wait_until
 
 from .conftest import Page

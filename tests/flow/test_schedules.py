@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from queuekit import ConnectionFailed
-from queuekit.contracts.spec import JobSpec, Target, derived_id
+from queuekit.contracts.spec import JobSpec, Target
+from queuekit.ids import derived_id
 from queuekit.workflows.schedules import dispatch_due, last_tick
 
 HOURLY = JobSpec(Target("report"), cron="0 * * * *")

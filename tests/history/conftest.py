@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from queuekit.contracts import ConnectionSettings, Reserved, Settlement
-from queuekit.contracts.spec import new_id
 from queuekit.history.finished import Finished
 from queuekit.history.packing import packer
 from queuekit.history.reading import NEWEST, HistoryReader
+from queuekit.ids import new_id
 from queuekit.memory import MemoryBackend
 from queuekit.settings.connections import Configuration, Connection
 

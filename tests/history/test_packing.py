@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from queuekit import ConfigError
 from queuekit.contracts import BATCH_BYTES, retry
-from queuekit.contracts.spec import Headers, JobSpec, Target, new_ids
+from queuekit.contracts.spec import Headers, JobSpec, Target
 from queuekit.history.arguments import kept_arguments
+from queuekit.ids import new_ids
 from tests.history.conftest import START, Writer, job
 
 UUID = str(uuid.uuid4())

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from queuekit.contracts import Block, retry
-from queuekit.contracts.spec import derived_id
 from queuekit.history import reading, upkeep
+from queuekit.ids import derived_id
 from tests.history.conftest import START, Writer, job
 
 

@@ -7,8 +7,8 @@ from queuekit.admin import doctor
 from queuekit.admin.migration import batches, upgrade
 from queuekit.admin.migration.lock import Lock
 from queuekit.contracts import Attempts, Outcome, Settlement
-from queuekit.contracts.presence import live_workers
 from queuekit.execution.headers import OTHER_RELEASE
+from queuekit.liveness.heartbeats import live_workers
 from queuekit.settings.connections import configuration
 from tests.migration.conftest import ran
 from tests.servers.waiting import wait_until

@@ -11,9 +11,9 @@ from queuekit.admin import changing
 from queuekit.admin.moving import move
 from queuekit.contracts import Counts, Envelope, Settlement, Signal, Wait
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.spec import new_id
 from queuekit.errors import BackendFull
 from queuekit.history.finished import Finished
+from queuekit.ids import new_id
 from queuekit.lifecycle import moved
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.settler import Settler

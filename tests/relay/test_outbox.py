@@ -6,8 +6,8 @@ import time
 import pytest
 
 from queuekit.contracts import Envelope
-from queuekit.contracts.spec import new_id
 from queuekit.dispatch.outbox_rows import wrap
+from queuekit.ids import new_id
 from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from queuekit.contracts import Envelope, StoredJob
 from queuekit.contracts.batching import batches
-from queuekit.contracts.spec import Headers, new_id
+from queuekit.contracts.spec import Headers
+from queuekit.ids import new_id
 from queuekit.settings.connections import Configuration
 from tests.servers.waiting import wait_until
 

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from queuekit.contracts import Reserved
-from queuekit.contracts.presence import WORKER, read_presences
+from queuekit.liveness.heartbeats import WORKER, read_presences
 from queuekit.worker.supervisor.leasing.renewer import batches_of_distinct
 from tests.servers.process import is_alive
 from tests.support import wait_until

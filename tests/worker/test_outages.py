@@ -9,7 +9,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from queuekit.contracts.presence import read_presences
+from queuekit.liveness.heartbeats import read_presences
 from tests.support import wait_until
 
 networked = pytest.mark.stores("redis", "postgres", "mariadb")

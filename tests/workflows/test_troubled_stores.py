@@ -6,8 +6,8 @@ from msgspec.structs import replace
 import queuekit
 from queuekit import BackendFull
 from queuekit.contracts import Envelope, Signal, Wait
-from queuekit.contracts.spec import new_id
 from queuekit.contracts.workflow import Span
+from queuekit.ids import new_id
 from queuekit.lifecycle import starting
 from tests.support import wait_until
 from tests.workflows.conftest import names, wait_for_baseline

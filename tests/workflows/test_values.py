@@ -8,7 +8,7 @@ import pytest
 import queuekit
 from queuekit import PREVIOUS, JobFailed, OutcomeUnknown, batch, chain
 from queuekit.contracts import Envelope
-from queuekit.contracts.spec import new_id
+from queuekit.ids import new_id
 from queuekit.settings.connections import configuration
 from queuekit.testing import FakeQueue
 from tests.support import wait_until

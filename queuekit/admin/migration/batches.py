@@ -14,8 +14,8 @@ from queuekit.admin.migration.run import Run
 from queuekit.contracts import BATCH_JOBS, Record, Result, Settlement
 from queuekit.contracts.batching import chunks
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.spec import derived_id
 from queuekit.contracts.workflow import Link, Place, Span
+from queuekit.ids import derived_id
 from queuekit.lifecycle import batches, results
 from queuekit.lifecycle.batch_state import (
     BATCH,

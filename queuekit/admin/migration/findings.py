@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from queuekit.admin.migration.format1 import OPENINGS
 from queuekit.admin.migration.jobs import is_old
 from queuekit.contracts import BATCH_JOBS, Backend, Counts, Filter, Finding, State
-from queuekit.contracts.presence import outdated_workers
 from queuekit.contracts.queues import is_internal
+from queuekit.liveness.heartbeats import outdated_workers
 from queuekit.text import plural
 
 _STATES: tuple[State, ...] = ("ready", "delayed", "failed")

@@ -10,10 +10,10 @@ from typing import Self
 import msgspec
 
 from queuekit.contracts import Records, Write
-from queuekit.contracts.presence import Presence
-from queuekit.contracts.spec import new_id
-from queuekit.contracts.status import is_running, this_machine
 from queuekit.errors import QueueError
+from queuekit.ids import new_id
+from queuekit.liveness.heartbeats import Presence
+from queuekit.liveness.status_files import is_running, this_machine
 
 log = logging.getLogger("queuekit")
 

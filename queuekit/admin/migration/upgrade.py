@@ -15,12 +15,12 @@ from queuekit.admin.migration.outbox import fetch_rows
 from queuekit.admin.migration.run import Report, Run
 from queuekit.admin.migration.tasks import convert_tasks
 from queuekit.contracts import FORMAT, Backend, Counts, Records, State
-from queuekit.contracts.presence import WORKER, read_presences
 from queuekit.contracts.queues import is_internal
-from queuekit.contracts.status import is_running
 from queuekit.errors import ConfigError, QueueError
 from queuekit.history.packing import packer
 from queuekit.lifecycle.settler import Settler
+from queuekit.liveness.heartbeats import WORKER, read_presences
+from queuekit.liveness.status_files import is_running
 from queuekit.settings.connections import Connection, configuration
 
 Progress = Callable[[int, int], object]

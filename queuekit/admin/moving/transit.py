@@ -29,9 +29,9 @@ from queuekit.contracts import (
     Wait,
 )
 from queuekit.contracts.queues import is_internal, side_queue
-from queuekit.contracts.spec import new_id
 from queuekit.dispatch.transfer import transfer
 from queuekit.errors import BackendFull, ConnectionFailed, QueueError, WriteRefused
+from queuekit.ids import new_id
 from queuekit.lifecycle import once, refusals
 from queuekit.lifecycle.moved import MOVE, MOVED
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple, NoReturn
 
-from queuekit.contracts.status import Status
 from queuekit.errors import QueueError
 from queuekit.history.packing import packer
+from queuekit.liveness.status_files import Status
 from queuekit.settings import backends, connections, project
 from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options

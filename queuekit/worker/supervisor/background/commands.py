@@ -3,7 +3,7 @@
 import logging
 
 from queuekit.contracts import Survey
-from queuekit.contracts.presence import RESTART
+from queuekit.liveness.heartbeats import RESTART
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.collector import EndCollector
 

@@ -5,9 +5,9 @@ import logging
 from contextlib import suppress
 
 from queuekit.contracts import Backend
-from queuekit.contracts.presence import outdated_workers
 from queuekit.contracts.queues import OLD_WORKFLOW_QUEUE
 from queuekit.errors import QueueError
+from queuekit.liveness.heartbeats import outdated_workers
 from queuekit.worker.supervisor.store_client import StoreClient
 
 log = logging.getLogger("queuekit")

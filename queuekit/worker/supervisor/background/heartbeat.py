@@ -14,9 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from queuekit.contracts import FORMAT
-from queuekit.contracts.presence import WORKER, Activity, Presence, read_presences
-from queuekit.contracts.status import is_running, this_machine
 from queuekit.errors import QueueError
+from queuekit.liveness.heartbeats import WORKER, Activity, Presence, read_presences
+from queuekit.liveness.status_files import is_running, this_machine
 from queuekit.settings.connections import configuration
 from queuekit.worker.options import Options
 from queuekit.worker.supervisor.runners.pool import Pool

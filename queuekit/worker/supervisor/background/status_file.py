@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from queuekit.contracts import status
-from queuekit.contracts.status import Status
+from queuekit.liveness import status_files
+from queuekit.liveness.status_files import Status
 
 log = logging.getLogger("queuekit")
 
@@ -54,14 +54,14 @@ class StatusFile:
         The files that dead workers have left are deleted.
         """
         self._remove()
-        status.location().mkdir(0o700, exist_ok=True)
-        path = status.folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+        status_files.location().mkdir(0o700, exist_ok=True)
+        path = status_files.folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
         draft = path.with_suffix(".new")
         self._open = draft, (file := FileIO(draft, "x"))
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(data)
         self._open = draft.rename(path), file
-        for other, alive in status.read_statuses():
+        for other, alive in status_files.read_statuses():
             if not alive:
                 other.unlink(missing_ok=True)
 

@@ -3,8 +3,8 @@
 import logging
 from contextlib import suppress
 
-from queuekit.contracts.presence import Presence
 from queuekit.errors import QueueError, typo_hint
+from queuekit.liveness.heartbeats import Presence
 from queuekit.settings import project
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor.store_client import StoreClient

@@ -1,6 +1,6 @@
-"""What a worker tells the other processes of its machine, in a file that it keeps locked.
+"""The status that a worker shows to other processes on its machine, in a file that it locks.
 
-The lock ends with the process, so the file of a killed worker is known for what it is.
+The lock ends with the process, so an unlocked file belongs to a dead worker.
 """
 
 import os
@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts.presence import Presence
 from queuekit.contracts.system import can_run_workers
+from queuekit.liveness.heartbeats import Presence
 
 
 class Status(Struct):
@@ -35,7 +35,7 @@ class Status(Struct):
 
 
 def folder() -> Path:
-    """Raises `OSError` unless it exists and is private."""
+    """Return the folder of the files, or raise `OSError` unless it exists and is private."""
     path = location()
     found = path.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
@@ -48,7 +48,7 @@ def location() -> Path:
 
 
 def read_statuses() -> Iterator[tuple[Path, Status | None]]:
-    """Each file, with None if its worker is dead."""
+    """Yield each file's path and status. The status is None if its worker is dead."""
     if not can_run_workers():
         return
     with suppress(OSError):
@@ -65,7 +65,8 @@ def _read(path: Path) -> Status | None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return None
         before = None
-        while before != (before := os.pread(file.fileno(), 1 << 16, 0)):  # it may be mid-write
+        # The worker may be writing, so read until two reads agree.
+        while before != (before := os.pread(file.fileno(), 1 << 16, 0)):
             pass
     return msgspec.json.decode(before, type=Status)
 

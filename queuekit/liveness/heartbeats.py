@@ -1,4 +1,4 @@
-"""What workers and operators tell each other through the store's records."""
+"""The heartbeats that workers keep in their store, and the key of the command to restart them."""
 
 import msgspec
 from msgspec import Struct
@@ -46,7 +46,7 @@ class Presence(Struct, omit_defaults=True):
 
 
 def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:
-    """By token prefix: each worker that has not left or expired, and the age of its heartbeat."""
+    """Return each worker's last heartbeat and its age, by the prefix of the worker's tokens."""
     return {
         prefix: (msgspec.json.decode(record.value, type=Presence), record.age)
         for prefix, record in store.read_records(WORKER).items()
@@ -58,5 +58,5 @@ def live_workers(store: Records) -> list[Presence]:
 
 
 def outdated_workers(store: Records) -> list[Presence]:
-    """The live ones of an earlier release, which cannot tell that their store was migrated."""
+    """Return the live workers of an earlier release, which cannot tell that the store migrated."""
     return [each for each in live_workers(store) if each.format < FORMAT]
