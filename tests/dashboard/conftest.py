@@ -14,6 +14,8 @@ from tests.application.conftest import folder  # noqa: F401
 from tests.cli.conftest import cli, counted  # noqa: F401
 from tests.support import wait_until
 
+from .browser import chromium
+
 SAME_ORIGIN = {"Origin": "http://testserver"}
 
 
@@ -27,6 +29,10 @@ class Page:
         """Of the first link or button with that label."""
         pattern = rf'(?:href|action)="([^"]*)"[^>]*>(?:<button[^>]*>)?{re.escape(label)}<'
         return html.unescape(found[1]) if (found := re.search(pattern, self.html)) else None
+
+    @property
+    def form(self) -> dict[str, str]:
+        return dict(re.findall(r'name="(ids)" value="([^"]*)"', self.html))
 
 
 class Visitor:
@@ -49,11 +55,15 @@ class Visitor:
         assert target, f"no {label!r} in: {page.text}"
         if "/do/" not in target:
             return self.get(target)
-        page = Page(self.client.post(target))
+        page = Page(self.client.post(target, data=page.form))
         if "so far" in page.text:
             wait_until(lambda: self.get("/queues").target("Dismiss"), 60, "the change to end")
             page = self.get("/queues")
         return page
+
+    def confirm(self, page: Page, label: str) -> Page:
+        """Press a button, and answer its question with yes."""
+        return self.press(self.press(page, label), f"Yes, {label.split()[0].lower()}")
 
     def push(self, count=1, queue="default", name="shop.send", arguments=None, **fields):
         payloads = (json.dumps(arguments or {"n": n}).encode() for n in range(count))
@@ -74,6 +84,12 @@ class Visitor:
 def settings(store, folder, monkeypatch):  # noqa: F811
     for key, value in store.env.items():
         monkeypatch.setenv(key, value)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -10,10 +10,7 @@ pytestmark = pytest.mark.stores("sqlite")
 
 PAGES = [
     *(f"/{section}" for section in ("", *pages.SECTIONS)),
-    "/jobs?before=end",
     "/jobs?state=failed&q=shop",
-    "/confirm/clear?queue=default",
-    "/confirm/retry-all?state=failed",
 ]
 
 
@@ -38,7 +35,7 @@ def test_pages_share_one_count_until_a_hard_reload(web, counted, monkeypatch):
         ("retry?id={failed}", 0),
         ("forget?id={failed}", 0),
         ("cancel?id={ready}", 0),
-        ("clear?queue=default", 1),
+        ("clear?queue=default", 0),
         ("retry-all?state=failed", 1),
         ("cancel-all?state=ready&q=shop", 1),
     ],

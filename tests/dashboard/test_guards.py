@@ -70,6 +70,7 @@ def test_a_callback_admits_only_by_true(is_async):
         for role in (*verdicts, "unknown")
     ]
     assert statuses == [200, 403, 403, 307, 403]
+    assert client.post(PAUSE, headers={"Role": "guest"}, follow_redirects=False).status_code == 303
 
 
 def test_a_write_must_come_from_the_same_origin(web):
@@ -91,7 +92,7 @@ def test_a_write_leads_back_only_to_the_dashboard(web):
     for back in ("//other.example", "http://other.example", "/\\other.example", "/../admin"):
         parameters = {"queue": "default", "back": back}
         response = web.client.post("/do/pause", params=parameters, follow_redirects=False)
-        assert response.headers["Location"] == "/?done=pause&n=1"
+        assert response.headers["Location"] == "/?done=pause&of=the+queue+default&n=1"
 
 
 def test_read_only_has_no_buttons_and_refuses_writes():
@@ -128,4 +129,4 @@ def test_it_works_at_any_path_of_an_application(framework):
         assert link.startswith("/admin/jobs/")
         web.get(link.replace("&amp;", "&"))
     page = web.press(web.get("/admin/jobs/jobs", state="failed"), "Retry")
-    assert "Retried 1 job." in page.text and "No failed jobs" in page.text
+    assert "Retried shop.send" in page.text and "No failed jobs" in page.text

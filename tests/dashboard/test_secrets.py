@@ -11,7 +11,6 @@ import queuekit
 from queuekit import Secret
 from queuekit.contracts import Envelope
 from queuekit.dispatch import outbox_rows
-from queuekit.dispatch.call import envelope
 from queuekit.jobs.secrets import HIDDEN, Secrets, is_secret_name, marked_names
 
 sqlite = pytest.mark.stores("sqlite")
@@ -99,12 +98,12 @@ def test_a_secret_is_shown_nowhere_by_processes_without_the_code(project, web, c
     project.python("import jobs; jobs.charge.dispatch(42, 'zebra-77', {'api_key': 'yak\\'s-key'})")
     worker = project.worker("--processes", 1, "--queue", "default", "--stop-when-empty")
     assert worker.wait() == 0
-    (id,), (sequel,) = cli.ids("failed"), cli.ids("jobs", "--state", "ready")
+    (id,), (reported,) = cli.ids("failed"), cli.ids("jobs", "--state", "ready")
 
     outputs = [worker.output, repr(web.backend.find([id])[0].attempts)]
-    for command in (["show", id], ["show", sequel], ["jobs"], ["failed"]):
+    for command in (["show", id], ["show", reported], ["jobs"], ["failed"]):
         outputs += [cli(*command), cli(*command, "--json")]
-    for path in (f"/jobs/{id}", f"/jobs/{sequel}", "/jobs", "/jobs?state=failed", "/failures"):
+    for path in (f"/jobs/{id}", f"/jobs/{reported}", "/jobs", "/jobs?state=failed", "/failures"):
         outputs.append(web.get(path).html)
     for output in outputs:
         assert HIDDEN in output and "zebra" not in output and "yak" not in output
@@ -117,13 +116,13 @@ def test_a_secret_is_shown_nowhere_by_processes_without_the_code(project, web, c
 
 
 @sqlite
-def test_the_later_steps_of_a_chain_are_not_shown(web, cli):
+def test_the_steps_of_a_chain_keep_their_secrets(web, cli):
     @queuekit.job
     def step(token: str): ...
 
     queuekit.chain(step.bind("zebra-one"), step.bind("zebra-two")).dispatch()
-    (job,) = cli.json("jobs")
-    assert (job["arguments"], job["options"]) == ({"token": HIDDEN}, {})
+    shown = [(job["arguments"], job["options"]) for job in cli.json("jobs")]
+    assert shown == [({"token": HIDDEN}, {})] * 2
 
 
 @sqlite
@@ -133,14 +132,26 @@ def test_jobs_in_the_outbox_and_the_callbacks_of_batches_keep_their_secrets(web,
 
     call = pay.bind("zebra-77")
     web.backend.push(
-        [outbox_rows.wrap(envelope("waiting", call.route.target, call.payload), "redis")]
+        [outbox_rows.wrap(call.route.target.envelope("waiting", call.payload), "redis")]
     )
     assert cli.json("show", "waiting")["arguments"] == {"pin": HIDDEN}
 
     batch = queuekit.batch([pay.bind("yak")], then=call).dispatch()
     for id in ("waiting", batch.id):
-        page = web.get("/confirm/cancel", id=id).html
-        assert id in page and "zebra" not in page
+        for page in (web.get("/confirm/cancel", id=id).html, web.get(f"/jobs/{id}").html):
+            assert id in page and "zebra" not in page
+
+
+@sqlite
+def test_a_secret_in_the_query_of_a_url_is_on_no_page(web, app):
+    url = "https://host/v1?api_key=zebra-77&page=2"
+    failed = app.send("broken", {"max_attempts": 1}, message=url)
+    finished = app.send("ignoring", text=url)
+    app.drain(env={"QUEUE_HISTORY_ARGUMENTS": "full"})
+    paths = ["/jobs", "/failures", "/confirm/forget-all?state=failed"]
+    for path in (*paths, f"/jobs/{failed}", f"/jobs/{finished}", f"/confirm/forget?id={failed}"):
+        page = web.get(path)
+        assert f"api_key={HIDDEN}&page=2" in page.text and "zebra" not in page.html
 
 
 def test_a_process_with_the_code_knows_the_marks_of_a_job_dispatched_without_it():
