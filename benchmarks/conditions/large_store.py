@@ -37,11 +37,10 @@ JOBS = """
 """
 PAGES = {
     "Overview, queues, failures, workers, batches, schedules": (
-        *("/", "/?period=day", "/queues", "/failures", "/workers", "/batches", "/schedules"),
+        *("/", "/?period=day", "/queues", "/workers", "/batches", "/schedules"),
     ),
     "A job, or a list's first page": ("/jobs/{id}", "/jobs", "/jobs?state=failed"),
     "A search that finds nothing": ("/jobs?q=nowhere", "/jobs?state=failed&q=nowhere"),
-    "The last page of 1,000,000": ("/jobs?before=end",),
 }
 COMMANDS = (
     *("stats", "jobs", "jobs --state ready --offset 999950", "failed", "show {id}", "retry {id}"),

@@ -90,7 +90,8 @@ def _cancel(site: Site, verb: str, id: str) -> _Done | None:
     if batch and batch.pending > bulk.MOST_IDS:
         return _in_background(site, BulkChange(verb, name, None, can_stop=False), cancel)
     changed = cancel()
-    goes_on = changed and verb == "cancel" and any(browsing.find(store, [id]))
+    after = batches.find(store, id) if batch else info_of(store, id, HistoryReader(store))
+    goes_on = changed and verb == "cancel" and after and after.cancelling
     return _Done("cancelling" if goes_on else verb, name, changed)
 
 

@@ -6,12 +6,13 @@ from starlette.responses import RedirectResponse, Response
 
 from queuekit.admin import batches as batching
 from queuekit.admin import browsing, searching, workflows
+from queuekit.admin.counting import counts_of
+from queuekit.contracts.presence import read_presences
 from queuekit.dashboard import parameters
 from queuekit.dashboard.rendering import View, root
 from queuekit.dashboard.site import Site
 from queuekit.dashboard.timeline import timeline
 from queuekit.dispatch.info import JobInfo, as_datetime, info_of
-from queuekit.errors import QueueError
 from queuekit.history.reading import HistoryReader
 from queuekit.lifecycle.batch_state import BATCH
 
@@ -41,10 +42,10 @@ def job(request: Request, site: Site) -> View | Response:
     id = parameters.id(request.path_params["id"])
     if batching.find(site.store, id):
         return RedirectResponse(f"{root(request)}/workflows/{id}", 303)
-    found, overview = find_job(site, id), site.snapshot().overview
+    found = find_job(site, id)
     if found.name == BATCH:
         return RedirectResponse(f"{root(request)}/workflows/{id}", 303)
-    workers = [] if isinstance(overview, QueueError) else overview.workers
+    workers = read_presences(site.store).values() if found.state == "running" else ()
     in_workflow = workflows.is_in_workflow(site.store, id)
     return "job", {"job": found, "timeline": timeline(found, workers), "in_workflow": in_workflow}
 
@@ -62,8 +63,7 @@ def find_job(site: Site, id: str) -> JobInfo:
 
 def failures(request: Request, site: Site) -> View:
     queue, store = parameters.queue(request), site.reader
-    counts = store.counts()
-    total = sum(each.failed for name, each in counts.items() if queue in (None, name))
+    total = sum(each.failed for each in counts_of(store, queue).values())
     grouping = site.groupings.get(store, queue, total)
     is_complete = grouping.ended.is_set()
     groups = grouping.groups if is_complete else []

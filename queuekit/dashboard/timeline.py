@@ -1,6 +1,7 @@
 """A job's life as a list of events, each placed on one time axis."""
 
 import time
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
@@ -41,7 +42,8 @@ class Timeline(Struct):
     """The axis begins at `start`, and is so long."""
 
 
-def timeline(job: JobInfo, workers: list[Presence]) -> Timeline:
+def timeline(job: JobInfo, workers: Iterable[tuple[Presence, float]]) -> Timeline:
+    """Each worker comes with the age of its heartbeat, which tells when a running job began."""
     events = [Event("Dispatched", as_datetime(made))] if (made := _dispatched_at(job)) else []
     for run in job.attempts:
         style, outcome = _OUTCOMES[run.outcome]
@@ -68,11 +70,11 @@ def _dispatched_at(job: JobInfo) -> float | None:
     return made if made and (not first or made < first.timestamp() + 60) else None
 
 
-def _running(job: JobInfo, workers: list[Presence]) -> Event:
+def _running(job: JobInfo, workers: Iterable[tuple[Presence, float]]) -> Event:
     number = job.attempts[-1].number + 1 if job.attempts else 1
     event = Event(f"Attempt {number}", None, "running", "running")
-    for worker in workers:
+    for worker, age in workers:
         for activity in (each for each in worker.running if each.id == job.id):
-            event.at = as_datetime(time.time() - activity.seconds)
-            event.seconds, event.worker = activity.seconds, worker.id
+            event.seconds, event.worker = activity.seconds + age, worker.id
+            event.at = as_datetime(time.time() - event.seconds)
     return event

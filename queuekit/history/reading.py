@@ -87,7 +87,7 @@ class HistoryReader:
         def may_hold_any(entry: BlockEntry) -> bool:
             within = [id for id in ids if entry.first_id <= id <= entry.last_id and id not in found]
             summary = Summary.read(entry.summary) if within else None
-            return any(map(summary.may_hold, within)) if summary else bool(within)
+            return any(not summary or summary.has(fingerprints([id])) for id in within)
 
         while True:
             try:

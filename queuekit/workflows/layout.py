@@ -141,7 +141,8 @@ class Layout:
             jobs = [Span(self._id(first), size_of(callback))]
             branches[name] = Branch(self._link(callback, first), jobs)
             self._callbacks.append((callback, first, Place(callback_of=itself), metadata))
-        names = dict.fromkeys(call.route.target.name for call in islice(calls_in(batch), _SAMPLE))
+        calls = (call for member in batch.parts for call in calls_in(member))
+        names = dict.fromkeys(call.route.target.name for call in islice(calls, _SAMPLE))
         plan = Plan(
             self._members(batch.parts, rest, itself, "", metadata),
             branches,

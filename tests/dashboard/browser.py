@@ -53,7 +53,9 @@ def shows(browser: webdriver.Chrome, text: str) -> None:
 
 
 def button(browser: webdriver.Chrome, label: str):
-    return browser.find_element("xpath", f"(//a|//button)[normalize-space(text())='{label}']")
+    path = f"(//a|//button)[normalize-space(text())='{label}']"
+    wait_until(lambda: browser.execute_script("return document.readyState") == "complete")
+    return browser.find_element("xpath", path)
 
 
 @contextmanager

@@ -147,9 +147,7 @@ def test_a_store_that_is_lost_midway_is_reported_and_loses_no_job(store, folder,
 def test_an_incomplete_request_changes_nothing(web):
     web.push()
     web.fail()
-    wrong = (
-        "forget forget-all forget-all?state=ready cancel-all?state=succeeded"
-    )
+    wrong = "forget forget-all forget-all?state=ready cancel-all?state=succeeded"
     for path in (*wrong.split(), "clear", "clear?queue=@x"):
         assert web.client.post(f"/do/{path}").status_code == 400
     assert web.client.post("/do/explode").status_code == 404

@@ -95,6 +95,9 @@ def test_rows_stay_under_the_pointer_and_back_restores_the_filters(browser, web,
     assert "arrivals" not in text_of(browser)
     ActionChains(browser).click().perform()
     shows(browser, "Paused the queue mail.")
+    second_click = "new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true})"
+    resume = button(browser, "Resume")
+    assert not browser.execute_script(f"return arguments[0].dispatchEvent({second_click})", resume)
     assert web.backend.survey().paused == {"mail"} and "arrivals" in text_of(browser)
 
     metrics.add(web.backend, {("mail", "shop.send"): Figures(7)}, time.time())

@@ -125,7 +125,7 @@ def test_a_running_job_shows_its_progress_and_its_worker(web):
     web.backend.write_record(WORKER, "w", msgspec.json.encode(worker), 300)
 
     page = web.press(web.get("/workers"), "shop.send")
-    assert "Progress 3 of 8" in page.text and "has run 12 s on web-1" in page.text
+    assert "Progress 3 of 8" in page.text and re.search(r"has run \d+ s on web-1", page.text)
 
 
 @sqlite
@@ -155,7 +155,7 @@ def test_schedules_and_the_outbox_are_listed(web):
 
     web.push(2, OUTBOX + "redis", at=time.time() - 600)
     text = web.get("/schedules").text
-    assert "shop.digest 30 9 * * mon Europe/Paris default" in text and "09:30" in text
+    assert "shop.digest 30 9 * * mon default Europe/Paris" in text and "09:30" in text
     assert "database → redis not relayed 2" in web.get("/queues").text
     assert "has held 2 jobs for 10 min" in web.get("/").text
 

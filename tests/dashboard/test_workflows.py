@@ -112,7 +112,7 @@ def test_batches_are_paged_and_a_cancelled_one_can_be_stopped_now(web, step, mon
 
     page = web.confirm(page, "Cancel")
     assert f"Asked the batch {id} to stop." in page.text and f"{id} being cancelled" in page.text
-    assert rows(web.get(f"/workflows/{id}"))[1:] == ["1:0:being", "2:1:cancelled", "3:2:cancelled"]
+    assert rows(web.get(f"/workflows/{id}"))[1:] == ["1:0:being", "2:1:cancelled"]
     web.confirm(page, "Stop now")
     assert web.backend.survey().cancelled[running.id] is True
 

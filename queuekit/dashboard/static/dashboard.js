@@ -114,6 +114,10 @@ for (const type of ["pointermove", "pointerdown"]) {
   addEventListener(type, (event) => (touchedAt = event.pointerType === "touch" ? Date.now() : null));
 }
 addEventListener("submit", postOnce);
+// The second half of a double click can land on the next page, where Pause has become Resume.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post]")) event.preventDefault();
+});
 // After Back, a browser restores the choice that led away from the page, and not the page's own.
 addEventListener("pageshow", (event) => {
   postedAt = 0;
