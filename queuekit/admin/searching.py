@@ -161,7 +161,9 @@ class _Search:
         sources = (state,) if state in ("waiting", "delayed") else (state, "ready", "running")
         queues = [q for q, each in self._counts.items() if any(getattr(each, s) for s in sources)]
         # queuekit's own jobs are found only by name, unless they have failed and need a person.
-        with_own = self._query.state == "failed" or self._query.name.startswith("@")
+        if self._query.name.startswith("@"):
+            return list(filter(is_side_queue, queues))
+        with_own = self._query.state == "failed"
         return [queue for queue in queues if with_own or not is_side_queue(queue)]
 
     def _match(self, job: StoredJob) -> JobInfo | None:

@@ -9,10 +9,10 @@ import pytest
 import queuekit
 from queuekit import metrics
 from queuekit.contracts import Envelope, Settlement, Wait
-from queuekit.liveness.heartbeats import WORKER, Activity, Presence
 from queuekit.contracts.retry import Rules, with_progress
 from queuekit.dashboard import create_app, job_pages
 from queuekit.dispatch.outbox_rows import OUTBOX
+from queuekit.liveness.heartbeats import WORKER, Activity, Presence
 from queuekit.metrics import Figures, step_of
 
 from .conftest import Visitor

@@ -17,6 +17,21 @@ from queuekit.settings.connections import configuration
 
 sqlite = pytest.mark.stores("sqlite")
 
+ADDING = """
+    import queuekit
+
+    @queuekit.job(name="step", max_attempts=1)
+    def step(n: int):
+        if not n:
+            raise queuekit.Fail("no")
+
+    @queuekit.job
+    def adds():
+        queuekit.current_batch().add([step.bind(1), step.bind(0)])
+
+    flow = queuekit.batch([adds.bind()])
+"""
+
 
 @pytest.fixture
 def step(web):
@@ -43,7 +58,7 @@ def work(store, failing=(), rounds=30):
 
 def rows(page):
     """The label, the argument and the state of each job."""
-    found = re.findall(r'(\S+) step \{"n": (\d+)\} (?:E: no )?(\w+)', page.text)
+    found = re.findall(r'(\S+) step \{"n": (\d+)\} (?:(?:\S+: )?no )?(\w+)', page.text)
     return [f"{label}:{n}:{state}" for label, n, state in found]
 
 
@@ -95,7 +110,9 @@ def test_steps_and_members_are_paged_and_a_page_reads_few_jobs(web, step, monkey
     page = web.get(f"/workflows/{id}", member="1,000")
     assert rows(page) == ["999:998:succeeded", "1000:999:succeeded"]
     assert rows(web.press(page, "Last"))[-1].startswith("1500:1499:")
+    monkeypatch.setattr(web.backend, "scan", scan := Mock(wraps=web.backend.scan))
     assert id in web.get("/batches").text
+    assert {call.args[0] for call in scan.mock_calls} == {"@side:default"}
     assert sum(len(call.args[0]) for call in find.mock_calls) < 100
 
 
@@ -125,3 +142,31 @@ def test_a_step_without_a_record_leaves_a_gap(web, step):
     steps = workflows.view(web.backend, handle.id, 50).steps.rows
     assert [row.job and row.job.state for row in steps] == ["succeeded", None, "succeeded"]
     assert "2 There is no record of this job." in web.get(f"/workflows/{handle.id}").text
+
+
+@sqlite
+def test_added_members_are_listed_with_their_batch_and_are_no_chain(web, project):
+    project.write("jobs.py", ADDING)
+    id = project.python("import jobs; print(jobs.flow.dispatch().id)").stdout.strip()
+    assert project.worker("--processes", 1, "--stop-when-empty").wait() == 0
+    page = web.get(f"/workflows/{id}")
+    assert "Batch of 3 members failed" in page.text
+    assert rows(page) == ["2:1:succeeded", "3:0:failed"]
+    succeeded, failed = page.jobs[1:]
+    assert web.press(page, "1 failed").jobs == [failed]
+    assert web.press(web.get(f"/jobs/{failed}"), "See its workflow").jobs == page.jobs
+    assert not web.get(f"/jobs/{succeeded}").target("See its workflow")
+
+    web.confirm(web.get(f"/jobs/{failed}"), "Forget")
+    assert "2 more members joined later" in web.get(f"/workflows/{id}").text
+
+
+@sqlite
+def test_without_a_history_the_unfinished_steps_are_shown(settings, monkeypatch, request):
+    monkeypatch.setenv("QUEUE_HISTORY_SECONDS", "0")
+    web, step = map(request.getfixturevalue, ("web", "step"))
+    handle = chain(*map(step, range(20))).dispatch()
+    work(web.backend, rounds=18)
+    page = web.get(f"/workflows/{handle.id}")
+    assert rows(page) == ["19:18:ready", "20:19:waiting"]
+    assert page.text.count("no record") == 18
