@@ -17,6 +17,10 @@ def push_all(connection: Connection, jobs: list[Envelope]) -> QueueError | None:
     """Take the jobs that are stored off the list, and return the error that stopped the rest."""
     stored = 0
     try:
+        if len(jobs) == 1:  # This is the usual case, and a workflow has at least two.
+            push_batch(connection, jobs)
+            stored = 1
+            return None
         for some, is_workflow in starting.units(jobs) if any(map(_wait, jobs)) else [(jobs, False)]:
             for batch in [some] if is_workflow else batches(some):
                 (_push_workflow if is_workflow else push_batch)(connection, batch)

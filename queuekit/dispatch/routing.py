@@ -1,15 +1,15 @@
 """Sorts a dispatch's jobs into those that wait for a commit and those that are sent now."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from queuekit.contracts import Envelope
-from queuekit.dispatch.delivery import Delivery
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.handle import Handle
 from queuekit.settings.connections import Connection
 from queuekit.transactions import hooking, joining
-from queuekit.transactions.held import Held
+from queuekit.transactions.held import Delivery, Held
 from queuekit.transactions.transaction import Transaction
 
 Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
@@ -34,7 +34,7 @@ def route_jobs(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> Non
     intercepted = dispatch._instead is not None
     for (connection, _, _, jobs, handles), transaction in zip(parts, transactions, strict=True):
         dispatch.handles += handles
-        held = Held(connection, jobs, Delivery)
+        held = Held(connection, jobs, _delivery_class())
         if isinstance(transaction, Transaction) and (
             intercepted or joining.join(transaction, held)
         ):
@@ -47,6 +47,14 @@ def route_jobs(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> Non
         from queuekit.transactions.psycopg import Direct
 
         dispatch.direct = tuple(Direct(*each) for each in direct.items())
+
+
+@cache
+def _delivery_class() -> Callable[[Sequence[Held]], Delivery]:
+    """It is imported late, so that a program without transactions starts sooner."""
+    from queuekit.dispatch import delivery
+
+    return delivery.Delivery
 
 
 def _is_plain(part: Part) -> bool:
