@@ -36,13 +36,8 @@ JOBS = """
             pass
 """
 PAGES = {
-<<<<<<< ours
-    "Overview, queues, failures, workers, batches, schedules": (
-        *("/", "/?period=day", "/queues", "/workers", "/batches", "/schedules"),
-=======
     "Overview, queues, workers, batches, schedules": (
-        *("/", "/?period=day", "/queues", "/failures", "/workers", "/batches", "/schedules"),
->>>>>>> theirs
+        *("/", "/?period=day", "/queues", "/workers", "/batches", "/schedules"),
     ),
     "A job, or a list's first page": ("/jobs/{id}", "/jobs", "/jobs?state=failed"),
     "A search that finds nothing": ("/jobs?q=nowhere", "/jobs?state=failed&q=nowhere"),
