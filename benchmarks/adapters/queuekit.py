@@ -82,5 +82,5 @@ def send_for_new_tenant(tenant: int) -> float:
 def unfinished() -> int:
     stats = subprocess.check_output([sys.executable, "-m", "queuekit", "stats", "--json"])
     queues = json.loads(stats)["queues"].values()
-    states = ("ready", "delayed", "running", "failed")
+    states = ("ready", "delayed", "waiting", "running", "failed")
     return sum(queue[state] for queue in queues for state in states)

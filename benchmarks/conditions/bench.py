@@ -54,8 +54,13 @@ def drain(app: App, jobs: int, *flags: object, env: dict[str, str] | None = None
     reports = app.records()[before:]
     if worker.wait() or sum(each["jobs"] for each in reports) != jobs or app.counts()[2]:
         raise SystemExit(f"Not all {jobs} jobs ran and were settled:\n{worker.output[-2000:]}")
+    return Drained(rate_of(reports), peak)
+
+
+def rate_of(reports: list[dict]) -> float:
+    """Jobs a second, by what the runners have reported as they stopped."""
     span = max(each["last"] for each in reports) - min(each["first"] for each in reports)
-    return Drained((jobs - 1) / span, peak)
+    return (sum(each["jobs"] for each in reports) - 1) / span
 
 
 def reload_and_drain(

@@ -15,6 +15,11 @@ def empty(text: str = "") -> None:
     times.append(time.time())
 
 
+@queuekit.job
+def numbered(number: int) -> None:
+    times.append(time.time())
+
+
 @queuekit.job(max_attempts=1)
 def failing() -> None:
     empty()

@@ -1,6 +1,6 @@
 """How soon the dashboard and the commands answer on a large store, and what a viewer costs workers.
 
-The store holds 1,000,000 ready jobs in one queue, 100,000 failed ones in two, and a day's history
+The store holds 1,000,000 ready jobs in one queue, 100,000 failed ones in two, and a day's metrics
 of 20 jobs.
 """
 
@@ -18,7 +18,7 @@ import psycopg
 from benchmarks.conditions.bench import RUNS, Rows, cpu_seconds, fresh
 from benchmarks.stores import Server
 from queuekit import metrics
-from queuekit.contracts import Backend, Envelope, History
+from queuekit.contracts import Attempts, Backend, Envelope
 from queuekit.ids import new_id
 from tests.servers import Postgres
 from tests.support import App, Process, wait_until
@@ -78,9 +78,9 @@ def fill(store: Backend) -> None:
     for start in range(0, FAILED, 1000):
         store.push(
             [
-                job(n, ("default", "mail")[n % 2], failed=True, at=now - 3600 + n / 100, history=h)
+                job(n, ("default", "mail")[n % 2], failed=True, at=now - 3600 + n / 100, attempts=h)
                 for n in range(start, start + 1000)
-                for h in [History(3, 0, f"{'ABCDE'[n % 5]}Error: order {n} was refused", notes)]
+                for h in [Attempts(3, 0, f"{'ABCDE'[n % 5]}Error: order {n} was refused", notes)]
             ]
         )
     times = dict.fromkeys(range(50, 80), 10.0)

@@ -92,7 +92,7 @@ def slow_jobs(server: Server) -> Rows:
 
 
 def operating(server: Server) -> Rows:
-    """What the history costs is too little for two drains to show, so its own code is timed."""
+    """What the metrics cost is too little for two drains to show, so their own code is timed."""
     with fresh(server) as app:
         load(app, JOBS)
         rate = drain(app, JOBS).rate
@@ -103,7 +103,7 @@ def operating(server: Server) -> Rows:
         recorder.reserved(jobs, took)
         recorder.succeeded(jobs, took)
     each = (time.process_time() - began) / MILLION
-    yield "History: its CPU time as a share of a drain", f"{each * rate:.1%}"
+    yield "Metrics: their CPU time as a share of a drain", f"{each * rate:.1%}"
 
     def until(condition: Callable[[int, int], bool]) -> str:
         began = time.monotonic()

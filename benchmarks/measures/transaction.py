@@ -15,7 +15,7 @@ def _measure(name: str, title: str, dispatches: int, rounds: int, per_round: int
             modes = {
                 "Same database": {"QUEUE_PREFIX": "same"},
                 "Outbox, to Redis": redis.env | {"QUEUE_PREFIX": "outbox", "QUEUE_OUTBOX": "true"},
-                "From memory, to Redis": redis.env | {"QUEUE_OUTBOX": "false"},
+                "No outbox, to Redis": redis.env | {"QUEUE_OUTBOX": "false"},
             }
             shops = {PLAIN: (trial.start_shop({}), 0)}
             for case, env in modes.items():

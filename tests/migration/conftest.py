@@ -1,35 +1,20 @@
 """Projects whose store is written by the last release of format 1, run from this repository."""
 
-import io
 import json
-import os
 import shutil
-import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import queuekit
 from queuekit.settings import connections
-from tests.servers.waiting import wait_until
-
-FORMAT_1 = "8ff36fc"
-PACKAGES = ("queuekit", "queuekit_redis/src", "queuekit_sql/src")
+from tests.support import released, wait_until
 
 
 @pytest.fixture(scope="session")
 def old(tmp_path_factory):
     """The environment in which a project's commands run that release."""
-    folder = tmp_path_factory.mktemp("format1")
-    command = ["git", "archive", FORMAT_1, *PACKAGES]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    assert not done.returncode, f"These tests need a clone with {FORMAT_1}: {done.stderr}"
-    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    paths = [folder, *(folder / each for each in PACKAGES[1:])]
-    return {"PYTHONPATH": os.pathsep.join(map(str, paths)), "IS_OLD": "1"}
+    return released.extract(released.FORMAT_1, tmp_path_factory.mktemp("format1")) | {"IS_OLD": "1"}
 
 
 @pytest.fixture
