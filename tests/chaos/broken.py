@@ -17,8 +17,8 @@ def lose(backend: type) -> None:
     def losing_reserve(self, queue, *args):
         got = reserve(self, queue, *args)
         settle(self, Settlement(queue, list(filter(_is_affected, got.jobs))))
-        got.jobs = [job for job in got.jobs if not _is_affected(job)]
-        return got
+        kept = [n for n, job in enumerate(got.jobs) if not _is_affected(job)]
+        return replace(got, jobs=[got.jobs[n] for n in kept], waited=[got.waited[n] for n in kept])
 
     backend.reserve = losing_reserve
 
