@@ -32,16 +32,16 @@ class Verdict:
 
 def audit(evidence: Evidence, faults: Sequence[Fault], history: Iterable[FinishedJob]) -> Verdict:
     verdict = Verdict(evidence.count(ACCEPTED), len(evidence.failed))
+    tracer = _Tracer(evidence, faults)
+    _trace_repeats(evidence, tracer, verdict)
     for record in history:
         job = ledger.key(record.id)
         evidence.add_record(job, record)
         verdict.records[record.state] += 1
         if problem := check_record(evidence, job, record):
             verdict.problems.append(f"Job {job:016x} {problem}: {record} {evidence.runs.get(job)}")
-    tracer = _Tracer(evidence, faults)
     _find_lost(evidence, verdict)
     verdict.problems += _stored_twice(evidence, tracer)
-    _trace_repeats(evidence, tracer, verdict)
     return verdict
 
 
