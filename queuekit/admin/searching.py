@@ -240,7 +240,7 @@ class _Search:
                     return
                 if (position := (round(job.at * MICROSECONDS), job.id)) < below:
                     reached = position
-                    if info := self._match(job):
+                    if job.at <= self._query.until + 1e-6 and (info := self._match(job)):
                         yield position, info
             if found.cursor is None:
                 return

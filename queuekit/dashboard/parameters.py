@@ -1,5 +1,6 @@
 """A page's parameters, as its links write them and as people edit them."""
 
+import math
 import re
 import time
 from typing import cast
@@ -20,7 +21,7 @@ _LONGEST = 400
 _LONGEST_TRAIL = 1500
 _FIRST = "0"
 """Stands for the first page, whose cursor is empty."""
-_SEARCH = ("state", "queue", "q", "name", "since", "cause", "batch")
+_SEARCH = ("state", "queue", "q", "name", "since", "until", "cause", "batch")
 
 
 def text(request: Request, name: str) -> str:
@@ -74,6 +75,7 @@ def search(request: Request, store: Backend) -> Query:
         name=text(request, "name"),
         text=text(request, "q"),
         since=time.time() - PERIODS[since] if since else 0,
+        until=until / 1e6 if (until := number(request, "until")) else math.inf,
         cause=text(request, "cause"),
         batch=batch,
     )

@@ -86,7 +86,7 @@ class JobInfo(Struct):
 
 def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
     """The stored job is read first. The write that deletes it adds its record, so one is seen."""
-    jobs = [job for job in store.find([id]) if not is_side_queue(job.queue)]
+    jobs = [job for job in store.find([id]) if not is_side_queue(job.queue) or _needs_person(job)]
     if job := min(jobs, key=lambda job: is_internal(job.queue), default=None):
         info = stored_info(job)
         if not is_internal(job.queue) and (status := status_of(job)) != "unknown":
@@ -179,6 +179,11 @@ def as_datetime(seconds: float | None) -> datetime | None:
 
 
 _decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
+
+
+def _needs_person(job: StoredJob) -> bool:
+    """Of queuekit's own jobs, the failed ones are shown. A batch has a summary of its own."""
+    return job.state == "failed" and job.name != BATCH
 
 
 def _attempt_info(each: Attempt) -> AttemptInfo:

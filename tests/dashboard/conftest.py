@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from queuekit.contracts import Attempts, Envelope
 from queuekit.contracts.batching import batches
-from queuekit.dashboard import create_app
+from queuekit.dashboard import changes, create_app, grouping, job_pages, questions
 from queuekit.ids import new_id
 from queuekit.settings.connections import configuration
 from tests.application.conftest import folder  # noqa: F401
@@ -93,5 +93,10 @@ def browser():
 
 
 @pytest.fixture
-def web(settings) -> Visitor:
+def web(settings, monkeypatch) -> Visitor:
+    """Its pages take the time that they need, however busy the machine is."""
+    monkeypatch.setattr(job_pages, "SEARCH_SECONDS", 60)
+    monkeypatch.setattr(questions, "_SECONDS_TO_COUNT", 60)
+    monkeypatch.setattr(grouping, "_REQUEST_WAITS", 60)
+    monkeypatch.setattr(changes, "_REQUEST_WAITS", 60)
     return Visitor(create_app(authorize=lambda request: True))

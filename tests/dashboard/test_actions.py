@@ -77,6 +77,14 @@ def test_a_job_whose_commit_is_unknown_says_so_and_is_decided_alone(web):
 
 
 @sqlite
+def test_a_failed_job_of_queuekit_itself_can_be_opened_and_forgotten(web):
+    (id,) = web.fail(queue="@side:default", name="@follow-up", error="Corrupt follow-up")
+    page = web.press(web.get("/jobs", state="failed"), "@follow-up")
+    assert "Corrupt follow-up" in page.text
+    assert f"Deleted @follow-up ({id})." in web.confirm(page, "Forget").text
+
+
+@sqlite
 def test_running_jobs_are_asked_to_stop_or_are_stopped(web):
     ids = web.push(2)
     web.backend.reserve("default", 2, "token", 300)

@@ -78,7 +78,6 @@ def test_every_failure_is_in_exactly_one_group(messages):
 
 def test_the_page_counts_every_failure_and_forgets_one_group(web, monkeypatch):
     monkeypatch.setattr(job_pages, "ROWS", 3)
-    monkeypatch.setattr(grouping, "_REQUEST_WAITS", 60)
     for count, status in enumerate((401, 404, 422, 429), 1):
         web.fail(count, error=f"HTTPError: HTTP {status}", queue="mail")
     for name in NAMES[::15]:
