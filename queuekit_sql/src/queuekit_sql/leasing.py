@@ -54,15 +54,9 @@ class Leasing:
         )
         grouped = grouped.order_by(state)
         grouped = dialect.by_order(grouped.limit(inline(1)), groups)
-        later = [dialect.first_at(queue, state) for state in BECOME_READY]
-        known = dialect.now, is_paused(dialect, queue), grouped.scalar_subquery()
-        self._look, self._look_past_ready = (
-            dialect.compile(select(*known, first, *later), prepared=True)
-            for first in (dialect.first_at(queue, READY), inline(0))
-        )
-        self._backlogged: set[str] = set()
-        """The queues whose last reserve was full. The next assumes that more jobs are ready,
-        because looking means reading past the index entries of all that have just been taken."""
+        firsts = [dialect.first_at(queue, state) for state in (READY, *BECOME_READY)]
+        look = select(dialect.now, is_paused(dialect, queue), grouped.scalar_subquery(), *firsts)
+        self._look = dialect.compile(look, prepared=True)
         self._look_at_groups = dialect.compile(
             select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, EVENTS)))
         )
@@ -86,9 +80,7 @@ class Leasing:
         self, session: Session, queue: str, limit: int, token: str, seconds: float
     ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
-        look = self._look_past_ready if queue in self._backlogged else self._look
-        self._backlogged.discard(queue)
-        ((now, paused, grouped, ready, *later),) = session.rows(look, params)
+        ((now, paused, grouped, ready, *later),) = session.rows(self._look, params)
         if paused:
             return Reservation([], None)
         firsts = zip(BECOME_READY, later, strict=True)
@@ -96,19 +88,15 @@ class Leasing:
             for state in due:
                 self._sweep(session, self._make_ready[state], params)
             session.commit()
-            ((now, _, grouped, ready, *later),) = session.rows(look, params)
+            ((now, _, grouped, ready, *later),) = session.rows(self._look, params)
 
         params |= {"limit": limit, "lease_end": now + micros(seconds)}
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
         if group_due <= now:
             return self._take_turns(session, params)
         rows = [] if ready is None else self._claim(session, params)
-        if not rows and look is self._look_past_ready:
-            session.rollback()
-            return self._reserve(session, queue, limit, token, seconds)
         jobs = reserved(params, rows)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
-            self._backlogged.add(queue)
             return Reservation(jobs, 0, waited(rows, now))
         times = [at for at in (*later, group_due) if at is not None and at < FOR_EVER]
         waits = [max(at - now, 0) / 1e6 for at in times]
