@@ -106,7 +106,7 @@ def test_a_finished_job_shows_its_times_attempts_and_arguments(web, app):
 
     page = web.get(f"/jobs/{id}")
     assert "jobs.flaky succeeded" in page.text and '"failures": 2' in page.text
-    runs = re.findall(r"Attempt (\d) (\w+) [^.]*UTC Waited \S+ m?s, ran \S+ m?s on ", page.text)
+    runs = re.findall(r"Attempt (\d) (\w+) [^.]*?UTC Waited \S+ m?s, ran \S+ m?s on ", page.text)
     assert runs == [("1", "failed"), ("2", "failed"), ("3", "returned")]
     assert "attempt 1 went wrong" in page.text and "attempt 2 went wrong" in page.text
     starts = [float(x) for x in re.findall(r'<line x1="([\d.e+-]+)%"', page.html)]
