@@ -9,6 +9,7 @@ import msgspec
 import psutil
 import pytest
 from msgspec.structs import replace
+from sqlalchemy import create_engine, text
 
 from queuekit.contracts import Reserved
 from queuekit.liveness.heartbeats import WORKER, read_presences
@@ -189,3 +190,28 @@ def test_a_runner_that_starts_nothing_is_replaced(app):
     app.send("quick")
     first, second = app.wait_for(2)
     assert (second["attempt"], second["pid"] != first["pid"]) == (1, True)
+
+
+@pytest.mark.stores("postgres", "mariadb")
+def test_a_settlement_that_waits_for_a_batch_holds_up_no_renewal(app, store):
+    other = app.send("gated")
+    batch = app.project.python(
+        """
+        from jobs import gated
+        from queuekit import batch
+        print(batch([gated.bind("member")]).dispatch().id)
+        """
+    ).stdout.strip()
+    app.worker("--concurrency", 2, lease=3)
+    app.wait_for(2)
+    url = store.server.url.replace("postgresql:", "postgresql+psycopg:")
+    engine = create_engine(url.replace("mysql:", "mysql+pymysql:"))
+    table = f"{store.prefix}{'.' if store.kind == 'postgres' else '_'}jobs"
+    # It stands for a worker that has frozen in a transaction.
+    with engine.execution_options(isolation_level="READ COMMITTED").begin() as stalled:
+        stalled.execute(text(f"SELECT id FROM {table} WHERE id = '{batch}' FOR UPDATE"))
+        app.open("member")
+        app.wait_for(3)
+        lease_end = app.job(other).at
+        wait_until(lambda: app.job(other).at > lease_end + 2.5, 15, "three renewals")
+    engine.dispose()

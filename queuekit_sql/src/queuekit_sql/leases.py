@@ -32,8 +32,8 @@ _MISMATCH = "queuekit will check this settlement again, which is routine. Jobs t
 
 
 def worker_of(job: Reserved) -> str:
-    """All the tokens of one worker start with the same characters."""
-    return job.token[:16]
+    """A worker's tokens start with the same characters, and its side jobs' with other ones."""
+    return job.token[:17]
 
 
 class Leases:

@@ -1,7 +1,7 @@
 """One transaction's changes to some jobs, with all that follows for their keys, groups and signals.
 
-It locks unique keys first, and then all its jobs in one statement. The changes are made to the rows
-in Python, and written back a batch at a time.
+It locks unique keys first, then the batches that it signals, and then all its jobs. The changes are
+made to the rows in Python, and written back a batch at a time.
 """
 
 from collections import defaultdict
@@ -11,6 +11,7 @@ from functools import cached_property
 from sqlalchemy import select
 
 from queuekit.contracts import Signal, Signalled
+from queuekit.contracts.queues import is_side_queue
 from queuekit_sql import key_and_group, states
 from queuekit_sql.by_order import in_range
 from queuekit_sql.cancellations import Cancellations
@@ -65,9 +66,14 @@ class Transaction:
         will take. Only a job's row tells its key, so it starts again if it finds a new one.
         """
         known = set(keys)
+        # Many workers signal a batch, and one may freeze while it has that row locked. Waiting for
+        # it before taking any leased row lets this worker go on renewing its leases meanwhile.
+        shared = {job for job in jobs if is_side_queue(job[0])} if worker else set()
         while True:
             self._session.begin()
             self._sql.holders.lock(self._session, known)
+            if len(shared) < len(jobs):
+                self._sql.rows.lock(self._session, shared)
             self.rows = self._sql.rows.lock(self._session, jobs, worker)
             keyed = (row for job, row in self.rows.items() if row.takes_key or job in ending)
             needed = set(_keys(keyed))

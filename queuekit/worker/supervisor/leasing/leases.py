@@ -52,10 +52,13 @@ class Leases:
         self.side_work = SideWork(client, settler, self.prefix, self.expect, changed)
         self._isolation = Isolation(rules, pool, collector, self._settling, changed)
         self._renewer = Renewer(client, self.jobs, self._lose, pool.note_lease_end, changed)
+        # Another worker can keep a batch's row locked, which must not hold up the other renewals.
+        self._side_renewer = Renewer(client, lambda: self.side_work.jobs, _ignore, _ignore, changed)
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
-        duties = self.side_work.run(), self._isolation.run(), self._renewer.run()
-        return [self._settling.run(self._changed), *duties, self._guard_slots()]
+        renewing = self._renewer.run(), self._side_renewer.run(), self._guard_slots()
+        working = self._settling.run(self._changed), self.side_work.run(), self._isolation.run()
+        return [*working, *renewing]
 
     def expect(self, queue: str, at: float = 0) -> None:
         """Note that this queue may have a ready job at the time `at`, on the monotonic clock."""
@@ -72,7 +75,7 @@ class Leases:
         return bool(self.unfinished or self._settling.backlog or self.side_work.is_busy)
 
     def jobs(self) -> list[Reserved]:
-        unstarted = self._arriving + self._isolation.jobs() + self.side_work.jobs
+        unstarted = self._arriving + self._isolation.jobs()
         return unstarted + self._pool.jobs() + self._settling.jobs()
 
     def wanted(self) -> int:
@@ -147,3 +150,7 @@ class Leases:
                 runner.give_up_slots()
             # No job with a slot goes to a runner before the next renewal, so this can wait.
             await self._changed.wait()
+
+
+def _ignore(_: object) -> None:
+    """A side job can be repeated, so nothing has to stop when its lease ends."""
