@@ -19,8 +19,8 @@ def measure(server: Server) -> Rows:
             "Now, with history": {},
         }
         rates: dict[str, list[float]] = {title: [] for title in versions}
-        for round in range(ROUNDS):
-            for title in list(versions)[:: -1 if round % 2 else 1]:
+        for turn in range(ROUNDS):
+            for title in list(versions)[:: -1 if turn % 2 else 1]:
                 rates[title].append(drain(server, versions[title]))
     before, now = medians = [statistics.median(each) for each in rates.values()]
     for title, median in zip(versions, medians, strict=True):

@@ -33,9 +33,9 @@ def schedules(
     specs: Iterable[JobSpec], now: float, runs: int = 3, connection: str | None = None
 ) -> list[Schedule]:
     """List the cron jobs, soonest first. With `connection`, list only those of its workers."""
-    only = configuration().connection(connection).primary if connection else None
+    wanted = configuration().connection(connection).primary if connection else None
     found: list[Schedule] = []
-    # A store that has failed is not asked again, so it costs only one timeout.
+    # A connection that has failed is not asked again, so it costs only one timeout.
     errors: dict[str | None, str] = {}
     for spec in (spec for spec in specs if spec.cron):
         target, zone = spec.target, ZoneInfo(spec.timezone)
@@ -46,11 +46,11 @@ def schedules(
         )
         try:
             own = configuration().connection(target.connection)
-            if only and own.primary is not only:
+            if wanted and own.primary is not wanted:
                 continue
             row.connection = own.name
-            asked = own.kind != "sync" and target.connection not in errors
-            if asked and (tick := last_tick(own.backend, spec)) is not None:
+            should_ask = own.kind != "sync" and target.connection not in errors
+            if should_ask and (tick := last_tick(own.backend, spec)) is not None:
                 row.last_tick = datetime.fromtimestamp(tick, zone)
         except QueueError as error:
             errors[target.connection] = str(error)

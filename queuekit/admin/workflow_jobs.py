@@ -24,11 +24,11 @@ _LARGE_AT_ONCE = 20
 
 
 class Row(Struct):
-    """A job or a batch, for people. It is neither if there is no record of it."""
+    """One job or batch in a list. `job` and `batch` are both None for an id without a record."""
 
     id: str
     label: str
-    """Its number, or the name of its callback."""
+    """Its number, the name of its callback, or empty."""
     job: JobInfo | None
     batch: BatchDetails | None
 
@@ -85,7 +85,10 @@ class Nodes:
         return id in self._read
 
     def read(self, ids: Sequence[str]) -> list[Node]:
-        """The stored jobs go first. The write that deletes one adds its record, so one is seen."""
+        """Try the stored jobs, then the history, then the results.
+
+        The write that deletes a job adds its record, so one that ends meanwhile is not missed.
+        """
         for source in (self.stored, self._finished, self._kept):
             if unread := [id for id in ids if id not in self._read]:
                 self._read |= source(unread)
@@ -94,7 +97,7 @@ class Nodes:
     def rows(self, nodes: Sequence[Node], labels: Sequence[str]) -> list[Row]:
         # Without its payload, the secrets of a job could not be hidden in its error.
         large = [n.id for n in nodes if isinstance(n.job, StoredJob) and not n.job.payload]
-        whole = {job.id: job for ids in _few(large) for job in self._store.find(ids)}
+        whole = {job.id: job for ids in _in_chunks(large) for job in self._store.find(ids)}
         return [
             Row(node.id, label, _info(node.id, whole.get(node.id, node.job)), node.details)
             for node, label in zip(nodes, labels, strict=False)
@@ -128,7 +131,7 @@ class Nodes:
     def _kept(self, ids: Sequence[str]) -> dict[str, Node]:
         """A result can outlast the history, or stand in for one that is turned off."""
         found = {}
-        for each in (each for some in _few(ids) for each in self._store.read_results(some)):
+        for each in (each for some in _in_chunks(ids) for each in self._store.read_results(some)):
             if summary := batches.summary_in(kept := results.decode(each.value)):
                 found[each.id] = _closed(each.id, summary)
             elif kept and kept.state != "failed":
@@ -150,5 +153,5 @@ def _info(id: str, job: StoredJob | FinishedJob | Kept | None) -> JobInfo | None
     return JobInfo(id, job.name, job.queue, job.state, None) if job else None
 
 
-def _few(ids: Sequence[str]) -> list[Sequence[str]]:
+def _in_chunks(ids: Sequence[str]) -> list[Sequence[str]]:
     return [ids[at : at + _LARGE_AT_ONCE] for at in range(0, len(ids), _LARGE_AT_ONCE)]

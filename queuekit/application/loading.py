@@ -27,7 +27,8 @@ class Trust(Enum):
     FULL = auto()
     """The user has named it."""
     JOBS = auto()
-    """Every producer of the jobs imports it too, so it may override the environment."""
+    """Every producer of the jobs imports it too, so it may override the environment, but not an
+    earlier `configure`."""
     WEB = auto()
     """The web application imports it. It may set what nothing else has set."""
     NONE = auto()
@@ -244,7 +245,11 @@ class Loading:
 
     @cached_property
     def _trusted(self) -> list[str]:
-        """The job modules that may choose the store. Standalone scripts and programs may not."""
+        """The job modules that may choose the store.
+
+        Of several, those are the ones that another file imports, and the ones that do not look like
+        a script: they have no dispatch, `__main__` block or settings of their own.
+        """
         if len(self._job_files) == 1:
             return self._job_files
         setting = {each.file for each in self._changes}
@@ -272,7 +277,11 @@ class Loading:
         ]
 
     def _pending(self) -> list[Change]:
-        """Return the changes whose code has not run. A branch that was not taken counts as run."""
+        """Return the changes whose code has not run.
+
+        One at module level counts as run once its file is imported, and any other once its function
+        has called `configure`.
+        """
         if not self._changes:
             return []
         loaded = importing.loaded_files()

@@ -27,7 +27,7 @@ class Event(Struct):
     at: datetime | None
     style: str = "plain"
     outcome: str = ""
-    """Only an attempt has this, and the fields after it."""
+    """Only an attempt has this, `seconds`, `worker` and `error`."""
     seconds: float | None = None
     worker: str = ""
     error: str = ""
@@ -39,7 +39,7 @@ class Timeline(Struct):
     events: list[Event]
     start: float
     seconds: float
-    """The axis begins at `start`, and is so long."""
+    """The length of the axis, which begins at `start`."""
 
 
 def timeline(job: JobInfo, workers: Iterable[tuple[Presence, float]]) -> Timeline:
@@ -52,19 +52,23 @@ def timeline(job: JobInfo, workers: Iterable[tuple[Presence, float]]) -> Timelin
     if job.state == "running":
         events.append(_running(job, workers))
     elif job.state in _LAST_EVENTS and job.at and (job.attempts or job.state != "ready"):
-        events.append(Event(_LAST_EVENTS[job.state], job.at, job.state))
+        at = job.expires_at if job.state == "expired" else None
+        events.append(Event(_LAST_EVENTS[job.state], at or job.at, job.state))
     edges: list[float] = []
+    follows_on = not job.attempts or job.attempts[0].number == 1
     for event in events:
         if event.at:
             began = event.at.timestamp()
-            event.waited = max(began - edges[-1], 0) if edges else None
+            event.waited = max(began - edges[-1], 0) if edges and follows_on else None
             edges += [began, began + (event.seconds or 0)]
+        # After a run whose times are not known, neither is the wait.
+        follows_on = bool(event.at) and (follows_on or event.title != "Dispatched")
     start = min(edges, default=0)
     return Timeline(events, start, max(edges, default=0) - start)
 
 
 def _dispatched_at(job: JobInfo) -> float | None:
-    """An id tells that, unless it was derived from another and only looks like a time."""
+    """The time in the job's id. Some ids are hashes, so one after the first run is ignored."""
     first = next((run.started for run in job.attempts if run.started), job.at)
     made = time_of(job.id)
     return made if made and (not first or made < first.timestamp() + 60) else None

@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -17,7 +17,7 @@ from queuekit.contracts.spec import read_headers
 from queuekit.dispatch import inline, outbox_cancelling
 from queuekit.dispatch.info import JobInfo, info_of, stored_info
 from queuekit.dispatch.outbox_rows import OUTBOX, state_of
-from queuekit.errors import InvalidJob, JobFailed, QueueError
+from queuekit.errors import ConnectionFailed, InvalidJob, JobFailed, OutcomeUnknown, QueueError
 from queuekit.history.reading import HistoryReader
 from queuekit.jobs import options
 from queuekit.jobs.handler import handlers
@@ -48,7 +48,8 @@ class Handle(Struct, Generic[R], gc=False):
     keeps_result: bool | None = False
     """None if this process lacks the job's code, and so cannot tell."""
     duplicate: bool | None = False
-    """Whether a job with its key was there already, whose id this is. None until that is known."""
+    """Whether a job with the same key was already stored. `id` is then that job's. This is None
+    until the store has answered."""
 
     def status(self) -> Status:
         """A job is `unknown` once neither the history nor a kept result has it."""
@@ -74,10 +75,8 @@ class Handle(Struct, Generic[R], gc=False):
 
         With `terminate`, a handler that is running is stopped at once.
         """
-        # The outbox comes first, because a job can move from there to its store, and not back.
-        in_transit = cancel_in_outbox(self.connection, self.id, terminate=terminate)
-        marked = cancelling.cancel_ids(Settler(self._store), [self.id], terminate=terminate)
-        return in_transit or bool(marked)
+        in_store = partial(cancelling.cancel_ids, Settler(self._store), [self.id])
+        return cancel_everywhere(self, in_store, terminate=terminate)
 
     def retry(self) -> bool:
         """Make a failed job ready, with all its attempts to come. False if it is not failed."""
@@ -119,7 +118,7 @@ class Handle(Struct, Generic[R], gc=False):
         return seen
 
     def _await_result(self, timeout: options.Duration | None) -> Generator["_Step", None, None]:
-        """Asks at a twentieth of the time waited so far, so the wait grows by 5% at most."""
+        """Polls, and pauses for a twentieth of the time waited so far, but for 2 to 50 ms."""
         if self.keeps_result is False:
             raise InvalidJob(
                 f"{self.name or 'The job'} keeps no result. Give its @job the option keep_result, "
@@ -173,7 +172,7 @@ class Handle(Struct, Generic[R], gc=False):
             )
 
     def _raise_if_held_up(self) -> None:
-        """Raises if a job that it waits for will not succeed by itself."""
+        """Does nothing here. The step of a chain raises if an earlier step cannot succeed."""
 
     def _value(self, result: Kept) -> Any:
         json, note = result.value
@@ -198,6 +197,7 @@ unanswered: WeakValueDictionary[str, KeyedHandle[Any]] = WeakValueDictionary()
 
 
 def answer(jobs: Sequence[Envelope], duplicates: Mapping[str, str]) -> None:
+    """Tell each of these jobs' handles whether it is a duplicate, and if so of which job."""
     for job in jobs:
         if job.key and (handle := unanswered.pop(job.id, None)):
             handle.id, handle.duplicate = duplicates.get(job.id, job.id), job.id in duplicates
@@ -210,22 +210,47 @@ def store_of(connection: str | None) -> Backend:
 
 def in_outbox(connection: str, id: str) -> StoredJob | None:
     """The outbox row in which a job waits to be carried to its store."""
-    return next((row for _, row in _outbox_rows(connection, id)), None)
+    return next((row for _, row in _outbox_rows(connection, id, [])), None)
 
 
-def cancel_in_outbox(connection: str, id: str, *, terminate: bool = False) -> bool:
-    """Whether the job had a row there, and was unfinished. The caller then cancels it in its store
-    as usual, which is what ends a workflow's job."""
-    rows = list(_outbox_rows(connection, id))
-    return any([outbox_cancelling.cancel(*each, terminate=terminate) for each in rows])  # noqa: C419
+class _Named(Protocol):
+    id: str
+    connection: str
+
+    def status(self) -> Status: ...
 
 
-def _outbox_rows(connection: str, id: str) -> Iterator[tuple[Connection, StoredJob]]:
+def cancel_everywhere(handle: _Named, in_store: Callable[..., object], *, terminate: bool) -> bool:
+    """Cancel a job or a batch in the outbox, and then with `in_store`. Say whether either had it.
+
+    The outbox comes first, because a job can move from there to its store, and not back.
+    """
+    unreachable: list[QueueError] = []
+    rows = list(_outbox_rows(handle.connection, handle.id, unreachable))
+    in_transit = [outbox_cancelling.cancel(*each, terminate=terminate) for each in rows]
+    if in_store(terminate=terminate) or any(in_transit):
+        return True
+    if unreachable and handle.status() == "unknown":
+        raise ConnectionFailed(
+            f"{handle.id} is not in its store, and may be in an outbox that does not answer, so it "
+            f"is not cancelled. Try again. {unreachable[0]}"
+        )
+    return False
+
+
+def _outbox_rows(
+    connection: str, id: str, unreachable: list[QueueError]
+) -> Iterator[tuple[Connection, StoredJob]]:
+    """The errors of outboxes that are down are added to the list. One that was never usable has no
+    rows."""
     if configuration().connection(connection).kind == "sync":
         return
     for source in configuration().outboxes(connection):
-        with suppress(QueueError):
+        try:
             rows = source.backend.find([id])
+        except QueueError as error:
+            unreachable += [error] if isinstance(error, ConnectionFailed | OutcomeUnknown) else []
+        else:
             yield from ((source, row) for row in rows if row.queue.startswith(OUTBOX))
 
 

@@ -18,6 +18,7 @@ class Framework(NamedTuple):
     name: str
     oldest: tuple[int, int]
     newest: str
+    """Only for the error message. A newer release is still tried."""
     support: dict[str, str]
     """For each of the framework's modules, the module here that follows it."""
     in_use: Callable[[], bool]
@@ -78,7 +79,7 @@ def follow(framework: Framework) -> None:
 
 
 def _load(framework: Framework, modules: list[str]) -> None:
-    """Importing the support checks what it needs, and nothing is patched until all has passed."""
+    """Import the support for each of these modules, which checks its needs, and then patch."""
     if framework.name in unsupported:
         return
     try:

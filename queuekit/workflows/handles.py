@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from queuekit.contracts.batching import chunks
-from queuekit.dispatch.handle import Handle, cancel_in_outbox, in_outbox, store_of, tidy_id
+from queuekit.dispatch.handle import Handle, cancel_everywhere, in_outbox, store_of, tidy_id
 from queuekit.errors import InvalidJob, JobFailed
 from queuekit.jobs.options import Duration
 from queuekit.lifecycle import batch_state, batches, cancelling
@@ -53,10 +54,8 @@ class BatchHandle(Struct):
 
         Returns whether there was anything to cancel.
         """
-        # The outbox comes first, because a batch can move from there to its store, and not back.
-        in_transit = cancel_in_outbox(self.connection, self.id)
-        settler = Settler(store_of(self.connection))
-        return cancelling.cancel_batch(settler, self.id, terminate=terminate) or in_transit
+        in_store = partial(cancelling.cancel_batch, Settler(store_of(self.connection)), self.id)
+        return cancel_everywhere(self, in_store, terminate=terminate)
 
     def _summary(self) -> Summary | None:
         store = store_of(self.connection)

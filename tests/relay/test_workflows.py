@@ -1,10 +1,12 @@
 """Workflows and cancellations in the outbox, with the other process's write at the worst moment."""
 
+from unittest.mock import Mock
+
 import pytest
 from sqlalchemy import NullPool, create_engine
 
 import queuekit
-from queuekit import JobFailed, batch, chain
+from queuekit import ConnectionFailed, JobFailed, batch, chain
 from queuekit.dispatch import after_commit, outbox_rows, relay, sender
 from queuekit.settings.connections import configuration
 from tests.dispatch.in_process import root  # noqa: F401
@@ -157,6 +159,15 @@ def test_a_relay_finishes_a_cancellation_that_only_marked_the_row(app, flows, ou
     outbox.relay()
     finish(app, outbox)
     assert (names(app), before.status(), during.status()) == ([], "cancelled", "cancelled")
+
+
+def test_a_cancel_that_cannot_ask_the_outbox_says_so(app, flows, outbox, monkeypatch):
+    stored = flows.mark.options(after_commit=False).dispatch("stored")
+    backend = configuration().outbox().backend
+    monkeypatch.setattr(backend, "find", Mock(side_effect=ConnectionFailed("It is down.")))
+    with pytest.raises(ConnectionFailed, match="may be in an outbox that does not answer"):
+        queuekit.find("elsewhere").cancel()
+    assert [stored.cancel(), stored.cancel()] == [True, False]
 
 
 def test_a_job_that_has_run_is_not_cancelled_by_the_row_that_it_left(app, flows, outbox):

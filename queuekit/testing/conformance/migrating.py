@@ -20,7 +20,7 @@ class Migrating:
         assert (snapshot(backend), backend.survey()) == before
         settle(backend, list(leases.values()))
 
-    def test_the_migration_script_is_that_of_an_empty_store(self, backend: Backend) -> None:
+    def test_the_migration_script_is_the_same_after_migrating(self, backend: Backend) -> None:
         script = backend.migration_script()
         assert isinstance(script, str)
         backend.migrate()

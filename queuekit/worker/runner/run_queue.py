@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
 
 Entry = tuple[int, Reserved]
-"""A job and its slot on the board."""
+"""A slot on the board, and its job."""
 
 
 class RunQueue:
@@ -66,9 +66,9 @@ class RunQueue:
         self._tasks: dict[int, tuple[Reserved, Task[None]]] = {}
         self._needs_replacing = False
 
-    def add(self, slot: int, jobs: list[Reserved]) -> None:
+    def add(self, first_slot: int, jobs: list[Reserved]) -> None:
         with self._lock, suppress(IndexError):
-            self._waiting.extend(enumerate(jobs, slot))
+            self._waiting.extend(enumerate(jobs, first_slot))
             while self._free:
                 self._start(self._waiting.popleft())
                 self._free -= 1
@@ -83,6 +83,8 @@ class RunQueue:
         self._for_threads.put(None)
 
     def cancel(self, id: str, error: str) -> None:
+        """Cancel the task of a running async job. A sync job is stopped by killing its runner."""
+
         def cancel_task() -> None:
             for slot, (job, task) in self._tasks.items():
                 if job.id == id and self._board.states[slot] == RUNNING:
@@ -123,6 +125,7 @@ class RunQueue:
     async def _run_as_task(self, slot: int, job: Reserved) -> None:
         if self._begin(slot):
             run = execute(job, self._host)
+            # Headers may set a soft timeout.
             may_time_out = job.headers or handlers[job.name].spec.soft_timeout
             told_sentry = self._end(slot, await (Interruptible(run) if may_time_out else run))
         else:
@@ -203,7 +206,7 @@ def _message(slot: int, result: RunResult) -> Message | None:
         return Returned(slot, result.kept) if result.kept else None
     if result.ending == "expired":
         return Expired(slot)
-    if result.ending == "unplaced":
+    if result.ending == "unplaced":  # It came without its unique key or group, and has not run.
         assert result.key_and_group
         return Unplaced(slot, *result.key_and_group)
     outcome = result.outcome

@@ -1,4 +1,4 @@
-"""How each database tells its schema, changes it, and grants the right to do so."""
+"""For each database: reading the schema, changing it, and checking the login's rights."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -51,8 +51,8 @@ class Ddl(ABC):
             statements = [self._sql(CreateTable(table, if_not_exists=True)), *self._tuning(table)]
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
             if str(index.name).lower() not in catalog.get(table.name, ()):
-                guarded = self._dialect.name != "mysql"
-                statements.append(self._sql(CreateIndex(index, if_not_exists=guarded)))
+                has_clause = self._dialect.name != "mysql"
+                statements.append(self._sql(CreateIndex(index, if_not_exists=has_clause)))
         return statements
 
     def add_columns(self, table: Table, names: Sequence[str]) -> list[str]:
@@ -64,7 +64,7 @@ class Ddl(ABC):
 
     @abstractmethod
     def changing(self, session: Session) -> AbstractContextManager[None]:
-        """The setting for one migration, which others may be running at the same time."""
+        """Prepare the session for one migration, which other processes may be running too."""
 
     def missing_rights(
         self, session: Session, catalog: Catalog, altered: Sequence[Table]
@@ -214,7 +214,7 @@ class _SQLite(Ddl):
 
     @contextmanager
     def changing(self, session: Session) -> Iterator[None]:
-        # The journal mode of a file that the application also uses is its own to choose.
+        # Turn on WAL only in an empty file. One with tables may be the application's.
         if not session.in_transaction and not session.raw("SELECT 1 FROM sqlite_master"):
             session.raw("PRAGMA journal_mode = WAL")
         session.begin()

@@ -1,5 +1,8 @@
 -- How a job enters and leaves the lines of ready jobs, and how a lease is taken back.
 -- A script that uses this file ends with `finish`.
+--
+-- A line holds the ready jobs of one priority, or of one priority and group (see keys.py). A `mark`
+-- is a job's metadata (marks.lua), and `later` buffers a write (buffering.lua).
 
 local opened = {} -- The keys of the lines that are known to be in `lines` or `turns`.
 local earliest = {} -- For `delayed` and `deadlines`, the earliest time that this script has added.
@@ -18,6 +21,7 @@ local function make_ready(id, mark, time)
   local name, group = group_of(mark.group)
   local line = priority .. ':' .. name
   local key = opened[line] or base .. 'ready:' .. line
+  -- A retried job of an ordered group has its old score in `place`.
   later('ZADD', key, mark.place or time, id)
   grouped = grouped + 1
   if group and group.retrying == id then group.retrying = nil end
@@ -82,7 +86,8 @@ local function list_cancelled(id, mark)
   later('HSET', cancelled, id, mark.terminate and '1' or '0')
 end
 
--- Undoes what a lease meant besides its own key. Returns the state of the group, if it has limits.
+-- Takes the job off the list of cancelled leases, and frees its group's slot. Returns the group's
+-- state, if it has limits.
 local function end_lease(id, mark, failure)
   if mark.cancelled then later('HDEL', cancelled, id) end
   return mark.group and free_slot(mark.group, failure)
