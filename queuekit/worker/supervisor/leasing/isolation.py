@@ -73,6 +73,8 @@ class Isolation:
         if await self._prepare_to_run_alone(job):
             await self._run_on(runner, job)
         runner.set_aside = False
+        # If the next suspect killed the worker before the store had this end, both would be blamed.
+        await self._changed.until(lambda: all(each.id != job.id for each in self._settling.jobs()))
 
     async def _empty_runner(self) -> Runner | None:
         """Stop giving jobs to the least busy runner, and return the first runner that is empty.
