@@ -14,8 +14,6 @@ from tests.application.conftest import folder  # noqa: F401
 from tests.cli.conftest import cli, counted  # noqa: F401
 from tests.support import wait_until
 
-from .browser import chromium
-
 SAME_ORIGIN = {"Origin": "http://testserver"}
 
 
@@ -88,6 +86,8 @@ def settings(store, folder, monkeypatch):  # noqa: F811
 
 @pytest.fixture(scope="session")
 def browser():
+    from .browser import chromium  # The short suite runs without Selenium.
+
     with chromium() as browser:
         yield browser
 
