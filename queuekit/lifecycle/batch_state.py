@@ -27,6 +27,9 @@ STARTED = Attempts(notes="{}")
 STATE, _ADDED, _ENDED = "!state", "added:", "ended:"
 """The names of its signals. In this order, a part is known before its members' ends are read."""
 
+MEMBERS_STARTED = "members-started"
+"""The signal by which a producer says that it has started the members, so the batch need not."""
+
 FULL_WEIGHT = 1000
 """A batch wakes once so many members have succeeded, or all that are left. Other signals weigh as
 much by themselves."""
@@ -249,13 +252,15 @@ DAMAGE = (msgspec.DecodeError, zlib.error, IndexError)
 """What reading a damaged batch raises."""
 
 
-def stored_state(plan: Plan, attempts: Attempts | None, signals: Iterable[Signal]) -> State:
+def stored_state(plan: Plan, attempts: Attempts | None, signals: Sequence[Signal]) -> State:
     """The state as the batch's last run has left it."""
     for signal in signals:
         if signal.name == STATE:
             return _decode_state(zlib.decompress(signal.value))
     state = State()
-    state.add_part(plan.members, is_started=bool(attempts and attempts.notes == STARTED.notes))
+    is_started = bool(attempts and attempts.notes == STARTED.notes)
+    is_started |= any(signal.name == MEMBERS_STARTED for signal in signals)
+    state.add_part(plan.members, is_started=is_started)
     return state
 
 

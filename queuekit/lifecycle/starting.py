@@ -16,7 +16,7 @@ from queuekit.contracts.queues import side_queue
 from queuekit.contracts.workflow import Link, Span, pages
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.lifecycle import cancelling, once, previous
-from queuekit.lifecycle.batch_state import BATCH, FULL_WEIGHT, STARTED, read_plan
+from queuekit.lifecycle.batch_state import BATCH, FULL_WEIGHT, MEMBERS_STARTED, STARTED, read_plan
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
 
@@ -168,6 +168,7 @@ def start_members(store: Backend, workflow: Sequence[Envelope]) -> None:
             at_once = (job for job in started(workflow) if not job.wait or job.attempts)
             for some in chunks([Signal(job.queue, job.id) for job in at_once][1:]):
                 store.signal(some)
+            store.signal([Signal(workflow[0].queue, workflow[0].id, MEMBERS_STARTED, weight=0)])
 
 
 def withdraw(store: Backend, workflow: Sequence[Envelope]) -> None:

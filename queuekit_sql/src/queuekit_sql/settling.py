@@ -15,7 +15,7 @@ from queuekit.contracts import (
     Unchanged,
     grouping,
 )
-from queuekit.contracts.queues import main_queue
+from queuekit.contracts.queues import is_side_queue, main_queue
 from queuekit_sql.history import History
 from queuekit_sql.key_and_group import wants_key
 from queuekit_sql.leases import Leases, worker_of
@@ -53,6 +53,8 @@ class Settling:
         if is_simple and self._delete_done(session, settlement, keys):
             self._sql.group_events.settled(session, limited, ())
             self._sql.pushing.push(session, settlement.jobs)
+        elif not special and (woken := self._end_members(session, settlement)) is not None:
+            changed |= woken
         else:
             transaction = Transaction(self._sql, session)
             _lock(transaction, settlement)
@@ -89,6 +91,28 @@ class Settling:
             return False
         self._sql.holders.drop(session, keys)
         return True
+
+    def _end_members(self, session: Session, settlement: Settlement) -> set[str] | None:
+        """Delete jobs that signal only their batches, and return the queues of those that wake.
+
+        It reads only the batches' rows. For any other settlement, or on a conflict, it changes
+        nothing and returns None.
+        """
+        batches = {(signal.queue, signal.id) for signal in settlement.signals}
+        is_of_members = batches and all(is_side_queue(queue) for queue, _ in batches)
+        if not is_of_members or is_side_queue(settlement.queue) or settlement.jobs:
+            return None
+        if not _only_deletes_and_inserts(replace(settlement, signals=())):
+            return None
+        transaction = Transaction(self._sql, session)
+        transaction.lock(batches)
+        if batches <= transaction.rows.keys() and self._leases.delete(
+            session, settlement.queue, settlement.done
+        ):
+            transaction.deliver(settlement.signals)
+            return transaction.changed_queues
+        session.rollback()
+        return None
 
     def _change_jobs(
         self, session: Session, transaction: Transaction, settlement: Settlement
