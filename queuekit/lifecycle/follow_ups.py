@@ -17,6 +17,7 @@ from queuekit.lifecycle.results import Value
 
 FOLLOW_UP = "@follow-up"
 """The name of these jobs."""
+LONGEST_PAUSE = 30.0
 
 
 class FollowUp(Struct, omit_defaults=True):
@@ -44,3 +45,8 @@ class FollowUp(Struct, omit_defaults=True):
 
 
 read_follow_up = msgspec.msgpack.Decoder(FollowUp).decode
+
+
+def pause_after(tries: int) -> float:
+    """Seconds until a follow-up that has already been put off so often is tried again."""
+    return min(0.1 * 2.0 ** min(tries, 20), LONGEST_PAUSE)

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Collection
 
 from queuekit.contracts import Attempts, Outcome, Records, Reserved
-from queuekit.lifecycle.follow_ups import FollowUp
+from queuekit.lifecycle.follow_ups import LONGEST_PAUSE, FollowUp, pause_after
 
 log = logging.getLogger("queuekit")
 
@@ -21,8 +21,7 @@ ELSEWHERE = (
     "Run `queuekit move` again, until it leaves nothing behind."
 )
 
-_LONGEST_PAUSE = 30.0
-MOST_TRIES = round(7 * 86400 / _LONGEST_PAUSE)
+MOST_TRIES = round(7 * 86400 / LONGEST_PAUSE)
 """After about a week the follow-up fails, so that someone notices. A move revives it."""
 
 
@@ -49,5 +48,5 @@ def put_off(job: Reserved, left: FollowUp) -> Outcome:
         log.error("The follow-up %s in %s has failed. %s", job.id, job.queue, ELSEWHERE)
         return Outcome(job, "fail", attempts)
     successor = left.as_job(job.queue, job.id)
-    successor.attempts, successor.delay = attempts, min(0.1 * 2.0 ** min(tries, 20), _LONGEST_PAUSE)
+    successor.attempts, successor.delay = attempts, pause_after(tries)
     return Outcome(job, "replace", successor=successor)

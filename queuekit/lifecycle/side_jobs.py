@@ -19,13 +19,17 @@ from queuekit.contracts.workflow import split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
 from queuekit.lifecycle import batch_runs, batches, moved, once, refusals, starting, tasks
 from queuekit.lifecycle.batch_state import BATCH
-from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
+from queuekit.lifecycle.follow_ups import (
+    FOLLOW_UP,
+    LONGEST_PAUSE,
+    FollowUp,
+    pause_after,
+    read_follow_up,
+)
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration
 
 log = logging.getLogger("queuekit")
-
-_LONGEST_PAUSE = 30.0
 
 
 def run(settler: Settler, jobs: Sequence[Reserved]) -> None:
@@ -109,7 +113,7 @@ def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:
                     once.push(store, [refusals.record_of(each, error)])
     except QueueError as error:
         attempts, pause = _put_off(job, str(error))
-        if attempts.count == 1 or (isinstance(error, ConfigError) and pause == _LONGEST_PAUSE):
+        if attempts.count == 1 or (isinstance(error, ConfigError) and pause == LONGEST_PAUSE):
             log.error("An on_failure job cannot be dispatched yet, and is kept: %s", error)
         return Outcome(job, "release", attempts, pause)
     return None
@@ -118,4 +122,4 @@ def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:
 def _put_off(job: Reserved, why: str) -> tuple[Attempts, float]:
     past = job.attempts or Attempts()
     attempts = replace(past, count=past.count + 1, error=refusals.line(why))
-    return attempts, min(0.1 * 2.0 ** min(past.count, 20), _LONGEST_PAUSE)
+    return attempts, pause_after(past.count)
