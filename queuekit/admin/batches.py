@@ -1,6 +1,6 @@
 """Lists batches with their progress, and prunes those that have ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -9,9 +9,10 @@ from queuekit.admin import browsing, searching
 from queuekit.admin.forgetting import delete_results
 from queuekit.admin.query import Query
 from queuekit.contracts import Backend, KeptResult
-from queuekit.contracts.batching import by_queue
+from queuekit.contracts.batching import by_queue, pages
+from queuekit.contracts.workflow import BATCH
 from queuekit.lifecycle import batches, results
-from queuekit.lifecycle.batch_state import BATCH, Summary
+from queuekit.lifecycle.batch_state import Summary
 from queuekit.lifecycle.status import Status
 
 
@@ -59,21 +60,17 @@ def listing(store: Backend, limit: int = 50, cursor: str = "", seconds: float = 
 
 def prunable(store: Backend, seconds: float) -> list[KeptResult]:
     """Those that closed so long ago. A batch stays open while a member can still be retried."""
-    return [kept for kept, _ in _closed(store) if batches.KEPT_FOR - kept.seconds >= seconds]
+    return [
+        kept
+        for page in pages(store.scan_results)
+        for kept in page
+        if batches.KEPT_FOR - kept.seconds >= seconds
+        and batches.summary_in(results.decode(kept.value))
+    ]
 
 
 def prune(store: Backend, closed: Sequence[KeptResult]) -> int:
     return delete_results(store, closed)
-
-
-def _closed(store: Backend) -> Iterator[tuple[KeptResult, Summary]]:
-    cursor: str | None = ""
-    while cursor is not None:
-        page = store.scan_results(cursor)
-        for kept in page.items:
-            if summary := batches.summary_in(results.decode(kept.value)):
-                yield kept, summary
-        cursor = page.cursor
 
 
 def details_of(id: str, summary: Summary) -> BatchDetails:

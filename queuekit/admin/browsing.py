@@ -11,7 +11,7 @@ from queuekit.contracts.batching import chunks
 STATES: tuple[State, ...] = ("waiting", "delayed", "ready", "running", "failed")
 
 
-class Run(NamedTuple):
+class JobRange(NamedTuple):
     """The first `size` jobs of one queue in one state."""
 
     queue: str
@@ -23,16 +23,18 @@ def holds_jobs(store: Inspection, queue: str, states: Sequence[State] = STATES) 
     return any(store.browse(queue, state, 0, 1) for state in states)
 
 
-def runs(store: Inspection, queue: str | None, states: Sequence[State]) -> list[Run]:
+def ranges(store: Inspection, queue: str | None, states: Sequence[State]) -> list[JobRange]:
     if queue and not holds_jobs(store, queue, states):  # This check is cheaper than a count.
         return []
     counts = counts_of(store, queue)
-    found = (Run(name, state, getattr(counts[name], state)) for state in states for name in counts)
-    return [run for run in found if run.size]
+    found = (
+        JobRange(name, state, getattr(counts[name], state)) for state in states for name in counts
+    )
+    return [each for each in found if each.size]
 
 
-def total(runs: Iterable[Run]) -> int:
-    return sum(run.size for run in runs)
+def total(ranges: Iterable[JobRange]) -> int:
+    return sum(each.size for each in ranges)
 
 
 def is_id(text: str) -> bool:

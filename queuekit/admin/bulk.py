@@ -57,8 +57,8 @@ def preview(store: Backend, queries: Sequence[Query], seconds: float) -> Preview
         found.found, found.uncommitted = len(ids), found.uncommitted + len(jobs) - len(changeable)
         if len(ids) > MOST_IDS or (time.monotonic() > deadline and not is_last):
             if not any(query.narrows for query in queries):
-                runs = browsing.runs(store, queries[0].queue, _states(queries))
-                selection.count = browsing.total(runs) - found.uncommitted
+                ranges = browsing.ranges(store, queries[0].queue, _states(queries))
+                selection.count = browsing.total(ranges) - found.uncommitted
             return found
     selection.count, selection.ids = len(ids), list(ids)
     return found

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from queuekit.admin.browsing import Run, find, runs, total
+from queuekit.admin.browsing import JobRange, find, ranges, total
 from queuekit.contracts import BATCH_JOBS, Backend, Inspection, State, StoredJob
 from queuekit.contracts.batching import chunks
 from queuekit.dispatch.handle import Handle
@@ -52,21 +52,21 @@ def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved)
 
 def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
     """It leaves the jobs whose transaction may not have committed."""
-    return _sweep(store, runs(store, queue, ["failed"]), partial(retrying.retry, store), progress)
+    return _sweep(store, ranges(store, queue, ["failed"]), partial(retrying.retry, store), progress)
 
 
-def waiting(store: Inspection, queue: str) -> list[Run]:
+def waiting(store: Inspection, queue: str) -> list[JobRange]:
     """What `clear` removes."""
-    return runs(store, queue, WAITING)
+    return ranges(store, queue, WAITING)
 
 
 def clear(store: Backend, queue: str, progress: Progress = _unobserved) -> int:
     """Remove ready and delayed jobs: at most as many as there are now."""
-    sizes = {run.state: run.size for run in waiting(store, queue)}
+    sizes = {each.state: each.size for each in waiting(store, queue)}
     most = sum(sizes.values())
-    delayed = Run(queue, "delayed", sizes.get("delayed", 0))
+    delayed = JobRange(queue, "delayed", sizes.get("delayed", 0))
     first = _sweep(store, [delayed], partial(withdraw, store), lambda done, _: progress(done, most))
-    ready = Run(queue, "ready", most - first)  # with those that have come due meanwhile
+    ready = JobRange(queue, "ready", most - first)  # with those that have come due meanwhile
     return first + _sweep(
         store, [ready], partial(withdraw, store), lambda done, _: progress(first + done, most)
     )
@@ -77,19 +77,21 @@ def cutoff(hours: float) -> float:
     return time.time() - hours * 3600 if hours else math.inf
 
 
-def failed_before(store: Inspection, moment: float, queue: str | None = None) -> list[Run]:
+def failed_before(store: Inspection, moment: float, queue: str | None = None) -> list[JobRange]:
     """What `prune` removes."""
 
     def failed_at(queue: str, offset: int) -> float:
         return next((job.at for job in store.browse(queue, "failed", offset, 1)), math.inf)
 
     return [
-        run._replace(size=bisect_left(range(run.size), moment, key=partial(failed_at, run.queue)))
-        for run in runs(store, queue, ["failed"])
+        each._replace(
+            size=bisect_left(range(each.size), moment, key=partial(failed_at, each.queue))
+        )
+        for each in ranges(store, queue, ["failed"])
     ]
 
 
-def prune(store: Backend, old: Sequence[Run], moment: float, progress: Progress) -> int:
+def prune(store: Backend, old: Sequence[JobRange], moment: float, progress: Progress) -> int:
     """Delete the jobs that `failed_before` has found for the same moment."""
     return _sweep(store, old, partial(cancelling.forget, Settler(store)), progress, moment)
 
@@ -101,7 +103,7 @@ def withdraw(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
 
 def _sweep(
     store: Inspection,
-    targets: Sequence[Run],
+    targets: Sequence[JobRange],
     change: _Change,
     progress: Progress,
     before: float = math.inf,

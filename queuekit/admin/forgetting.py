@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from queuekit.contracts import Backend, KeptResult, Result, Settlement
-from queuekit.contracts.batching import by_queue, chunks
+from queuekit.contracts.batching import by_queue, chunks, pages
+from queuekit.contracts.workflow import BATCH
 from queuekit.history import upkeep
 from queuekit.lifecycle import results
-from queuekit.lifecycle.batch_state import BATCH
 
 
 def forget_finished(store: Backend, id: str) -> bool:
@@ -27,12 +27,9 @@ def prune_results(store: Backend, queue: str | None = None) -> int:
 
 def _results_of_jobs(store: Backend, queue: str | None) -> Iterator[list[KeptResult]]:
     """Not those of batches, nor the empty ones that keep a write from happening twice."""
-    cursor: str | None = ""
-    while cursor is not None:
-        found = store.scan_results(cursor)
-        own = (each for each in found.items if queue in (None, each.queue))
+    for page in pages(store.scan_results):
+        own = (each for each in page if queue in (None, each.queue))
         yield [each for each in own if (kept := results.decode(each.value)) and kept.name != BATCH]
-        cursor = found.cursor
 
 
 def delete_results(store: Backend, kept: Sequence[KeptResult]) -> int:

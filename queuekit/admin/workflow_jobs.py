@@ -11,11 +11,11 @@ from queuekit.contracts import Backend, StoredJob
 from queuekit.contracts.batching import by_queue
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Place, Span
+from queuekit.contracts.workflow import BATCH, Place, Span
 from queuekit.dispatch.info import JobInfo, finished_info, stored_info
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.lifecycle import batches, results
-from queuekit.lifecycle.batch_state import BATCH, Branch, Callback, Part, Summary
+from queuekit.lifecycle.batch_state import Branch, Callback, Part, Summary
 from queuekit.lifecycle.results import Kept
 from queuekit.lifecycle.status import Status, status_of
 

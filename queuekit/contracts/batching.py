@@ -1,11 +1,12 @@
-"""Splits work into calls of the size that a backend accepts."""
+"""Splits work into calls of the size that a backend accepts, and joins the pages of a scan."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from queuekit.contracts.backend import BATCH_BYTES, BATCH_JOBS
 from queuekit.contracts.job import Envelope
+from queuekit.contracts.reports import Page
 
 T = TypeVar("T")
 
@@ -42,3 +43,12 @@ def sized(items: Sequence[T], sizes: Iterable[int]) -> Iterator[Sequence[T]]:
         if total >= BATCH_BYTES or end - start == BATCH_JOBS or end == len(items):
             yield items[start:end]
             start, total = end, 0
+
+
+def pages(read: Callable[[str], Page[T]], cursor: str | None = "") -> Iterator[list[T]]:
+    """Each page that has items, to the end of a scan. `read` takes the cursor."""
+    while cursor is not None:
+        page = read(cursor)
+        cursor = page.cursor
+        if page.items:
+            yield page.items

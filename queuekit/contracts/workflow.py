@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+BATCH = "@batch"
+"""The name of a batch's job, and of its record in the history."""
+
 
 class Span(NamedTuple):
     """Jobs with consecutive ids. The last eight hex digits of an id are its number."""

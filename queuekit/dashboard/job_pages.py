@@ -7,13 +7,13 @@ from starlette.responses import RedirectResponse, Response
 from queuekit.admin import batches as batching
 from queuekit.admin import browsing, searching, workflows
 from queuekit.admin.counting import counts_of
+from queuekit.contracts.workflow import BATCH
 from queuekit.dashboard import parameters
 from queuekit.dashboard.rendering import View, root
 from queuekit.dashboard.site import Site
 from queuekit.dashboard.timeline import timeline
 from queuekit.dispatch.info import JobInfo, as_datetime, info_of
 from queuekit.history.reading import HistoryReader
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.liveness.heartbeats import read_presences
 
 ROWS = 50

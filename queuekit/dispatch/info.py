@@ -16,11 +16,11 @@ from queuekit.contracts import Attempts, Backend, StoredJob, grouping, uniquenes
 from queuekit.contracts.queues import is_internal, is_side_queue
 from queuekit.contracts.retry import Attempt, AttemptOutcome, past_attempts, read_notes
 from queuekit.contracts.spec import Headers, read_headers
+from queuekit.contracts.workflow import BATCH
 from queuekit.dispatch.outbox_rows import OUTBOX, state_of, unwrap
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.jobs.secrets import Hider, Secrets
 from queuekit.lifecycle import results, retrying
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.status import status_of
 
 JobState = Literal[

@@ -11,19 +11,19 @@ from queuekit.lifecycle import refusals
 
 
 def transfer(
-    jobs: Sequence[Envelope], destination: Backend, *, keep_twins: bool = False
+    jobs: Sequence[Envelope], destination: Backend, *, keep_duplicates: bool = False
 ) -> dict[str, WriteRefused]:
     """Push jobs from another store, and return by id those that the destination will never take.
 
     The caller deletes the others afterwards, so a crash leaves each job in one store or both, and
-    a repeat stores none twice. With `keep_twins`, a job whose key is held in the destination is
-    stored all the same, without the key.
+    a repeat stores none twice. With `keep_duplicates`, a job whose key is held in the destination
+    is stored all the same, without the key.
     """
 
     def push(some: Sequence[Envelope]) -> None:
-        if (twins := destination.push(some)) and keep_twins:
+        if (duplicates := destination.push(some)) and keep_duplicates:
             destination.push(
-                [replace(j, key=uniqueness.FREED + j.key[1:]) for j in some if j.id in twins]
+                [replace(j, key=uniqueness.FREED + j.key[1:]) for j in some if j.id in duplicates]
             )
 
     refused = {}

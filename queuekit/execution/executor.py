@@ -69,7 +69,7 @@ def execute(job: Reserved, host: Host) -> Any:
             or (middlewares or listeners or guards or observers or host.scopes)
             or handler.middleware
             or ((job.headers or handler.has_time_limits) and headers.need_attention(job, handler))
-            or (handler.key_and_group and _unplaced(run, handler))
+            or (handler.key_and_group and _requeue_if_needed(run, handler))
             or "sentry_sdk" in modules
             or ("opentelemetry.trace" in modules and tracing.tracer())
         ):
@@ -153,8 +153,8 @@ class _Execution:
             raise _without_handler(job)
         if headers.has_expired(job, handler, run.host.now()):
             return RunResult("expired")
-        if handler.key_and_group and (unplaced := _unplaced(run, handler)):
-            return unplaced
+        if handler.key_and_group and (requeued := _requeue_if_needed(run, handler)):
+            return requeued
         args, kwargs = handler.arguments.decode(job.payload)
 
         async def call_handler() -> Any:
@@ -185,7 +185,7 @@ class _Execution:
         """Report the result to logging, Sentry and the listeners. No error here changes it."""
         run, ending, is_observed = self._run, result.ending, self._run.job.name in observers
         if ending != "succeeded":
-            if ending in ("expired", "unplaced", "deferred") or run.host.is_cancelled(run.job):
+            if ending in ("expired", "requeued", "deferred") or run.host.is_cancelled(run.job):
                 return
             if ending == "failed" and (run.owns_process or is_observed):
                 reporting.report_failure(run, result, logged_by_framework=is_observed)
@@ -234,10 +234,10 @@ async def _end_with_value(run: Run, handler: Handler, value: Any) -> RunResult:
         return await _Execution(run, _failure(run, error)).in_scopes()
 
 
-def _unplaced(run: Run, handler: Handler) -> RunResult | None:
+def _requeue_if_needed(run: Run, handler: Handler) -> RunResult | None:
     """Return a result that sends the job back, if it lacks the key or group that it needs."""
     missing = handler.missing_key_and_group(run.job) if run.host.has_store else None
-    return RunResult("unplaced", key_and_group=missing) if missing else None
+    return RunResult("requeued", key_and_group=missing) if missing else None
 
 
 async def _completed(run: Run, value: Any) -> Any:

@@ -20,7 +20,7 @@ from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
 from queuekit.lifecycle import previous, side_jobs
 from queuekit.lifecycle.ends import Ends
-from queuekit.lifecycle.placing import placed
+from queuekit.lifecycle.requeuing import with_key_and_group
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration
 
@@ -59,7 +59,7 @@ class InProcess(Host):
         ends = self._ends(job, result, started, time.monotonic() - began)
         if self.settler.settle(ends).cancelled:
             result = replace(result, cancelled=True)
-        return [] if result.ending in ("unplaced", "expired") else [(job, result)]
+        return [] if result.ending in ("requeued", "expired") else [(job, result)]
 
     async def _run_with_previous(self, job: Reserved, blocking: bool) -> tuple[Reserved, RunResult]:
         if previous.takers([job]):
@@ -75,7 +75,9 @@ class InProcess(Host):
         if result.outcome:
             return Ends([], [retry.timed(result.outcome, started, seconds, "")])
         if result.key_and_group:
-            return Ends([], [placed(job, handlers[job.name].spec.target, *result.key_and_group)])
+            return Ends(
+                [], [with_key_and_group(job, handlers[job.name].spec.target, *result.key_and_group)]
+            )
         if result.ending == "expired":
             return Ends([Finished("expired", [job])])
         values = {job.id: result.kept} if result.kept else {}

@@ -24,8 +24,8 @@ TERMINATED = "Terminated, because it was cancelled"
 
 
 class RunResult(Struct):
-    ending: Literal["succeeded", "expired", "unplaced"] | Ending
-    """An `unplaced` job has not run, because it came without its unique key or its group."""
+    ending: Literal["succeeded", "expired", "requeued"] | Ending
+    """A `requeued` job has not run, because it came without its unique key or its group."""
     value: Any = None
     kept: Value | None = None
     """The encoded value, if the job keeps its result or the next step needs it."""
@@ -37,7 +37,7 @@ class RunResult(Struct):
     reported: BaseException | None = None
     """After a final failure: an exception that stands for it, and that is safe to show."""
     key_and_group: tuple[str, str] | None = None
-    """The key and the group that an unplaced job must get before it runs."""
+    """The key and the group that a requeued job must get before it runs."""
     cancelled: bool = False
     """Set once the job has been settled, if it was cancelled while it ran."""
 

@@ -79,7 +79,7 @@ def key_at(microseconds: int) -> str:
     return f"{max(microseconds, 0):016x}{0:016x}"
 
 
-def time_of(key: str) -> int:
+def key_time(key: str) -> int:
     return int(key[:16], 16)
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from queuekit.contracts import BATCH_BYTES, Block, Reserved, StoredJob
 from queuekit.contracts.retry import Attempt, past_attempts
 from queuekit.contracts.spec import JobSpec, read_headers
+from queuekit.contracts.workflow import BATCH
 from queuekit.history import blocks
 from queuekit.history.arguments import UNKNOWN, kept_arguments
 from queuekit.history.blocks import MICROSECONDS, Columns, Kind
@@ -21,9 +22,6 @@ from queuekit.jobs.secrets import Secrets
 from queuekit.settings.connections import Connection
 
 log = logging.getLogger("queuekit")
-
-BATCH = "@batch"
-"""The name of a batch's record, whose arguments are its counts and its jobs' names."""
 
 _SpecOf = Callable[[str], JobSpec | None]
 
@@ -111,7 +109,7 @@ def _policy(name: str, headers: str, spec_of: _SpecOf) -> _Policy:
 def _add(columns: Columns, ending: Finished, policy: _Policy, worker: str, full: bool) -> None:
     jobs, returned = ending.jobs, bool(ending.started)
     payloads = [job.payload for job in jobs]
-    if policy.name == BATCH:
+    if policy.name == BATCH:  # Its arguments are its counts and its jobs' names.
         columns.arguments += [payload.replace(b"\n", b" ") or UNKNOWN for payload in payloads]
     else:
         full = full or policy.history == "full"

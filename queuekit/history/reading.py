@@ -22,10 +22,10 @@ from queuekit.history.blocks import (
     fingerprints,
     is_small,
     key_at,
-    time_of,
+    key_time,
 )
 from queuekit.history.finished import FinishedState
-from queuekit.ids import time_of as time_of_id
+from queuekit.ids import time_of
 
 log = logging.getLogger("queuekit")
 
@@ -81,7 +81,7 @@ class HistoryReader:
     def find_many(self, ids: Sequence[str]) -> dict[str, FinishedJob]:
         """Likewise for many ids, in one pass back to when the first of them was made."""
         found: dict[str, FinishedJob] = {}
-        made = min((time_of_id(id) or 0 for id in ids), default=0)
+        made = min((time_of(id) or 0 for id in ids), default=0)
         oldest = key_at(round(made * MICROSECONDS) - LONGEST_SPAN)  # Clocks can differ.
 
         def may_hold_any(entry: BlockEntry) -> bool:
@@ -138,7 +138,7 @@ class HistoryReader:
         self, select: Select, queue: str | None, below: Position, since: int
     ) -> Iterator[tuple[Position, FinishedJob | None]]:
         def reaches_below(entry: BlockEntry) -> bool:
-            if time_of(entry.key) <= below[0]:
+            if key_time(entry.key) <= below[0]:
                 return True
             summary = Summary.read(entry.summary)
             return not summary or summary.oldest <= below[0]
@@ -154,10 +154,10 @@ class HistoryReader:
 
         start = "" if below == NEWEST else key_at(int(below[0]) + LONGEST_SPAN + 1)
         for entries in self._listing(start, queue=queue):
-            recent = [entry for entry in entries if time_of(entry.key) >= since]
+            recent = [entry for entry in entries if key_time(entry.key) >= since]
             for entry, block in self._read(list(filter(reaches_below, recent))):
-                yield from release(time_of(entry.key))
-                if (reached := (time_of(entry.key) + 1, "")) < below:
+                yield from release(key_time(entry.key))
+                if (reached := (key_time(entry.key) + 1, "")) < below:
                     yield reached, None
                 if block and (indexes := select(block)):
                     for index in indexes:
@@ -189,7 +189,7 @@ class HistoryReader:
             last_of_queue = {
                 name: entry
                 for name, entry in last_of_queue.items()
-                if is_small(entry) and time_of(entry.key) - time_of(before) <= LONGEST_SPAN
+                if is_small(entry) and key_time(entry.key) - key_time(before) <= LONGEST_SPAN
             }
 
     def _read(self, entries: Sequence[BlockEntry]) -> Iterator[tuple[BlockEntry, Reader | None]]:
@@ -211,7 +211,7 @@ class HistoryReader:
 
 def reach_of(size: HistorySize) -> float | None:
     """The time since which no record has been dropped for age or room. None if there are none."""
-    return time_of(size.oldest_key) / MICROSECONDS if size.oldest_key else None
+    return key_time(size.oldest_key) / MICROSECONDS if size.oldest_key else None
 
 
 def describe_damage(entry: BlockEntry, cause: Damaged) -> str:

@@ -92,10 +92,10 @@ def merge_if_due(store: Backend, settings: HistorySettings, now: float) -> bool:
     except msgspec.DecodeError:
         progress = _Progress()
     newest = store.list_history(1)
-    if not newest or blocks.time_of(newest[0].key) < progress.swept_to * MICROSECONDS:
+    if not newest or blocks.key_time(newest[0].key) < progress.swept_to * MICROSECONDS:
         return False
     if record and record.age < MERGE_EVERY:
-        return blocks.time_of(newest[0].key) >= progress.merged_to * MICROSECONDS
+        return blocks.key_time(newest[0].key) >= progress.merged_to * MICROSECONDS
     progress.began = now
     claim = msgspec.json.encode(progress)
     if not store.write_records([Write(kind, key, claim, None, record.value if record else None)]):
@@ -108,7 +108,7 @@ def merge_if_due(store: Backend, settings: HistorySettings, now: float) -> bool:
         return True
     progress.merged_to, progress.swept_to = until, until if sweeps else progress.swept_to
     store.write_records([Write(kind, key, msgspec.json.encode(progress), None, claim)])
-    return blocks.time_of(newest[0].key) >= until * MICROSECONDS
+    return blocks.key_time(newest[0].key) >= until * MICROSECONDS
 
 
 def merge(store: History, since: float, until: float, span: float) -> bool:
@@ -119,9 +119,9 @@ def merge(store: History, since: float, until: float, span: float) -> bool:
     first = max(blocks.key_at(round(since * MICROSECONDS)), store.history_size().oldest_key)
     entries = _entries(store, first, blocks.key_at(round(until * MICROSECONDS)))
     left = _MOST_JOBS_A_ROUND
-    for run in _runs(entries, round(span * MICROSECONDS)):
-        if len(run) > 1:
-            left -= _replace_with_one(store, run)
+    for some in _neighbours(entries, round(span * MICROSECONDS)):
+        if len(some) > 1:
+            left -= _replace_with_one(store, some)
         if left <= 0:
             return False
     return True
@@ -134,7 +134,7 @@ def forget(store: History, id: str) -> str | None:
         entry, block = found
         rest = blocks.combine([block], without=id)
         # The new block keeps the time of the old one, and so its place among the others.
-        new = blocks.write(rest, blocks.time_of(entry.key)) if rest.ids else None
+        new = blocks.write(rest, blocks.key_time(entry.key)) if rest.ids else None
         if store.replace_history(entry.queue, [entry.key], new):
             queue = entry.queue
     return queue
@@ -150,7 +150,7 @@ def _entries(store: History, after: str, before: str) -> Iterator[BlockEntry]:
         before, limit = page[-1].key, min(4 * limit, BATCH_JOBS)
 
 
-class _Run(Struct):
+class _Neighbours(Struct):
     entries: list[BlockEntry] = []
     jobs: int = 0
     size: int = 0
@@ -160,39 +160,39 @@ class _Run(Struct):
             len(self.entries) < BATCH_JOBS
             and self.jobs + summary.jobs <= _MERGED_JOBS
             and self.size + entry.size <= _MERGED_BYTES
-            and blocks.time_of(self.entries[0].key) - summary.oldest <= span
+            and blocks.key_time(self.entries[0].key) - summary.oldest <= span
         )
 
 
-def _runs(entries: Iterator[BlockEntry], span: int) -> Iterator[list[BlockEntry]]:
+def _neighbours(entries: Iterator[BlockEntry], span: int) -> Iterator[list[BlockEntry]]:
     """Group small blocks that follow each other in one queue. They come newest first."""
-    open_runs: dict[str, _Run] = {}
+    gathering: dict[str, _Neighbours] = {}
     for entry in entries:
         summary = Summary.read(entry.summary) if blocks.is_small(entry) else None
-        run = open_runs.get(entry.queue)
-        if run and not (summary and run.has_room(entry, summary, span)):
-            yield open_runs.pop(entry.queue).entries
+        some = gathering.get(entry.queue)
+        if some and not (summary and some.has_room(entry, summary, span)):
+            yield gathering.pop(entry.queue).entries
         if summary:
-            run = open_runs.setdefault(entry.queue, _Run())
-            run.entries.append(entry)
-            run.jobs += summary.jobs
-            run.size += entry.size - BLOCK_OVERHEAD
-    yield from (run.entries for run in open_runs.values())
+            some = gathering.setdefault(entry.queue, _Neighbours())
+            some.entries.append(entry)
+            some.jobs += summary.jobs
+            some.size += entry.size - BLOCK_OVERHEAD
+    yield from (some.entries for some in gathering.values())
 
 
-def _replace_with_one(store: History, run: Sequence[BlockEntry]) -> int:
+def _replace_with_one(store: History, some: Sequence[BlockEntry]) -> int:
     """Returns the number of jobs. A damaged block stays, and those on each side are merged."""
-    found, readers = store.read_history(run), []
-    if len(found) < len(run):
+    found, readers = store.read_history(some), []
+    if len(found) < len(some):
         return 0
-    for at, entry in enumerate(run):
+    for at, entry in enumerate(some):
         try:
             readers.append(Reader(found[entry.key]))
         except Damaged as cause:
             log.error("%s", describe_damage(entry, cause))
-            sides = run[:at], run[at + 1 :]
+            sides = some[:at], some[at + 1 :]
             return sum(_replace_with_one(store, side) for side in sides if len(side) > 1)
-    merged = blocks.write(blocks.combine(reversed(readers)), blocks.time_of(run[0].key))
+    merged = blocks.write(blocks.combine(reversed(readers)), blocks.key_time(some[0].key))
     if len(merged.data) <= BATCH_BYTES:
-        store.replace_history(run[0].queue, [entry.key for entry in run], merged)
+        store.replace_history(some[0].queue, [entry.key for entry in some], merged)
     return sum(reader.count for reader in readers)

@@ -18,9 +18,6 @@ from queuekit.ids import new_id
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.results import Value
 
-BATCH = "@batch"
-"""The name of a batch's job."""
-
 STARTED = Attempts(notes="{}")
 """Marks a batch whose turn has come, and which has taken on starting its members."""
 

@@ -8,9 +8,9 @@ import msgspec
 from queuekit.contracts import Backend, Reserved, Result, Signal, StoredJob
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Place
+from queuekit.contracts.workflow import BATCH, Place
 from queuekit.lifecycle import batch_state, previous, results, retrying
-from queuekit.lifecycle.batch_state import BATCH, Outline, Plan, State, Summary
+from queuekit.lifecycle.batch_state import Outline, Plan, State, Summary
 from queuekit.lifecycle.results import EndState, Kept, Value
 
 KEPT_FOR = 7 * 86400.0

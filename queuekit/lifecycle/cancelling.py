@@ -13,10 +13,10 @@ from queuekit.contracts import BATCH_JOBS, Backend, Signal, State, StoredJob
 from queuekit.contracts.batching import by_queue
 from queuekit.contracts.queues import is_internal, is_side_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Span, pages
+from queuekit.contracts.workflow import BATCH, Span, pages
 from queuekit.history.finished import Finished
 from queuekit.lifecycle import batch_state, batches, moved
-from queuekit.lifecycle.batch_state import BATCH, Summary
+from queuekit.lifecycle.batch_state import Summary
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.results import Value

@@ -1,12 +1,14 @@
 """Passes a step's return value to the jobs that have `PREVIOUS` among their arguments."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
 from queuekit.contracts import Backend, Reserved, Signal
-from queuekit.contracts.batching import by_queue
+from queuekit.contracts.batching import by_queue, pages
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import Link
 from queuekit.jobs import payloads
@@ -39,10 +41,7 @@ def as_list(values: Sequence[Value]) -> Value:
 def stored_signals(
     store: Backend, queue: str, ids: Sequence[str], cursor: str | None = ""
 ) -> Iterator[Signal]:
-    while cursor is not None:
-        page = store.read_signals(queue, ids, cursor)
-        yield from page.items
-        cursor = page.cursor
+    return chain.from_iterable(pages(partial(store.read_signals, queue, ids), cursor))
 
 
 def takers(jobs: Sequence[Reserved]) -> list[Reserved]:

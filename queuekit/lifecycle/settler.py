@@ -13,7 +13,7 @@ from queuekit.contracts.spec import Headers, JobSpec, read_headers
 from queuekit.errors import WriteRefused
 from queuekit.history.finished import Finished, Packer
 from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import details, placing, previous, refusals, results
+from queuekit.lifecycle import details, previous, refusals, requeuing, results
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.failure_jobs import failure_job
@@ -119,7 +119,7 @@ class Settler:
         changes.finished = ends.finished
         for finished in ends.finished:
             self._finish(changes, finished, ends.values)
-        sent, changes.outcomes = placing.send_to_own_queues(self.store, ends.outcomes)
+        sent, changes.outcomes = requeuing.send_to_own_queues(self.store, ends.outcomes)
         changes.done += sent
         for outcome in changes.outcomes:
             if outcome.action == "fail":

@@ -15,10 +15,9 @@ from queuekit.contracts import (
     Reserved,
     Settlement,
 )
-from queuekit.contracts.workflow import split_spans
+from queuekit.contracts.workflow import BATCH, split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
 from queuekit.lifecycle import batch_runs, batches, moved, once, refusals, starting, tasks
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import (
     FOLLOW_UP,
     LONGEST_PAUSE,

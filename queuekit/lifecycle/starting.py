@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Envelope, Settlement, Signal, Wait
 from queuekit.contracts.batching import batches, chunks
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.workflow import Link, Span, pages
+from queuekit.contracts.workflow import BATCH, Link, Span, pages
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.lifecycle import cancelling, once, previous
-from queuekit.lifecycle.batch_state import BATCH, FULL_WEIGHT, MEMBERS_STARTED, STARTED, read_plan
+from queuekit.lifecycle.batch_state import FULL_WEIGHT, MEMBERS_STARTED, STARTED, read_plan
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
 

@@ -9,9 +9,9 @@ from queuekit.contracts import Backend, Reserved, State, StoredJob
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import BATCH
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.lifecycle import results
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.results import Kept
 
 Status = State | Literal["succeeded", "cancelled", "expired", "unknown"]

@@ -64,7 +64,7 @@ class Worker(InProcess):
 
 
 def _run_of(job: Reserved, result: RunResult) -> Run:
-    assert result.ending != "expired" and result.ending != "unplaced"
+    assert result.ending != "expired" and result.ending != "requeued"
     attempt = job.attempts.count + 1 if job.attempts else 1
     outcome = "cancelled" if result.cancelled else result.ending
     arguments = arguments_of(job.name, job.payload)

@@ -122,7 +122,7 @@ class Expired(Message):
     slot: int
 
 
-class Unplaced(Message):
+class Requeued(Message):
     """A job came without the key or group that it must have before it runs."""
 
     slot: int
@@ -147,7 +147,7 @@ ToSupervisor = (
     | Report
     | Returned
     | Expired
-    | Unplaced
+    | Requeued
     | Progressed
 )
 

@@ -11,7 +11,7 @@ import msgspec
 from queuekit.contracts import BATCH_BYTES, Settlement, Signal
 from queuekit.contracts.batching import sized
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Link
+from queuekit.contracts.workflow import BATCH, Link
 from queuekit.dispatch.call import Call
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError, Release
@@ -19,7 +19,7 @@ from queuekit.ids import derived_id
 from queuekit.jobs import tracing
 from queuekit.jobs.running import running
 from queuekit.lifecycle import moved, once
-from queuekit.lifecycle.batch_state import BATCH, Addition, added_signal
+from queuekit.lifecycle.batch_state import Addition, added_signal
 from queuekit.settings.connections import configuration
 from queuekit.workflows.handles import BatchHandle
 from queuekit.workflows.layout import Layout, Node

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from queuekit.contracts.batching import chunks
+from queuekit.contracts.workflow import BATCH
 from queuekit.dispatch.handle import Handle, cancel_everywhere, in_outbox, store_of, tidy_id
 from queuekit.errors import InvalidJob, JobFailed
 from queuekit.jobs.options import Duration
 from queuekit.lifecycle import batch_state, batches, cancelling
-from queuekit.lifecycle.batch_state import BATCH, Summary
+from queuekit.lifecycle.batch_state import Summary
 from queuekit.lifecycle.cancelling import UNFINISHED
 from queuekit.lifecycle.settler import Settler
 from queuekit.lifecycle.status import Status

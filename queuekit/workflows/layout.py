@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from queuekit.contracts import Envelope, Wait
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.spec import Headers, read_headers
-from queuekit.contracts.workflow import Link, Place, Span
+from queuekit.contracts.workflow import BATCH, Link, Place, Span
 from queuekit.dispatch.call import Call, CallWithPrevious
 from queuekit.dispatch.dispatch_hooks import attach_metadata
 from queuekit.jobs.hooks import dispatch_hooks
-from queuekit.lifecycle.batch_state import BATCH, Branch, Callback, Part, Plan
+from queuekit.lifecycle.batch_state import Branch, Callback, Part, Plan
 
 _MOST_NAMES, _SAMPLE = 5, 100
 """To describe a batch, up to `_MOST_NAMES` job names are taken from its first `_SAMPLE` calls."""

@@ -5,7 +5,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Span
+from queuekit.contracts.workflow import BATCH, Span
 from queuekit.dispatch.call import Call, Route
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.handle import Handle
@@ -15,7 +15,7 @@ from queuekit.ids import new_id
 from queuekit.jobs import tracing
 from queuekit.jobs.options import WorkflowOptions, check
 from queuekit.lifecycle import starting
-from queuekit.lifecycle.batch_state import BATCH, Callback
+from queuekit.lifecycle.batch_state import Callback
 from queuekit.settings.connections import Connection, configuration
 from queuekit.workflows.handles import BatchHandle, ChainHandle, StepHandle
 from queuekit.workflows.layout import Layout, Node, calls_in, size_of

@@ -66,9 +66,11 @@ def _drain(backend: Backend, counts: ledger.Counts) -> None:
         time.sleep(0.05)
         if acknowledged < (acknowledged := counts[ledger.ACKNOWLEDGED]):
             moved_at, idle_looks = monotonic(), 0
-        assert monotonic() - moved_at < PATIENCE, f"the store does not drain: {backend.counts()}"
-        is_busy = backend.survey().waits or any(
-            each.ready or each.delayed or each.running for each in backend.counts().values()
+        waits, stored = backend.survey().waits, backend.counts()
+        assert monotonic() - moved_at < PATIENCE, f"the store does not drain: {waits} {stored}"
+        # Only the guard of a half-stored workflow is due later than that, and `finish` ends it.
+        is_busy = any(wait < PATIENCE for wait in waits.values()) or any(
+            each.ready or each.delayed or each.running for each in stored.values()
         )
         idle_looks = 0 if is_busy else idle_looks + 1
 

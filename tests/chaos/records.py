@@ -1,7 +1,7 @@
 """Compares a job's record in the history with its runs in the ledger."""
 
+from queuekit.contracts.workflow import BATCH
 from queuekit.history.reading import FinishedJob
-from queuekit.lifecycle.batch_state import BATCH
 from tests.chaos.evidence import Evidence
 from tests.chaos.ledger import FINISHED, RAISED, STARTED
 

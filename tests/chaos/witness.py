@@ -35,7 +35,10 @@ def install() -> None:
     def witnessed_settle(self, settlement):
         if not (conflicts := settle(self, settlement)):
             gone = [(ledger.short(job.token), ledger.key(job.id)) for job in settlement.done]
-            gone += [(0, ledger.key(id)) for id in settlement.removed]
+            # A dispatch that fails halfway erases its unstarted jobs without a record, and its
+            # resend stores them again. So a removal ends a job only if it leaves a record.
+            if settlement.history:
+                gone += [(0, ledger.key(id)) for id in settlement.removed]
             ledger.write(ledger.ACKNOWLEDGED, gone)
         return conflicts
 

@@ -8,9 +8,9 @@ import pytest
 from queuekit.admin.migration import paging
 from queuekit.admin.migration.upgrade import Upgrade
 from queuekit.contracts import Envelope, Write
+from queuekit.contracts.workflow import BATCH
 from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.lifecycle import batches, cancelling, results
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import FOLLOW_UP, read_follow_up
 from queuekit.lifecycle.settler import Settler
 from queuekit.memory import MemoryBackend

@@ -2,7 +2,7 @@
 
 import pytest
 
-from queuekit.admin.browsing import STATES, runs
+from queuekit.admin.browsing import STATES, ranges
 from queuekit.admin.moving import move
 from queuekit.contracts import Attempts, Envelope, Outcome, Settlement, grouping
 from queuekit.contracts.batching import batches
@@ -47,7 +47,7 @@ def test_a_move_that_is_killed_and_run_again_loses_nothing(
     app.cli(*command)
     assert (source.counts(), source.survey().paused) == ({}, set())
     assert not destination.survey().paused
-    stored = runs(destination, None, STATES)
+    stored = ranges(destination, None, STATES)
     found = [job for run in stored for job in destination.browse(run.queue, run.state, 0, run.size)]
     moved = sorted(found, key=lambda job: job.id)
     fields = "id", "queue", "payload", "priority", "at", "attempts"

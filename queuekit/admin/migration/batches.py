@@ -14,11 +14,10 @@ from queuekit.admin.migration.run import Run
 from queuekit.contracts import BATCH_JOBS, Record, Result, Settlement
 from queuekit.contracts.batching import chunks
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.workflow import Link, Place, Span
+from queuekit.contracts.workflow import BATCH, Link, Place, Span
 from queuekit.ids import derived_id
 from queuekit.lifecycle import batches, results
 from queuekit.lifecycle.batch_state import (
-    BATCH,
     STARTED,
     Addition,
     MemberState,

@@ -11,9 +11,9 @@ from queuekit.contracts import StoredJob
 from queuekit.contracts.batching import chunks
 from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.contracts.workflow import Link
+from queuekit.contracts.workflow import BATCH, Link
 from queuekit.lifecycle import batches
-from queuekit.lifecycle.batch_state import BATCH, MemberEnd, MemberState, State, ends_signal
+from queuekit.lifecycle.batch_state import MemberEnd, MemberState, State, ends_signal
 
 
 def report_forgotten_members(run: Run) -> None:

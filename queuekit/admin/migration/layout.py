@@ -11,8 +11,8 @@ from queuekit.admin.migration import format1 as old
 from queuekit.contracts import Envelope, Wait
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.spec import Headers, read_headers
-from queuekit.contracts.workflow import Link, Place, Span
-from queuekit.lifecycle.batch_state import BATCH, Branch, Part, Plan
+from queuekit.contracts.workflow import BATCH, Link, Place, Span
+from queuekit.lifecycle.batch_state import Branch, Part, Plan
 
 _NAMES, _LOOKED_AT = 5, 100
 

@@ -1,15 +1,13 @@
 """Reads and writes any number of jobs and records, a bounded amount in each call."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 from queuekit.contracts import (
     BATCH_JOBS,
     Backend,
     Envelope,
     Filter,
-    Page,
     Record,
     Result,
     Settlement,
@@ -17,9 +15,7 @@ from queuekit.contracts import (
     StoredJob,
     Write,
 )
-from queuekit.contracts.batching import batches, by_queue, chunks, sized
-
-T = TypeVar("T")
+from queuekit.contracts.batching import batches, by_queue, chunks, pages, sized
 
 _FOUND_AT_ONCE = 50
 """Headers are always read whole, and those of format 1 can hold a whole workflow."""
@@ -27,11 +23,11 @@ _FOUND_AT_ONCE = 50
 
 def jobs(store: Backend, queue: str, states: Iterable[State]) -> Iterator[list[StoredJob]]:
     for state in states:
-        yield from _pages(partial(store.scan, queue, state, Filter(), BATCH_JOBS))
+        yield from pages(partial(store.scan, queue, state, Filter(), BATCH_JOBS))
 
 
 def records(store: Backend, kind: str) -> Iterator[dict[str, Record]]:
-    return map(dict, _pages(partial(store.scan_records, kind)))
+    return map(dict, pages(partial(store.scan_records, kind)))
 
 
 def find(store: Backend, ids: Sequence[str]) -> Iterator[list[StoredJob]]:
@@ -63,12 +59,3 @@ def delete_records(store: Backend, kind: str, keys: Iterable[str]) -> None:
 def delete_kind(store: Backend, kind: str) -> None:
     for page in records(store, kind):
         delete_records(store, kind, page)
-
-
-def _pages(read: Callable[[str], Page[T]]) -> Iterator[list[T]]:
-    cursor: str | None = ""
-    while cursor is not None:
-        page = read(cursor)
-        cursor = page.cursor
-        if page.items:
-            yield page.items

@@ -12,8 +12,8 @@ from queuekit.admin.migration.batches import Batches, Cause, Incomplete, read_co
 from queuekit.admin.migration.run import Run
 from queuekit.contracts import Envelope, Result, Write
 from queuekit.contracts.batching import chunks
+from queuekit.contracts.workflow import BATCH
 from queuekit.lifecycle import cancelling
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.batches import KEPT_FOR
 from queuekit.lifecycle.results import Kept, Value
 from queuekit.lifecycle.settler import Settler

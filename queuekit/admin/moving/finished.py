@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from queuekit.contracts import Backend, Block, BlockEntry, KeptResult, Result, Settlement
-from queuekit.contracts.batching import by_queue, sized
+from queuekit.contracts.batching import by_queue, pages, sized
 from queuekit.errors import BackendFull, WriteRefused
 from queuekit.history.upkeep import FILLED
 from queuekit.lifecycle import refusals, results
@@ -21,17 +21,12 @@ def copy_results(
     The source keeps its own until they expire, because its producers and workers still read them.
     """
     refused = {}
-    cursor: str | None = ""
-    while cursor is not None:
-        page = source.scan_results(cursor)
-        wanted = (
-            r for r in page.items if queue in (None, r.queue) and not (only_markers and r.value)
-        )
+    for page in pages(source.scan_results):
+        wanted = (r for r in page if queue in (None, r.queue) and not (only_markers and r.value))
         for own in by_queue(wanted).values():
             for some in sized(own, [len(each.value) for each in own]):
                 for result, error in refusals.isolate(partial(_add_results, destination), some):
                     refused[result.id] = error
-        cursor = page.cursor
     return refused
 
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from queuekit.admin.moving.transit import IN_TRANSIT, Packed, Transit, named
 from queuekit.contracts import (
@@ -20,12 +20,12 @@ from queuekit.contracts import (
     grouping,
     uniqueness,
 )
-from queuekit.contracts.batching import chunks, sized
+from queuekit.contracts.batching import chunks, pages, sized
 from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import BATCH
 from queuekit.errors import QueueError
 from queuekit.lifecycle import starting
-from queuekit.lifecycle.batch_state import BATCH
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
 from queuekit.lifecycle.moved import ELSEWHERE, MOVE
 
@@ -94,11 +94,10 @@ class QueueMove:
     def _signals(self, jobs: Sequence[StoredJob]) -> list[Signal] | None:
         """None if they are too many for one write."""
         found: dict[tuple[str, str], Signal] = {}
-        cursor: str | None = ""
-        while cursor is not None:
-            page = self._source.read_signals(self._queue, [job.id for job in jobs], cursor)
-            found |= {(each.id, each.name): each for each in page.items}
-            sizes, cursor = [len(each.value) for each in found.values()], page.cursor
+        ids = [job.id for job in jobs]
+        for page in pages(partial(self._source.read_signals, self._queue, ids)):
+            found |= {(each.id, each.name): each for each in page}
+            sizes = [len(each.value) for each in found.values()]
             if len(sizes) > BATCH_JOBS or sum(sizes) - max(sizes, default=0) > BATCH_BYTES:
                 return None
         return list(found.values())

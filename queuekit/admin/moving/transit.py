@@ -10,6 +10,7 @@ A move that is killed leaves at most one packed job, from which the next move go
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +29,7 @@ from queuekit.contracts import (
     Unchanged,
     Wait,
 )
+from queuekit.contracts.batching import pages
 from queuekit.contracts.queues import is_internal, side_queue
 from queuekit.dispatch.transfer import transfer
 from queuekit.errors import BackendFull, ConnectionFailed, QueueError, WriteRefused
@@ -124,7 +126,7 @@ class Transit:
             if packed.is_linked:
                 self._store_once(id, packed)
             else:
-                refused = transfer(packed.jobs, self.destination, keep_twins=True)
+                refused = transfer(packed.jobs, self.destination, keep_duplicates=True)
         except (WriteRefused, BackendFull, ConnectionFailed) as error:
             # After an interruption, a store that does not answer may have the jobs already.
             if is_first_try or isinstance(error, WriteRefused):
@@ -155,11 +157,8 @@ class Transit:
 
 
 def named(store: Backend, queue: str, state: State, name: str) -> Iterator[StoredJob]:
-    cursor: str | None = ""
-    while cursor is not None:
-        page = store.scan(queue, state, Filter(name), BATCH_JOBS, cursor)
-        yield from (job for job in page.items if job.name == name)
-        cursor = page.cursor
+    for page in pages(partial(store.scan, queue, state, Filter(name), BATCH_JOBS)):
+        yield from (job for job in page if job.name == name)
 
 
 def _only(packed: Packed, seen: Sequence[Unchanged]) -> Packed:

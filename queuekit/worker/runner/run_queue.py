@@ -25,8 +25,8 @@ from queuekit.worker.protocol import (
     Message,
     NeedsReplacing,
     Report,
+    Requeued,
     Returned,
-    Unplaced,
 )
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.host import RunnerHost
@@ -206,9 +206,9 @@ def _message(slot: int, result: RunResult) -> Message | None:
         return Returned(slot, result.kept) if result.kept else None
     if result.ending == "expired":
         return Expired(slot)
-    if result.ending == "unplaced":  # It came without its unique key or group, and has not run.
+    if result.ending == "requeued":  # It came without its unique key or group, and has not run.
         assert result.key_and_group
-        return Unplaced(slot, *result.key_and_group)
+        return Requeued(slot, *result.key_and_group)
     outcome = result.outcome
     assert outcome
     facts = outcome.action, outcome.attempts, outcome.delay, outcome.failure

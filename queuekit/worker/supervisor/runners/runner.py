@@ -11,7 +11,7 @@ from typing import NamedTuple
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.execution.run_result import LEASE_LOST, TERMINATED
-from queuekit.lifecycle.placing import placed
+from queuekit.lifecycle.requeuing import with_key_and_group
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
@@ -27,10 +27,10 @@ from queuekit.worker.protocol import (
     Progressed,
     Ready,
     Report,
+    Requeued,
     Returned,
     Stop,
     ToSupervisor,
-    Unplaced,
 )
 from queuekit.worker.supervisor.runners.prefetch import Prefetch
 from queuekit.worker.supervisor.runners.process import Process
@@ -299,11 +299,11 @@ class Runner:
                 self._collector.succeeded([job], [since], [took], value)
             case Expired(slot):
                 self._collector.expired(self._take_reported(slot)[0])
-            case Unplaced(slot, key, group):
+            case Requeued(slot, key, group):
                 job = self._take_reported(slot)[0]
                 assert self.ready
                 target = self.ready.specs[job.name].target
-                self._collector.add([placed(job, target, key, group)], urgent=True)
+                self._collector.add([with_key_and_group(job, target, key, group)], urgent=True)
             case Progressed(id, done, total):
                 for job in (job for job, _ in self.sent.started() if job.id == id):
                     self._collector.outgoing.add_progress(

@@ -9,7 +9,7 @@ from queuekit.lifecycle import refusals
 _TO_THE_BACK = 1e-6
 
 
-def placed(job: Reserved, target: Target, key: str, group: str) -> Outcome:
+def with_key_and_group(job: Reserved, target: Target, key: str, group: str) -> Outcome:
     # The other jobs of a workflow know this one by its queue, so it must stay there.
     queue = job.queue if read_headers(job.headers).place else target.queue
     successor = Envelope(job.id, queue, job.name, job.payload, job.headers, target.priority)
