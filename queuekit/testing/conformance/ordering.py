@@ -13,6 +13,7 @@ from queuekit.testing.conformance.steps import (
     settle,
     stored,
     take,
+    token,
 )
 
 
@@ -113,3 +114,19 @@ class Ordering:
         backend.push([*(job(id, delay=0.2) for id in others), job(last, delay=0.2, priority=1)])
         eventually(lambda: not backend.counts()[QUEUE].delayed)
         assert ids(take(backend, 2)) == [last, others[0]]
+
+    def test_the_order_holds_between_large_reserves(self, backend: Backend) -> None:
+        """A store may take short cuts while it works through a backlog."""
+        backlog = numbered(500)
+        backend.push([job(id, at=PAST) for id in backlog] + [job("last", priority=-1, at=PAST - 9)])
+        assert ids(take(backend, 200)) == backlog[:200]
+
+        newcomers = [job("urgent", priority=1), job("early", at=PAST - 1)]
+        backend.push([*newcomers, job("due", priority=2, delay=0.01), job("later", delay=HOUR / 2)])
+        eventually(lambda: stored(backend, "due").state == "ready")
+        assert ids(take(backend, 200)) == ["due", "urgent", "early", *backlog[200:397]]
+
+        rest = backend.reserve(QUEUE, 200, token(), HOUR)
+        assert ids(rest.jobs) == [*backlog[397:], "last"]
+        assert rest.wait is not None
+        assert rest.wait <= HOUR / 2

@@ -8,12 +8,16 @@ from sqlalchemy import bindparam, func, literal_column, null, select
 
 from queuekit.contracts import BATCH_BYTES, Attempts, Reserved
 from queuekit_sql import key_and_group
-from queuekit_sql.by_order import ADDRESS, at_addresses, first_in_order, if_still
+from queuekit_sql.by_order import ADDRESS, at_addresses, first_in_order, if_still, in_range
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.paging import fitting
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Params, Rows, inline, new
+from queuekit_sql.statement import Params, Rows, inline, new, position
 from queuekit_sql.states import READY, RUNNING
+
+MANY_JOBS = 100
+"""A reserve of so many jobs suggests a backlog."""
+_RANK_TIME_AND_ID = itemgetter(-1, 5, 0)
 
 
 def attempts(
@@ -49,7 +53,7 @@ def reserved(params: Params, rows: Rows) -> list[Reserved]:
         if row[4]:
             job.key, job.group = key_and_group.split(row[4])
         if len(row) > 6 and (row[6] or row[7] is not None):
-            job.cancelled, job.attempts = bool(row[6]), attempts(*row[7:])
+            job.cancelled, job.attempts = bool(row[6]), attempts(*row[7:11])
         jobs.append(job)
     return jobs
 
@@ -64,26 +68,22 @@ class InOneStatement:
     def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
         first = first_in_order(dialect, READY, skip_locked=skip_locked)
-        locked = first.add_columns(ADDRESS.label("address"), job.size).subquery("locked").c
+        columns = ADDRESS.label("address"), job.id, job.queue, job.cancelled, job.size
+        locked = first.add_columns(*columns).subquery("locked").c
         before = func.sum(locked.size).over(rows=(None, 0)) - locked.size
-        sized = select(locked.address, before.label("before")).subquery("sized").c
-        chosen = select(sized.address).where(sized.before < inline(BATCH_BYTES))
-        leased = (
-            lease(dialect)
-            .where(at_addresses(chosen))
-            .returning(*details(job), job.priority, job.queue)
-            .cte("leased")
-        ).c
-        cancelled = select(leased.id, leased.queue).where(leased.cancelled != null())
+        sized = select(*locked, before.label("before")).subquery("sized").c
+        chosen = select(*sized).where(sized.before < inline(BATCH_BYTES)).cte("chosen").c
+        cancelled = select(chosen.id, chosen.queue).where(chosen.cancelled != null())
         listed = dialect.insert(dialect.tables.cancellations).from_select(
             ["id", "queue"], cancelled
         )
-        query = select(*details(leased)).add_cte(listed.cte("listed"))
-        query = query.order_by(leased.priority.desc(), leased.ready_at, leased.id)
-        self._claim = dialect.compile(query, prepared=True)
+        claim = lease(dialect).where(at_addresses(select(chosen.address)))
+        claim = claim.returning(*details(job), -job.priority).add_cte(listed.cte("listed"))
+        self._claim = dialect.compile(claim, prepared=True)
 
     def __call__(self, session: Session, params: Params) -> Rows:
-        return session.rows(self._claim, params)
+        """The rows are sorted here, which spares the server from copying them all."""
+        return sorted(session.rows(self._claim, params), key=_RANK_TIME_AND_ID)
 
 
 class InSteps:
@@ -97,6 +97,10 @@ class InSteps:
         first = first_in_order(dialect, READY, skip_locked=skip_locked)
         self._dialect = dialect
         self._pick = dialect.compile(first.add_columns(*columns))
+        order = [job.rank, job.at]
+        head = select(*order).where(in_range(dialect, READY)).order_by(*order).limit(inline(1))
+        self._head = dialect.compile(dialect.by_order(head))
+        self._pick_from = dialect.compile(first.add_columns(*columns).where(dialect.beyond(order)))
         picked = dialect.among(job.id, "ids") & (job.queue == bindparam("queue_"))
         self._sizes, self._read = (
             dialect.compile(dialect.by_id(select(*columns).where(picked)))
@@ -112,7 +116,7 @@ class InSteps:
 
     def __call__(self, session: Session, params: Params) -> Rows:
         session.begin()
-        rows = self._unpack(session.rows(self._pick, params))
+        rows = self._unpack(self._lock_first(session, params))
         if None in map(itemgetter(2), rows):
             rows = self._complete(session, params["queue_"], rows)
         chosen: Params = {"limit": len(rows)}
@@ -122,6 +126,15 @@ class InSteps:
             session.rollback()
             return self(session, params)
         return rows
+
+    def _lock_first(self, session: Session, params: Params) -> Rows:
+        """MySQL also locks the index entries of the jobs that have just gone, which takes longer
+        than the rest. So a large reserve first finds out, without locks, where to begin."""
+        if self._has_one_writer or params["limit"] < MANY_JOBS:
+            return session.rows(self._pick, params)
+        for rank, at in session.rows(self._head, params):
+            return session.rows(self._pick_from, {**params, **position([rank, at - 1])})
+        return []
 
     def _complete(self, session: Session, queue: str, rows: Sequence[Any]) -> list[Any]:
         def others() -> Params:

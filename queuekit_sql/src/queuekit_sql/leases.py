@@ -52,10 +52,9 @@ class Leases:
 
         self._renew = when_held(jobs.update().values(at=dialect.now + bindparam("lease")))
         self._lock = when_held(select(job.id).order_by(job.id).with_for_update())
-        self._uncancelled = (job.queue == bindparam("queue_")) & (job.cancelled == null())
-        self._delete = when_held(jobs.delete().where(self._uncancelled))
-        unsignalled = jobs.delete().where(self._uncancelled, job.signal_count == null())
-        self._delete_unsignalled = when_held(unsignalled)
+        uncancelled = jobs.delete().where(job.queue == bindparam("queue_"), job.cancelled == null())
+        self._delete = when_held(uncancelled)
+        self._delete_unsignalled = when_held(uncancelled.where(job.signal_count == null()))
         self._finish = cache(self._build_finish)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -91,7 +90,7 @@ class Leases:
         If it returns False, nothing has changed.
         """
         one_token, _, params = self._statement(jobs, len({job.token for job in jobs}) == 1)
-        params = {**params, "queue_": queue, "suffix": path_of(queue, ""), "count": len(jobs)}
+        params = {**params, "suffix": path_of(queue, ""), "count": len(jobs)}
         if block:
             params |= history.values(main_queue(queue), block)
         try:
@@ -140,12 +139,10 @@ class Leases:
         It does not see a signal that was stored while it waited for a job's lock. It does see the
         job's latest count of signals, so that case is a mismatch too.
         """
-        dialect, jobs, signals = (
-            self._dialect,
-            self._dialect.tables.jobs,
-            self._dialect.tables.signals,
-        )
-        delete = jobs.delete().where(self._held(one_token), self._uncancelled)
+        dialect = self._dialect
+        jobs, signals = dialect.tables.jobs, dialect.tables.signals
+        # A token belongs to one queue. Naming that too would lead the planner to a slower scan.
+        delete = jobs.delete().where(self._held(one_token), jobs.c.cancelled == null())
         deleted = delete.returning(jobs.c.id, jobs.c.signal_count).cte("deleted")
         signalled = select(deleted.c.id + bindparam("suffix")).where(
             deleted.c.signal_count != null()

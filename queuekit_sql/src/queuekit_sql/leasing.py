@@ -9,7 +9,7 @@ from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
 from queuekit_sql import key_and_group
 from queuekit_sql.by_order import InOrder, first_in_order
 from queuekit_sql.cancellations import Cancellations
-from queuekit_sql.claiming import InOneStatement, InSteps, reserved, waited
+from queuekit_sql.claiming import MANY_JOBS, InOneStatement, InSteps, reserved, waited
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.group_events import GroupEvents
 from queuekit_sql.records import is_paused
@@ -55,8 +55,16 @@ class Leasing:
         grouped = grouped.order_by(state)
         grouped = dialect.by_order(grouped.limit(inline(1)), groups)
         firsts = [dialect.first_at(queue, state) for state in (READY, *BECOME_READY)]
-        look = select(dialect.now, is_paused(dialect, queue), grouped.scalar_subquery(), *firsts)
-        self._look = dialect.compile(look, prepared=True)
+        look = select(dialect.now, is_paused(dialect, queue), grouped.scalar_subquery())
+        self._look = dialect.compile(look.add_columns(*firsts), prepared=True)
+        # An index keeps the entries of recent jobs for a while after they have gone, and the look
+        # must step over them all. This one takes for granted that a job is ready, and reads only
+        # the others that are due.
+        only_due = due & (job.rank == inline(0))
+        due_firsts = [dialect.first_at(queue, state, None, only_due) for state in BECOME_READY]
+        self._quick_look = dialect.compile(look.add_columns(inline(0), *due_firsts), prepared=True)
+        self._backlogged: set[str] = set()
+        """The queues whose last reserve was large and full, where the quick look should do."""
         self._look_at_groups = dialect.compile(
             select(*(dialect.first_at(queue, each, groups) for each in (IN_TURN, RESTING, EVENTS)))
         )
@@ -80,7 +88,10 @@ class Leasing:
         self, session: Session, queue: str, limit: int, token: str, seconds: float
     ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
-        ((now, paused, grouped, ready, *later),) = session.rows(self._look, params)
+        is_quick = queue in self._backlogged
+        self._backlogged.discard(queue)
+        look = self._quick_look if is_quick else self._look
+        ((now, paused, grouped, ready, *later),) = session.rows(look, params)
         if paused:
             return Reservation([], None)
         firsts = zip(BECOME_READY, later, strict=True)
@@ -88,7 +99,7 @@ class Leasing:
             for state in due:
                 self._sweep(session, self._make_ready[state], params)
             session.commit()
-            ((now, _, grouped, ready, *later),) = session.rows(self._look, params)
+            ((now, _, grouped, ready, *later),) = session.rows(look, params)
 
         params |= {"limit": limit, "lease_end": now + micros(seconds)}
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
@@ -97,12 +108,15 @@ class Leasing:
         rows = [] if ready is None else self._claim(session, params)
         jobs = reserved(params, rows)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
+            if len(jobs) >= MANY_JOBS:
+                self._backlogged.add(queue)
             return Reservation(jobs, 0, waited(rows, now))
+        if is_quick:
+            ((now, _, _, ready, *later),) = session.rows(self._look, params)
         times = [at for at in (*later, group_due) if at is not None and at < FOR_EVER]
         waits = [max(at - now, 0) / 1e6 for at in times]
-        if (
-            ready is not None
-        ):  # Others may have locked ready jobs that they will not take after all.
+        # Others may have locked ready jobs that they will not take after all.
+        if ready is not None:
             waits.append(seconds if jobs else 0.01)
         return Reservation(jobs, min(waits, default=None), waited(rows, now) or ())
 

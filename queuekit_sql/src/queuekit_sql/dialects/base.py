@@ -185,14 +185,16 @@ class Dialect(ABC):
         """Make the transactions that have the same `worker` parameter wait for each other."""
         return condition
 
-    def first_at(self, queue: Any, state: int, table: Table | None = None) -> ColumnElement[int]:
+    def first_at(
+        self, queue: Any, state: int, table: Table | None = None, *conditions: Any
+    ) -> ColumnElement[int]:
         """The `at` of a queue's first job, or group, in a state, or NULL."""
         table = self.tables.jobs if table is None else table
         row = table.c
         query = (
             select(row.at)
             .where(*self._without_group(table), self.indexed_queue(row) == queue)
-            .where(row.state == inline(state))
+            .where(row.state == inline(state), *conditions)
             .order_by(row.rank, row.at)
             .limit(inline(1))
         )

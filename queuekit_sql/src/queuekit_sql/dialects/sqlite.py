@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     bindparam,
     create_engine,
+    event,
     func,
     literal_column,
     select,
@@ -44,7 +45,14 @@ class SQLite(Dialect):
 
     def engine(self, url: URL, timeout: float) -> Engine:
         options = {"timeout": timeout / 2, "check_same_thread": False}
-        return create_engine(url, connect_args=options, **POOL)
+        engine = create_engine(url, connect_args=options, **POOL)
+
+        @event.listens_for(engine, "connect")
+        def connect(connection: sqlite3.Connection, record: Any) -> None:
+            # A statement that changes a thousand rows would otherwise write a temporary file.
+            connection.execute("PRAGMA temp_store = MEMORY")
+
+        return engine
 
     def fault(self, error: Exception) -> Fault:
         if re.search("no such table|no such column|has no column", str(error)):
