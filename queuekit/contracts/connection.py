@@ -70,6 +70,11 @@ class ConnectionSettings:
         return ConfigError(f"{key}={without_password(self.values.get(key, ''))!r} {rule}.")
 
     @property
+    def lease(self) -> float:
+        """The seconds for which a worker leases jobs. It renews them after a third of that."""
+        return self.number("QUEUE_VISIBILITY_TIMEOUT_SECONDS", 30, 1)
+
+    @property
     def prefix(self) -> str:
         """Of every key and table."""
         value = self.text("QUEUE_PREFIX", "queuekit")

@@ -29,7 +29,7 @@ class Connection:
     def __init__(self, kind: str, settings: ConnectionSettings) -> None:
         self.kind = kind
         self.name = settings.name or kind
-        self.lease = settings.number("QUEUE_VISIBILITY_TIMEOUT_SECONDS", 30, 1)
+        self.lease = settings.lease
         self.max_attempts = settings.integer("QUEUE_MAX_ATTEMPTS", 3, 1)
         self.base_delay = settings.number("QUEUE_RETRY_BASE_DELAY_SECONDS", 5, 0)
         self.max_crashes = settings.integer("QUEUE_MAX_CRASHES", 3, 1)

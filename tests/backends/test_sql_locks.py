@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from queuekit.testing.conformance.steps import ids, job, numbered, take, try_settle
+from queuekit.contracts import Signal, Wait
+from queuekit.testing.conformance.steps import QUEUE, ids, job, numbered, take, try_settle
 from queuekit_sql.dialects import Fault
 from queuekit_sql.dialects.mysql import honours_skip_locked
 from tests.backends.sql import engine_of, table
@@ -85,3 +86,19 @@ def test_a_deadlock_is_retried(store, connect, monkeypatch):
         assert not settled.result()
     assert set(faults) == {Fault.CONFLICT}
     assert backend.counts() == {}
+
+
+@pytest.mark.stores("postgres", "mariadb", "mysql57")
+def test_a_settlement_that_waits_for_a_frozen_client_lets_renewals_pass(store, connect):
+    backend = connect(store.env, DATABASE_TIMEOUT="600", QUEUE_VISIBILITY_TIMEOUT_SECONDS="3")
+    backend.push([job("a"), job("b"), job("next", wait=Wait())])
+    held = take(backend)
+    with ThreadPoolExecutor() as pool, engine_of(store.server.url) as engine:
+        with engine.begin() as frozen:
+            lock(frozen, store, "next")
+            settled = pool.submit(try_settle, backend, held[:1], signals=[Signal(QUEUE, "next")])
+            wait_for_waiters(store, 1)
+            assert pool.submit(backend.renew, held, 3).result(30) == set()
+            assert not settled.done()
+        assert not settled.result()
+    assert "next" in ids(take(backend))

@@ -23,7 +23,10 @@ def open_database(settings: ConnectionSettings) -> Database:
         raise ConfigError(f"The URL of the engine given to configure() {problem}.")
     else:
         url = urls.with_own_driver(engine.url, Path.cwd())
-    dialect = dialects.load(urls.family(url), settings.prefix)
+    # A settlement that waits for a frozen client's lock keeps its own jobs locked, so their renewal
+    # waits too. It must give way long before their leases end.
+    lock_wait = min(timeout / 2, settings.lease / 6)
+    dialect = dialects.load(urls.family(url), settings.prefix, lock_wait)
     if engine is not None:
         return Database(engine, dialect, urls.describe(url), timeout, owned=False)
     urls.require_driver(url)

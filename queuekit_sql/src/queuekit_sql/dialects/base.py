@@ -53,7 +53,7 @@ class Dialect(ABC):
     name: ClassVar[str]
     compiler: ClassVar[sa_engine.Dialect]
     now: ClassVar[ColumnElement[int]]
-    begin: ClassVar[str] = "BEGIN"
+    begin: str = "BEGIN"
     returns_rows: ClassVar[bool] = False
     """Whether an UPDATE or a DELETE can say which rows it changed."""
     has_packet_limit: ClassVar[bool] = False
@@ -61,8 +61,10 @@ class Dialect(ABC):
     longest_idle: ClassVar[float] = float("inf")
     """Seconds after which the server may be about to close a connection."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, lock_wait: float) -> None:
         self.prefix = prefix
+        self.lock_wait = lock_wait
+        """Seconds after which a transaction that waits for a row is rolled back and tried again."""
         self.tables = Tables(prefix, self.name)
         self.limit = self.limit_of("limit")
         self._clock = self.compile(select(self.now), prepared=True)

@@ -87,7 +87,7 @@ class MySQL(Dialect):
                 cursor.execute(
                     "SET wait_timeout = 20, innodb_lock_wait_timeout = %s "
                     "/*M!100318 , in_predicate_conversion_threshold = 0 */",
-                    [max(int(timeout / 2), 1)],
+                    [max(int(self.lock_wait), 1)],
                 )
             return connection
 

@@ -53,12 +53,16 @@ class Postgres(Dialect):
     now = literal_column(
         "(date_part('epoch', statement_timestamp()) * 1000000)::bigint", BigInteger
     )
-    # A client that freezes inside a transaction must not keep its row locks.
-    begin = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; "
-        "SET LOCAL idle_in_transaction_session_timeout = '20s'"
-    )
     returns_rows = True
+
+    def __init__(self, prefix: str, lock_wait: float) -> None:
+        super().__init__(prefix, lock_wait)
+        # A client that freezes inside a transaction must not keep its row locks.
+        self.begin = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            "SET LOCAL idle_in_transaction_session_timeout = '20s'; "
+            f"SET LOCAL lock_timeout = {round(lock_wait * 1000)}"
+        )
 
     def limit_of(self, parameter: str) -> Any:
         """A planner that cannot see the limit reads the index in order, whatever its statistics."""
