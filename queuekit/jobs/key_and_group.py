@@ -28,6 +28,12 @@ class KeyAndGroup:
             raise InvalidJob(f"{label}: {problem}")
         self._inner_names = parameters.inner_names
         names = [*parameters.by_name, *self._inner_names.values()]
+        if options.get("debounce") and not options.get("unique") and names:
+            raise InvalidJob(
+                f"{label}: debounce without unique would keep only the last of all its calls, "
+                f"whatever their arguments. To debounce each {names[0]} apart, add "
+                f'unique="{{{names[0]}}}". To keep just the last call, add unique="all".'
+            )
         templates = {
             option: Template(text, names, f"{label}: {option}={text!r}")
             for option in ("unique", "group")

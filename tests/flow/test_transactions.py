@@ -26,7 +26,7 @@ set_ups = on(
 def once(order: int) -> None: ...
 
 
-@queuekit.job(name="latest", debounce=3600)
+@queuekit.job(name="latest", debounce=3600, unique="all")
 def latest(order: int) -> None: ...
 
 

@@ -87,7 +87,15 @@ def test_different_arguments_or_jobs_never_share_a_key():
     assert keyed.bind("x:y", "z").key != keyed.bind("x", "y:z").key
     assert keyed.bind(42).key == keyed.bind("42").key
     assert keyed.bind().key != job(name="other", unique="{a}:{b}")(pair).bind().key
-    assert job(debounce=1)(pair).bind(1).key == job(debounce=1)(pair).bind(2).key
+    latest = job(debounce=1, unique="all")(pair)
+    assert latest.bind(1).key == latest.bind(2).key
+
+
+@pytest.mark.parametrize("more", [{}, {"unique": False}])
+def test_a_debounced_job_with_parameters_must_say_which_calls_are_alike(more):
+    with pytest.raises(InvalidJob, match=r'add unique="\{a\}"\. .* add unique="all"'):
+        job(debounce=1, **more)(pair)
+    assert job(debounce=1, name="bare", **more)(lambda: None).bind().key
 
 
 def test_keys_and_groups_are_the_same_in_every_process():
@@ -131,7 +139,9 @@ def test_a_template_reaches_into_its_arguments():
         bill.bind(Account(7), {})
 
 
-@pytest.mark.parametrize("option", [{"unique": True}, {"debounce": 1}, {"concurrency": 1}])
+@pytest.mark.parametrize(
+    "option", [{"unique": True}, {"debounce": 1, "unique": "all"}, {"concurrency": 1}]
+)
 def test_the_queue_of_a_key_or_group_cannot_be_overridden(option):
     tied = job(queue="mail", **option)(send)
     tied.options(queue="mail", priority=1)
@@ -153,7 +163,7 @@ def test_an_ordered_job_takes_no_priority():
 def test_the_sync_connection_ignores_keys_and_groups():
     ran = []
 
-    @job(debounce=60, rate="1/hour")
+    @job(debounce=60, unique="all", rate="1/hour")
     def note(n: int):
         ran.append(n)
 

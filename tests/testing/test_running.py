@@ -73,7 +73,7 @@ def test_unique_debounced_and_rate_limited_jobs(fake_queue):
     @job(unique=True)
     def index(id: int): ...
 
-    @job(debounce=5)
+    @job(debounce=5, unique="all")
     def save(text: str):
         return text
 
