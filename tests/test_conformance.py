@@ -61,7 +61,7 @@ _MODEL = "test_random_waits_and_settlements_match_the_model"
         (broken.IgnoresTokens, "test_a_late_holder_frees_no_slot", []),
         (broken.ForgetsErrors, "test_a_failure_frees_its_slot_and_counts_in_one_step", []),
         (broken.ForgetsErrors, "test_random_keys_and_groups_match_the_model", []),
-        (broken.ForgetsIdleGroups, "test_a_rate_counts_every_reserve_and_outlives_the_jobs", []),
+        (broken.ForgetsIdleGroups, "test_a_rate_counts_every_run_and_outlives_the_jobs", []),
         (broken.NeverRests, "test_a_full_group_holds_back_only_its_own_jobs", []),
         (broken.IgnoresExpectations, "test_writes_happen_only_if_all_is_as_expected", []),
         (broken.SettlesInPart, "test_a_conflict_changes_nothing", ["absent"]),

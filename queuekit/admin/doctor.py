@@ -14,7 +14,7 @@ from queuekit.admin import side_queues
 from queuekit.admin.counting import Count, in_any_state
 from queuekit.admin.migration.findings import earlier_release
 from queuekit.admin.outbox import outbox, why_unusable
-from queuekit.admin.overview import Overview, overview, serves
+from queuekit.admin.overview import Overview, overview
 from queuekit.contracts import BATCH_JOBS, Backend, Finding
 from queuekit.errors import QueueError, suggestion
 from queuekit.liveness.heartbeats import Presence
@@ -169,7 +169,7 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
             for state in ("ready", "delayed"):
                 names.update(job.name for job in store.browse(queue, state, 0, BATCH_JOBS))
         checked += names.total()
-        workers = [each for each in seen.workers if serves(each, queue)]
+        workers = [each for each in seen.workers if each.serves(queue)]
         for name, count in names.most_common():
             if fix := _fix_if_unhandled(name, workers, handlers):
                 text = f"No handler for {name!r} in the queue {queue} ({count:,} seen)."

@@ -43,7 +43,7 @@ def overview(store: Backend, counts: dict[str, Counts]) -> Overview:
         name: QueueSummary(
             **asdict(counts.get(name, Counts())),
             paused=name in paused,
-            workers=sum(serves(worker, name) for worker in workers),
+            workers=sum(worker.serves(name) for worker in workers),
         )
         for name in _names([*counts, *paused], workers)
     }
@@ -57,10 +57,6 @@ def active_queues(store: Backend) -> list[str]:
     """
     survey = store.survey()
     return _names([*survey.waits, *survey.paused], live_workers(store))
-
-
-def serves(worker: Presence, queue: str) -> bool:
-    return queue in worker.queues or not worker.queues
 
 
 def _names(stored: Iterable[str], workers: list[Presence]) -> list[str]:

@@ -65,7 +65,9 @@ class Leasing(Protocol):
         other.
         """
 
-    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
+    def reserve(
+        self, queue: str, limit: int, token: str, seconds: float, margin: float = 0
+    ) -> Reservation:
         """Lease up to `limit` ready jobs under `token`: up to 40 letters and digits, used once.
 
         Jobs come by priority, then by the time at which they became ready, then by id. First,
@@ -75,6 +77,7 @@ class Leasing(Protocol):
 
         Within a priority, groups take turns, and the jobs without one count as a group. None gets
         more than its limits allow, where each lease that has not been taken back fills a slot.
+        The caller has `margin` seconds to start a job, so a rate counts it for that much longer.
         """
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:

@@ -23,7 +23,7 @@ class Limits(NamedTuple):
 
     concurrency: int = 0
     rate: int = 0
-    """Reserves in any span of `rate_seconds`."""
+    """Starts in any span of `rate_seconds`."""
     rate_seconds: float = 0
     errors: int = 0
     """Failures within `errors_seconds` of the first, after which it rests until those are over."""
@@ -68,7 +68,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
     """What a group with limits remembers. Redis keeps the same in `groups.lua`."""
 
     starts: list[tuple[float, int]] = []
-    """When some reserves stop counting, and their number."""
+    """When some starts stop counting, and their number, in the order of those times."""
     errors: int = 0
     errors_end: float = 0
     holder: str = ""
@@ -92,14 +92,23 @@ class Usage(Struct, omit_defaults=True, gc=False):
             )
         return max(count, 0), until
 
-    def started(self, limits: Limits, ids: list[str], now: float) -> None:
+    def started(self, limits: Limits, ids: list[str], by: float) -> None:
+        """Count jobs that will have started by this time."""
         if limits.ordered:
             self.holder = ids[-1]
         if limits.rate:
-            end, count, step = now + limits.rate_seconds, len(ids), limits.rate_seconds / _STEPS
-            if self.starts and self.starts[-1][0] // step == end // step:
-                count += self.starts.pop()[1]
+            end, count, step = by + limits.rate_seconds, len(ids), limits.rate_seconds / _STEPS
+            if self.starts and self.starts[-1][0] // step >= end // step:
+                last_end, last_count = self.starts.pop()
+                end, count = max(end, last_end), count + last_count
             self.starts = [*self.starts, (end, count)]
+
+    def refund(self, counted_until: float, count: int, now: float) -> None:
+        """Stop counting jobs that have not started after all."""
+        for at, (end, number) in enumerate(self.starts if counted_until > now else ()):
+            if end >= counted_until:
+                self.starts[at : at + 1] = [(end, number - count)] if number > count else []
+                return
 
     def failed(self, limits: Limits, count: int, at: float) -> None:
         if limits.errors and count:

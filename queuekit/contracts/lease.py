@@ -26,6 +26,13 @@ class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
     group: str = ""
     cancelled: bool = False
     """Whether its holder knows that it is cancelled. A reserve sets this if it already is."""
+    counted_until: float = 0
+    """If its group has a rate: the time until which this reserve counts against it."""
+    unstarted: bool = False
+    """Its holder sets this to say that it gives the job up without having started it. The write
+    that ends the lease then takes this reserve out of the rate's count."""
+    start_by: float = 0
+    """The holder's own note of when a job with a rate must have started, on its monotonic clock."""
 
 
 class Reservation(Struct):
@@ -106,6 +113,11 @@ class Settlement(Struct):
     unchanged: Sequence[Unchanged] = ()
     """Conditions on jobs in `removed`. One that differs in any of these fields is stale. So a job
     can be read and then taken out of a store, without losing what has reached it in between."""
+
+    def refunds(self) -> list[Reserved]:
+        """The jobs whose reserves this write takes out of a rate's count."""
+        given_up = [*self.done, *(each.job for each in self.outcomes if each.action != "keep")]
+        return [job for job in given_up if job.unstarted and job.counted_until]
 
 
 class Conflicts(Struct):

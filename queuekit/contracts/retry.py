@@ -78,7 +78,8 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     deferrals: int = 0
     deferred_since: int = 0
     last_chance: int = 0
-    """The number of crashes at which it began to run alone. It is to blame for any further one."""
+    """The number of crashes at which it began to run alone in its worker. If it has more, that
+    worker was lost, and the job is to blame."""
     progress: tuple[float, float | None] | None = None
     attempts: tuple[Attempt, ...] = ()
     """The latest ones, oldest first. Read them with `past_attempts`."""
@@ -191,7 +192,8 @@ def after_release(job: Reserved, delay: float) -> Outcome:
 
 def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
     """It did not start, or a shutdown stopped it."""
-    return Outcome(job, "release", job.attempts, delay)
+    attempts = _amended(job) if _is_alone_in_worker(job) else job.attempts
+    return Outcome(job, "release", attempts, delay)
 
 
 def after_interruption(job: Reserved) -> Outcome:
@@ -211,6 +213,16 @@ def after_unknown(job: Reserved, now: float, error: str) -> Outcome:
     return Outcome(job, "release", attempts, 2.0 ** min(notes.deferrals, 6))
 
 
+def is_overdue(job: Reserved, now: float) -> bool:
+    """Whether `after_unknown` may fail it if it runs within the next few minutes."""
+    since = read_notes(job.attempts).deferred_since
+    return bool(since) and now - since >= UNKNOWN_PATIENCE * 0.9
+
+
+def with_patience_renewed(job: Reserved, now: float) -> Attempts:
+    return _amended(job, deferred_since=round(now))
+
+
 def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outcome:
     """Its runner died under it. Only a job that ran alone can be blamed."""
     attempts = _amended(job, "crashed", error=f"Crashed: {cause}", traceback="")
@@ -222,8 +234,16 @@ def must_run_alone(job: Reserved, rules: Rules) -> bool:
     return _on_last_chance(job, rules) or read_notes(job.attempts).interruptions >= 2
 
 
+def needs_whole_worker(job: Reserved, rules: Rules) -> bool:
+    """Whether it has had its last chance alone in a runner, and its whole worker was then lost.
+
+    A job in another runner may have caused that, so this one must now be the worker's only job.
+    """
+    return job.attempts is not None and job.attempts.crashes >= max(rules.max_crashes, 2)
+
+
 def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
-    """What to store first, in case this run takes the whole worker with it."""
+    """What to store before it is its worker's only job, in case it takes the worker with it."""
     if not job.attempts or not _on_last_chance(job, rules):
         return None
     if 0 < read_notes(job.attempts).last_chance < job.attempts.crashes:
@@ -232,21 +252,26 @@ def before_running_alone(job: Reserved, rules: Rules) -> Outcome | None:
     return Outcome(job, "keep", _amended(job, last_chance=job.attempts.crashes))
 
 
-def with_progress(job: Reserved, rules: Rules, done: float, total: float | None) -> Outcome:
-    return _while_running(job, rules, progress=(done, total))
+def with_progress(job: Reserved, done: float, total: float | None) -> Outcome:
+    return _while_running(job, progress=(done, total))
 
 
-def with_start(job: Reserved, rules: Rules, now: float, worker: str) -> Outcome:
-    return _while_running(job, rules, running=(round(now, 6), worker))
+def with_start(job: Reserved, now: float, worker: str) -> Outcome:
+    return _while_running(job, running=(round(now, 6), worker))
 
 
-def _while_running(job: Reserved, rules: Rules, **changes: Any) -> Outcome:
-    last_chance = job.attempts.crashes if job.attempts and _on_last_chance(job, rules) else 0
+def _while_running(job: Reserved, **changes: Any) -> Outcome:
+    last_chance = read_notes(job.attempts).last_chance if _is_alone_in_worker(job) else 0
     return Outcome(job, "keep", _amended(job, last_chance=last_chance, **changes))
 
 
 def _on_last_chance(job: Reserved, rules: Rules) -> bool:
     return job.attempts is not None and job.attempts.crashes >= max(rules.max_crashes - 1, 1)
+
+
+def _is_alone_in_worker(job: Reserved) -> bool:
+    crashes = job.attempts.crashes if job.attempts else 0
+    return crashes > 0 and read_notes(job.attempts).last_chance == crashes
 
 
 def _amended(

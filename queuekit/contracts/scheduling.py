@@ -51,17 +51,21 @@ class Scheduler(Generic[G]):
         horizon: tuple[int, ...] = (NOTHING,),
         *,
         many_groups: bool = False,
+        margin: float = 0,
     ) -> None:
         """`count_busy` gives the slots in use by group, and is called only if a limit needs them.
 
         A backend that has loaded only the first groups gives the rank and turn of the last one as
         `horizon`. No group behind that gets a share, because it would pass those not loaded.
-        `many_groups` says that the loaded ones alone fill a round.
+        `many_groups` says that the loaded ones alone fill a round. `margin` is that of the reserve.
         """
         self.last_turn = last_turn
         self.changed: dict[int, G] = {}
         """The groups to save, by number."""
         self.turns_taken = 0
+        self.counted_until: dict[str, float] = {}
+        """For `Reserved.counted_until`, by the id of each job that a rate has counted."""
+        self._margin = margin
         self._now = now
         self._count_busy = count_busy
         self._horizon = horizon
@@ -122,7 +126,9 @@ class Scheduler(Generic[G]):
             self.turns_taken += 1
             group.turn = self._next_turn()
             if limits := group.limits:
-                group.usage.started(limits, ids, self._now)
+                group.usage.started(limits, ids, self._now + self._margin)
+                if limits.rate:
+                    self.counted_until |= dict.fromkeys(ids, group.usage.starts[-1][0])
                 if limits.concurrency or limits.errors:
                     self._busy[group.number] = self._busy.get(group.number, 0) + len(ids)
             # One group among many most likely has a free slot by its next turn, so it keeps that.

@@ -123,7 +123,7 @@ class _Attempt:
     def _note_start(self) -> None:
         """A worker reserves jobs ahead of their turn, so only this tells that the task runs."""
         host, job = self._run.host, self._job
-        note = retry.with_start(job, host.rules, self._started_at, host.worker)
+        note = retry.with_start(job, self._started_at, host.worker)
         try:
             store_of(host.connection).settle(Settlement(job.queue, outcomes=[note]))
         except QueueError as error:  # The task must not fail, or run again, because of this.

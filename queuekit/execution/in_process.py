@@ -87,7 +87,7 @@ class InProcess(Host):
         return any(each.cancelled for each in self.settler.store.find([job.id], small=True))
 
     def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
-        self.settler.settle(Ends([], [retry.with_progress(job, self.rules, done, total)]))
+        self.settler.settle(Ends([], [retry.with_progress(job, done, total)]))
 
     async def run(self, job: Reserved, *, blocking: bool) -> RunResult:
         """Run a job. If `blocking`, this never suspends, and otherwise it leaves the loop free."""

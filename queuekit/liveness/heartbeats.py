@@ -43,6 +43,11 @@ class Presence(Struct, omit_defaults=True):
     """Seconds for which it has had no runner to give jobs to."""
     format: int = 1
     """The stored format that it reads and writes. A worker of format 1 does not say."""
+    left: list[str] = []
+    """The queues that it leaves to other applications."""
+
+    def serves(self, queue: str) -> bool:
+        return queue in self.queues if self.queues else queue not in self.left
 
 
 def read_presences(store: Records) -> dict[str, tuple[Presence, float]]:

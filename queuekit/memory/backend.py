@@ -77,10 +77,12 @@ class MemoryBackend(Backend):
     def reaches(self, queue: str, other: str) -> bool:
         return True
 
-    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
+    def reserve(
+        self, queue: str, limit: int, token: str, seconds: float, margin: float = 0
+    ) -> Reservation:
         with _lock:
             now = self.clock()
-            return self._queue(queue, now).reserve(limit, token, seconds, now)
+            return self._queue(queue, now).reserve(limit, token, seconds, margin, now)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         with _lock:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from queuekit.contracts import grouping
+from queuekit.contracts import Reserved, grouping
 from queuekit.contracts.scheduling import NOTHING, Group, ReadyJob, Scheduler
 from queuekit.memory.job import Job
 
@@ -26,11 +26,19 @@ class Groups:
         if group.limits:
             group.usage.failed(group.limits, 1, now)
 
-    def choose(self, jobs: Mapping[str, Job], limit: int, now: float) -> list[Job]:
-        """The jobs that a reserve gets, out of those that neither wait nor have failed."""
+    def refund(self, lease: Reserved, now: float) -> None:
+        self._by_name[grouping.group_name(lease.group)].usage.refund(lease.counted_until, 1, now)
+
+    def choose(
+        self, jobs: Mapping[str, Job], limit: int, margin: float, now: float
+    ) -> tuple[list[Job], dict[str, float]]:
+        """The jobs that a reserve gets, out of those that neither wait nor have failed.
+
+        With them comes `Scheduler.counted_until`.
+        """
         busy: dict[int, int] = {}
         ready: dict[int, list[ReadyJob]] = {}
-        scheduler: Scheduler[Group] = Scheduler(now, self._last_turn, lambda: busy)
+        scheduler: Scheduler[Group] = Scheduler(now, self._last_turn, lambda: busy, margin=margin)
         for group, own in self._grouped(jobs.values()):
             busy[group.number] = _slots_in_use(own, now)
             ready[group.number] = first = sorted(
@@ -47,7 +55,7 @@ class Groups:
                 del ready[group.number][: len(ids)]
                 chosen += ids
         self._last_turn = scheduler.last_turn
-        return [jobs[id] for id in chosen]
+        return [jobs[id] for id in chosen], scheduler.counted_until
 
     def soonest(self, jobs: Iterable[Job], now: float) -> float:
         """When a reserve may find one of these jobs."""

@@ -52,7 +52,9 @@ class Queue:
             return self._end_wait(job, job.wait, now)
         return None
 
-    def reserve(self, limit: int, token: str, seconds: float, now: float) -> Reservation:
+    def reserve(
+        self, limit: int, token: str, seconds: float, margin: float, now: float
+    ) -> Reservation:
         if now < self.paused_until:
             return Reservation([], None)
         for job in self.active.values():
@@ -60,10 +62,12 @@ class Queue:
                 if job.token is not None:
                     job.take_back(crashed=True)
                 job.retry_at = 0
-        chosen = self.groups.choose(self.active, limit, now)
+        chosen, counted_until = self.groups.choose(self.active, limit, margin, now)
         for job in chosen:
             self._keys.started(job)
         leased = [job.lease(token, now + seconds) for job in chosen]
+        for lease in leased:
+            lease.counted_until = counted_until.get(lease.id, 0)
         waited = [now - job.place for job in chosen]
         return Reservation(leased, self.seconds_until_ready(now), waited or ())
 

@@ -31,6 +31,8 @@ def _as_it_is(job: Job, now: float) -> Unchanged:
 
 def apply(queue: Queue, settlement: Settlement, now: float) -> None:
     """Make the changes of a settlement that has no conflict."""
+    for lease in settlement.refunds():
+        queue.groups.refund(lease, now)
     for id in (*(lease.id for lease in settlement.done), *settlement.removed):
         queue.delete(queue.jobs[id])
     for id, name in settlement.consumed:

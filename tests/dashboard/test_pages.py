@@ -9,7 +9,7 @@ import pytest
 import queuekit
 from queuekit import metrics
 from queuekit.contracts import Envelope, Settlement, Wait
-from queuekit.contracts.retry import Rules, with_progress
+from queuekit.contracts.retry import with_progress
 from queuekit.dashboard import create_app, job_pages
 from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.liveness.heartbeats import WORKER, Activity, Presence
@@ -119,7 +119,7 @@ def test_a_finished_job_shows_its_times_attempts_and_arguments(web, app):
 def test_a_running_job_shows_its_progress_and_its_worker(web):
     (id,) = web.push()
     (job,) = web.backend.reserve("default", 1, "token", 300).jobs
-    web.backend.settle(Settlement("default", outcomes=[with_progress(job, Rules(), 3, 8)]))
+    web.backend.settle(Settlement("default", outcomes=[with_progress(job, 3, 8)]))
     running = [Activity(id, "shop.send", "default", 12)]
     worker = Presence("web-1", "host", 7, time.time(), 2, 1, [], running=running, beat=100)
     web.backend.write_record(WORKER, "w", msgspec.json.encode(worker), 300)

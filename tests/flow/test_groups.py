@@ -27,6 +27,26 @@ WATCHED_WORKER = """
 """
 
 
+SLEEPING = """
+
+@job(rate="100/hour", priority=-1)
+def hourly(n: int):
+    ledger.record(event="start", n=n)
+    time.sleep(0.3)
+
+
+@job(rate="20/0.5s")
+def brief(n: int):
+    ledger.record(event="start", n=n)
+    time.sleep(0.06 if n % 10 == 3 else 0)
+
+
+@job
+def empty():
+    pass
+"""
+
+
 def started(app, **matching):
     return [each["n"] for each in app.records(event="start", **matching)]
 
@@ -177,6 +197,43 @@ def test_rates_and_rests_hold_jobs_back_at_no_cost_in_attempts(app, jobs):
         app.wait_until_in("failed", jobs.napping.dispatch(failures=1).id)
     (after,) = app.wait_for(1, event="end", id=jobs.napping.dispatch().id)
     assert (after["attempt"], after["time"] - began >= 1) == (1, True)
+
+
+@pytest.mark.stores("default", "cluster")
+def test_prefetching_spends_none_of_a_rate(app, install):
+    jobs = install(app, SLEEPING)
+    queuekit.dispatch_many([jobs.empty.bind()] * 5000)
+    queuekit.dispatch_many(map(jobs.hourly.bind, range(101)))
+    app.worker("--quiet", "--concurrency", 20)
+    app.wait_for(100, event="start")
+    app.wait_for_counts(1, 0, 0, 0)
+    assert len(set(started(app))) == len(started(app)) == 100
+
+
+@pytest.mark.stores("redis", "sqlite")
+def test_jobs_that_expire_or_are_cancelled_spend_none_of_a_rate(app, jobs):
+    expiring = jobs.rated_hourly.options(expires=0.01)
+    queuekit.dispatch_many(expiring.bind("a", n) for n in range(5))
+    cancelled = queuekit.dispatch_many(jobs.rated_hourly.bind("a", n) for n in range(5, 10))
+    app.backend.cancel("default", [handle.id for handle in cancelled], ["ready"])
+    queuekit.dispatch_many(jobs.rated_hourly.bind("a", n) for n in range(10, 13))
+    app.worker()
+    app.wait_for(2, event="end")
+    app.wait_for_counts(1, 0, 0, 0)
+    assert started(app) == [10, 11]
+
+
+@pytest.mark.stores("redis", "postgres")
+def test_a_rate_holds_for_the_starts_of_jobs_that_wait_in_a_runner(app, install):
+    jobs = install(app, SLEEPING)
+    queuekit.dispatch_many([jobs.empty.bind()] * 2000)
+    queuekit.dispatch_many(map(jobs.brief.bind, range(100)))
+    app.worker("--quiet")
+    app.wait_until_empty()
+    assert sorted(started(app)) == [*range(100)]
+    finished = queuekit.search(name="brief")
+    starts = sorted(job.attempts[-1].started.timestamp() for job in finished)
+    assert min(late - early for early, late in zip(starts, starts[20:], strict=False)) > 0.499
 
 
 @pytest.mark.stores("redis", "sqlite")

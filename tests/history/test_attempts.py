@@ -29,7 +29,7 @@ def test_a_job_keeps_its_last_twenty_each_with_its_own_error():
 def test_runs_that_only_the_store_counted_take_their_place():
     attempts = lose_lease(fail(lose_lease(Attempts()), "no"))
     assert outcomes(attempts) == [(1, "lost"), (2, "failed"), (3, "lost")]
-    attempts = retry.with_progress(job(attempts=attempts), Rules(), 1, 2).attempts
+    attempts = retry.with_progress(job(attempts=attempts), 1, 2).attempts
     attempts = retry.after_crash(job(attempts=attempts), Rules(), "it died", alone=False).attempts
     attempts = retry.after_release(job(attempts=attempts), 0).attempts
     assert outcomes(attempts)[2:] == [(3, "lost"), (4, "crashed"), (5, "released")]

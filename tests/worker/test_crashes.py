@@ -69,6 +69,34 @@ def test_a_job_that_kills_whole_workers_is_failed_and_its_neighbour_is_not(app):
 
 
 @one_store
+def test_a_long_job_is_not_blamed_for_those_that_kill_its_worker_from_another_runner(app):
+    long = app.send("gated", {"max_attempts": 1})
+    for count in range(1, 4):
+        worker = app.worker("--processes", 2, lease=1)
+        app.wait_for(count, id=long, event="start")
+        killer = app.send("kill_worker")
+        assert worker.wait() == -signal.SIGKILL
+        wait_until(lambda id=killer: app.backend.remove("default", "ready", [id]))
+
+    app.worker("--processes", 2)
+    app.wait_for(4, id=long, event="start")
+    other = app.send("quick")
+    app.open()
+    app.wait_until_empty()
+    assert [each["id"] for each in app.records(event="end")] == [long, other]
+
+
+@one_store
+def test_a_job_that_kills_workers_with_several_runners_is_failed(app):
+    poison = app.send("kill_worker", {"attempts": Attempts(2, 2)})
+    for _ in range(2):
+        assert app.worker("--processes", 2, lease=1).wait() == -signal.SIGKILL
+    app.worker("--processes", 2)
+    assert "worker was lost" in app.wait_until_in("failed", poison).attempts.error
+    assert len(app.records(id=poison)) == 2
+
+
+@one_store
 def test_no_handler_outlives_its_supervisor(app):
     app.send("hold_gil", seconds=600)
     app.send("spawn_child")

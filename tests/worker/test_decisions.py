@@ -11,7 +11,7 @@ from queuekit.contracts import Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.board import MOST_PREFETCHED, SKIPPED, Board
 from queuekit.worker.protocol import RunJobs, ToRunner, Unframer, frame
-from queuekit.worker.supervisor.reserving.due_queues import DueQueues
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.runners.prefetch import Prefetch, share
 from queuekit.worker.supervisor.runners.sent_jobs import SentJobs
 from queuekit.worker.supervisor.store_client import pauses

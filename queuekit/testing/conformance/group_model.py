@@ -79,11 +79,14 @@ class _Model(MemoryBackend):
 
 
 def _shortened(lease: Reserved) -> Reserved:
-    return replace(lease, token=lease.token.partition("z")[0])
+    """The model's clock is not the store's, but all the starts of a run lie in one window."""
+    counted_until = lease.counted_until and time.time() + HOUR
+    return replace(lease, token=lease.token.partition("z")[0], counted_until=counted_until)
 
 
 def _by_group(jobs: list[Reserved]) -> list[Reserved]:
-    return sorted((replace(each, token="") for each in jobs), key=lambda each: each.group)
+    alike = (replace(each, token="", counted_until=bool(each.counted_until)) for each in jobs)
+    return sorted(alike, key=lambda each: each.group)
 
 
 class _GroupMachine(Machine):
@@ -142,6 +145,14 @@ class _GroupMachine(Machine):
         further = [job(self.id(0, letter), self.queues[0], group=held.group) for letter in "gh"]
         self.agree(lambda store: store.push(further))
         self.reserve(0, 9, 0, HOUR)
+
+    @precondition(lambda self: self.leases)
+    @rule(data=st.data(), is_deleted=st.booleans())
+    def give_up_unstarted(self, data: st.DataObject, is_deleted: bool) -> None:
+        held = replace(data.draw(st.sampled_from(self.pick_lease(data))), unstarted=True)
+        done, outcomes = ([held], []) if is_deleted else ([], [Outcome(held, "release")])
+        self.agree(lambda store: try_settle(store, done, outcomes))
+        self.reserve(self.queues.index(held.queue), 9, 0, HOUR)
 
     @precondition(lambda self: self.leases)
     @rule(data=st.data(), fields=_fields, delay=SPANS)

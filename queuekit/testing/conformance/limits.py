@@ -25,6 +25,7 @@ from queuekit.testing.conformance.steps import (
     stored,
     take,
     take_all,
+    token,
     try_settle,
 )
 
@@ -114,7 +115,7 @@ class GroupLimits:
         settle(backend, [b, c])
         assert ids(take_all(backend)) == ["d", "e"]
 
-    def test_a_rate_counts_every_reserve_and_outlives_the_jobs(self, backend: Backend) -> None:
+    def test_a_rate_counts_every_run_and_outlives_the_jobs(self, backend: Backend) -> None:
         group = limited(rate=3, rate_seconds=2 * HOUR)
         settle(backend, [], [Outcome(each, "release") for each in _start(backend, group, "a")])
         settle(backend, take_all(backend))
@@ -124,6 +125,40 @@ class GroupLimits:
         settle(backend, held)
         assert _waits(backend, 2 * HOUR)
         assert _start(backend, group, "d") == []
+
+    def test_a_job_that_has_not_started_spends_none_of_a_rate(self, backend: Backend) -> None:
+        a, b, c = _start(backend, limited(rate=3, rate_seconds=2 * HOUR), "abcdef")
+        a.unstarted = b.unstarted = c.unstarted = True
+        with reported(backend):
+            settle(backend, [a], [Outcome(b, "release"), Outcome(c, "keep", ATTEMPTS)])
+        assert try_settle(backend, [], [Outcome(b, "release")]).stale == {"b"}
+        held = take_all(backend)
+        assert ids(held) == ["b", "d"]
+        c.unstarted = False
+        settle(backend, [*held, c])
+        assert _waits(backend, 2 * HOUR)
+
+    def test_a_refund_leaves_the_other_starts_as_they_are(self, backend: Backend) -> None:
+        group = limited(rate=2, rate_seconds=2 * HOUR)
+        backend.push([job(id, group=group) for id in "abc"])
+        (a,) = backend.reserve(QUEUE, 1, token(), HOUR).jobs
+        (b,) = backend.reserve(QUEUE, 1, token(), HOUR, 3 * HOUR).jobs
+        assert about(b.counted_until - a.counted_until, 3 * HOUR)
+        a.unstarted = True
+        settle(backend, [a, b])
+        held = take_all(backend)
+        assert ids(held) == ["c"]
+        settle(backend, held)
+        backend.push([job("d", group=group)])
+        assert _waits(backend, 5 * HOUR)
+
+    def test_a_start_that_no_longer_counts_is_not_refunded(self, backend: Backend) -> None:
+        (a,) = _start(backend, limited(rate=1, rate_seconds=0.05), "a")
+        backend.push([job(id, group=limited(rate=1, rate_seconds=0.05)) for id in "bc"])
+        (b,) = eventually(lambda: backend.reserve(QUEUE, 1, token(), HOUR, 2 * HOUR).jobs)
+        a.unstarted = True
+        settle(backend, [a, b])
+        assert _waits(backend, 2 * HOUR)
 
     def test_a_rate_is_a_sliding_window(self, backend: Backend) -> None:
         rate, seconds = 3, 0.15

@@ -107,7 +107,7 @@ class RunQueue:
             slot, job = entry
             if job.name in self._async:
                 return self._start(entry)
-            if self._begin(slot) and self._end(slot, new_context().run(execute, job, host)):
+            if self._begin(slot, job) and self._end(slot, new_context().run(execute, job, host)):
                 host.sentry.wait()
             try:
                 entry = take()
@@ -123,7 +123,7 @@ class RunQueue:
         self._tasks[entry[0]] = entry[1], task
 
     async def _run_as_task(self, slot: int, job: Reserved) -> None:
-        if self._begin(slot):
+        if self._begin(slot, job):
             run = execute(job, self._host)
             # Headers may set a soft timeout.
             may_time_out = job.headers or handlers[job.name].spec.soft_timeout
@@ -145,14 +145,17 @@ class RunQueue:
         if entry := self._next():
             self._start(entry)
 
-    def _begin(self, slot: int) -> bool:
-        """Mark a job as running, and return whether to run it. A revoked job is skipped."""
+    def _begin(self, slot: int, job: Reserved) -> bool:
+        """Mark a job as running, and return whether to run it.
+
+        It is skipped if it has been revoked, or if it is too late to start within its rate.
+        """
         board = self._board
-        board.since[slot] = monotonic()
+        board.since[slot] = now = monotonic()
         # The state is written before the flag is read. So if the supervisor sets the flag and then
         # finds the job unstarted, the job is sure to be skipped.
         board.states[slot] = RUNNING
-        if board.revoked[slot] or self._needs_replacing:
+        if board.revoked[slot] or self._needs_replacing or (job.start_by and job.start_by < now):
             board.states[slot] = SKIPPED
             return False
         return True

@@ -22,11 +22,13 @@ from queuekit.worker.supervisor.background.commands import Commands
 from queuekit.worker.supervisor.background.earlier_release import report_earlier_release
 from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.background.metrics import Metrics
+from queuekit.worker.supervisor.background.neighbours import Neighbours
 from queuekit.worker.supervisor.background.relayer import Relayer
 from queuekit.worker.supervisor.background.reloading import reload_on_change
 from queuekit.worker.supervisor.background.status_file import StatusFile
 from queuekit.worker.supervisor.background.ticker import Ticker
 from queuekit.worker.supervisor.background.upkeep import Upkeep
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reporting import banner
@@ -34,7 +36,6 @@ from queuekit.worker.supervisor.reporting.joblog import JobLog
 from queuekit.worker.supervisor.reporting.logqueue import logging_in_background
 from queuekit.worker.supervisor.reporting.recorder import Recorder
 from queuekit.worker.supervisor.reserving.balancer import Balancer
-from queuekit.worker.supervisor.reserving.due_queues import DueQueues
 from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
 from queuekit.worker.supervisor.reserving.intake import Intake
 from queuekit.worker.supervisor.reserving.queue_watcher import QueueWatcher
@@ -151,15 +152,19 @@ class Supervisor:
             self._pool,
             self._collector,
             upkeep.pack,
-            due_queues.expect,
+            due_queues,
             changed,
         )
-        heartbeat = Heartbeat(options, client, self._pool, leases.prefix, sorted(ready.specs))
+        heartbeat = Heartbeat(
+            options, client, self._pool, due_queues, leases.prefix, sorted(ready.specs)
+        )
         banner.describe_worker(heartbeat.presence, client.backend.address, ready)
         await heartbeat.register()
+        neighbours = Neighbours(client, self._collector, due_queues)
+        await neighbours.look()
         gc.freeze()
 
-        commands = Commands(self._pool, self._collector)
+        commands = Commands(self._pool, self._collector, neighbours)
         early_reserve = EarlyReserve(due_queues.serves, changed)
         queue_watcher = QueueWatcher(client, leases.expect, early_reserve, commands.apply, changed)
         relayer = Relayer(self._threads, options.connection)
@@ -173,6 +178,7 @@ class Supervisor:
             queue_watcher.poll(),
             queue_watcher.listen(),
             heartbeat.run(),
+            neighbours.run(),
         ):
             self._begin(duty)
         recovery = self._begin(heartbeat.recover_predecessors_jobs())

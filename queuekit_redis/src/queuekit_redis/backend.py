@@ -76,8 +76,10 @@ class RedisBackend(Backend):
         # One server could change any two queues, but then a cluster would take an untried path.
         return main_queue(queue) == main_queue(other)
 
-    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-        return leasing.reserve(self._store, queue, limit, token, seconds)
+    def reserve(
+        self, queue: str, limit: int, token: str, seconds: float, margin: float = 0
+    ) -> Reservation:
+        return leasing.reserve(self._store, queue, limit, token, seconds, margin)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         return leasing.renew(self._store, jobs, seconds)

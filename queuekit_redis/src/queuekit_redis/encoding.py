@@ -110,6 +110,8 @@ class Plan(Struct, omit_defaults=True):
     """It has nothing but results, history, and jobs that are done and hold nothing."""
     holding: dict[str, tuple[str, str]] = {}
     """The key and the group of each job that is done and may hold a key or a slot."""
+    refunds: list[tuple[str, int]] = []
+    """The group's name and the `counted_until` of each job that has not started."""
     known_cancelled: dict[str, bool] = {}
     removed: list[str] = []
     unchanged: list[tuple[str, str, float, bool, int]] = []

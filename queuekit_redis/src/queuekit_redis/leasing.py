@@ -7,7 +7,15 @@ from itertools import chain, repeat
 
 from msgspec.json import encode
 
-from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, COMMAND, Reservation, Reserved, Survey
+from queuekit.contracts import (
+    BATCH_BYTES,
+    BATCH_JOBS,
+    COMMAND,
+    Reservation,
+    Reserved,
+    Survey,
+    grouping,
+)
 from queuekit_redis import encoding
 from queuekit_redis.encoding import decoded, micros
 from queuekit_redis.keys import SHARED
@@ -17,17 +25,23 @@ from queuekit_redis.writing import ids_by_token
 _FOR_EVER = 1e9
 
 
-def reserve(store: Store, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-    wait, *found = store.run("reserve", queue, limit, BATCH_BYTES, token, micros(seconds))
+def reserve(
+    store: Store, queue: str, limit: int, token: str, seconds: float, margin: float
+) -> Reservation:
+    lengths = micros(seconds), micros(margin)
+    wait, *found = store.run("reserve", queue, limit, BATCH_BYTES, token, *lengths)
     if not found:
         return Reservation([], encoding.optional_seconds(wait))
-    ids, records, marks, attempts, now, shared_times, other_times = found
+    ids, records, marks, attempts, now, shared_times, other_times, counted = found
     jobs = list(map(partial(encoding.reserved, queue, token), ids, records))
     for job, raw_mark, raw_attempts in zip(jobs, marks, attempts or repeat(None), strict=False):
         if raw_mark:
             mark = encoding.decode_mark(raw_mark)
             job.key, job.group, job.cancelled = mark.key, mark.group, mark.cancelled
             job.attempts = mark.attempts(raw_attempts)
+    if counted_until := {name.decode(): time / 1e6 for name, time in counted}:
+        for job in jobs:
+            job.counted_until = counted_until.get(grouping.group_name(job.group), 0)
     waited: list[float] = []
     for time, count in shared_times:
         waited += [(now - float(time)) / 1e6] * count

@@ -129,6 +129,8 @@ def _plan(settlement: Settlement, values: Values) -> Plan:
         plan.outcomes.append(_planned(outcome, values))
         if outcome.job.cancelled:
             plan.known_cancelled[outcome.job.id] = True
+    for job in settlement.refunds() if plan.holding or plan.outcomes else ():
+        plan.refunds.append((grouping.group_name(job.group), micros(job.counted_until)))
     plan.removed, plan.consumed = list(settlement.removed), list(settlement.consumed)
     for seen in settlement.unchanged:
         plan.unchanged.append((seen.id, seen.state, seen.at, seen.cancelled, seen.signals))

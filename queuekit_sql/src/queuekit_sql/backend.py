@@ -99,8 +99,10 @@ class SqlBackend(Backend):
     def reaches(self, queue: str, other: str) -> bool:
         return True
 
-    def reserve(self, queue: str, limit: int, token: str, seconds: float) -> Reservation:
-        return self._run(self._parts.leasing.reserve, queue, limit, token, seconds)
+    def reserve(
+        self, queue: str, limit: int, token: str, seconds: float, margin: float = 0
+    ) -> Reservation:
+        return self._run(self._parts.leasing.reserve, queue, limit, token, seconds, margin)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         return self._run(self._parts.leases.renew, jobs, seconds)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 from sqlalchemy import bindparam, select
 
 from queuekit.contracts import BATCH_JOBS, grouping, scheduling
@@ -78,14 +79,14 @@ class Groups:
         rows = [*session.rows(self._due, {"queue_": queue, "limit": BATCH_JOBS})]
         all_events = self._take_events(session, queue)
         # An event that only frees a slot matters only to a group that is resting.
-        events = [each for each in all_events if each[1] != NOTHING or each[2]]
-        changed = {hash_of(spec) for spec, _, _ in events}
-        freed = {hash_of(spec) for spec, _, _ in all_events} - changed
+        events = [e for e in all_events if e.rank != NOTHING or e.failures or e.refund]
+        changed = {hash_of(event.group) for event in events}
+        freed = {hash_of(event.group) for event in all_events} - changed
         for statement, hashes in (self._by_id, changed), (self._resting, freed):
             if hashes:
                 rows += session.rows(statement, self._ids(queue, map(_id, hashes)))
         groups = {row[0]: _group(row) for row in rows}
-        for spec, rank, failures in events:
+        for spec, rank, failures, refund in map(astuple, events):
             group_hash = hash_of(spec)
             if (group := groups.get(group_hash)) is None:
                 group = groups[group_hash] = Group(group_hash, grouping.limits_of(spec), spec=spec)
@@ -95,13 +96,16 @@ class Groups:
                 group.usage.holder = group.usage.holder if grouping.is_ordered(spec) else ""
             elif failures > 0 and group.limits:
                 group.usage.failed(group.limits, failures, now)
+            elif refund:
+                counted_until, count = refund
+                group.usage.refund(counted_until, count, now)
         return groups
 
     def failing(self, session: Session, queue: str) -> set[int]:
         """The hashes of the groups for which failures have been reported since `with_events`."""
         rows = session.rows(self._failures, {"queue_": queue, "limit": _ROWS_A_READ})
         events = (each for (text,) in rows for each in group_events.decode(text))
-        return {hash_of(spec) for spec, _, failures in events if failures > 0}
+        return {hash_of(event.group) for event in events if event.failures > 0}
 
     def save(
         self,

@@ -76,16 +76,16 @@ class Leasing:
         return Turns(self._dialect)
 
     def reserve(
-        self, session: Session, queue: str, limit: int, token: str, seconds: float
+        self, session: Session, queue: str, limit: int, token: str, seconds: float, margin: float
     ) -> Reservation:
-        reservation = self._reserve(session, queue, limit, token, seconds)
+        reservation = self._reserve(session, queue, limit, token, seconds, margin)
         if session.in_transaction:  # Otherwise the one statement has listed them itself.
             cancelled = [(queue, job.id) for job in reservation.jobs if job.cancelled]
             self._cancellations.add(session, cancelled)
         return reservation
 
     def _reserve(
-        self, session: Session, queue: str, limit: int, token: str, seconds: float
+        self, session: Session, queue: str, limit: int, token: str, seconds: float, margin: float
     ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
         is_quick = queue in self._backlogged
@@ -104,7 +104,7 @@ class Leasing:
         params |= {"limit": limit, "lease_end": now + micros(seconds)}
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
         if group_due <= now:
-            return self._take_turns(session, params)
+            return self._take_turns(session, params, margin)
         rows = [] if ready is None else self._claim(session, params)
         jobs = reserved(params, rows)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:

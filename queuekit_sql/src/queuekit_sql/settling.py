@@ -51,7 +51,7 @@ class Settling:
         changed = {job.queue for job in settlement.jobs if can_start(job)}
         changed.update(job.queue for job in limited)
         if is_simple and self._delete_done(session, settlement, keys):
-            self._sql.group_events.settled(session, limited, ())
+            self._sql.group_events.settled(session, settlement)
             self._sql.pushing.push(session, settlement.jobs)
         elif not special and (woken := self._end_members(session, settlement)) is not None:
             changed |= woken
@@ -134,7 +134,7 @@ class Settling:
         given_up = [each for each in settlement.outcomes if each.action != "keep"]
         if any(map(_frees_work, given_up)):
             transaction.changed_queues.add(queue)
-        self._sql.group_events.settled(session, settlement.done, given_up)
+        self._sql.group_events.settled(session, settlement)
         if pushed := [*replaced.values(), *settlement.jobs]:
             self._push(session, transaction, settlement, pushed, list(replaced))
         starting = ((queue, each.job.id) for each in given_up if each.wait or each.successor)

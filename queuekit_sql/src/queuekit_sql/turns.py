@@ -40,8 +40,8 @@ class Turns:
         self.needed: dict[str, int] = {}
         """By queue, a guess at how many groups it takes to fill a reserve."""
 
-    def __call__(self, session: Session, params: Params) -> Reservation:
-        return _Reserve(self, session, params).run()
+    def __call__(self, session: Session, params: Params, margin: float) -> Reservation:
+        return _Reserve(self, session, params).run(margin)
 
 
 class _Reserve:
@@ -68,10 +68,15 @@ class _Reserve:
         unchanged = (group for group in page if group.number not in self._changed)
         self._groups = [*unchanged, *self._changed.values()]
 
-    def run(self) -> Reservation:
+    def run(self, margin: float) -> Reservation:
         many = self._many_groups
         scheduler: Scheduler[Group] = Scheduler(
-            self._now, self._last_turn, self._count_busy, self._horizon, many_groups=many
+            self._now,
+            self._last_turn,
+            self._count_busy,
+            self._horizon,
+            many_groups=many,
+            margin=margin,
         )
         for group in (self._plain, *self._groups):
             scheduler.add(group)
@@ -87,6 +92,8 @@ class _Reserve:
         self._sql.groups.save(self._session, self._queue, *state, many_groups=many)
         # The next reserve finds out cheaply whether there are more.
         jobs = reserved(self._params, self._leased)
+        for job in jobs if scheduler.counted_until else ():
+            job.counted_until = scheduler.counted_until.get(job.id, 0)
         return Reservation(jobs, 0, waited(self._leased, micros(self._now)) or ())
 
     def _lease(self, scheduler: Scheduler[Group], shares: list[tuple[Group, int]]) -> None:

@@ -189,7 +189,7 @@ def test_a_task_runs_from_its_start_until_its_worker_is_lost(fake_queue):
     result, store = tasks.add.enqueue(1), configuration().connection().backend
     [job] = store.reserve("default", 1, "first", 60).jobs
     assert fetched(result).status == "READY"
-    start = retry.with_start(job, retry.Rules(), result.enqueued_at.timestamp() + 1, "host:1")
+    start = retry.with_start(job, result.enqueued_at.timestamp() + 1, "host:1")
     store.settle(Settlement("default", outcomes=[start]))
     running = fetched(result)
     assert (running.status, running.worker_ids) == ("RUNNING", ["host:1"])

@@ -4,6 +4,7 @@ import logging
 
 from queuekit.contracts import Survey
 from queuekit.liveness.heartbeats import RESTART
+from queuekit.worker.supervisor.background.neighbours import Neighbours
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.settling.collector import EndCollector
 
@@ -11,7 +12,8 @@ log = logging.getLogger("queuekit")
 
 
 class Commands:
-    def __init__(self, pool: Pool, collector: EndCollector) -> None:
+    def __init__(self, pool: Pool, collector: EndCollector, neighbours: Neighbours) -> None:
+        self._neighbours = neighbours
         self._pool = pool
         self._collector = collector
         self._seen: dict[str, bytes] | None = None
@@ -22,6 +24,7 @@ class Commands:
         if before is not None and survey.commands.get(RESTART) not in (before.get(RESTART), None):
             log.info("Restarting the runners.")
             self._pool.replace()
+        self._neighbours.note(survey)
         known, self._collector.cancelled = self._collector.cancelled, survey.cancelled
         if not survey.cancelled.items() <= known.items():
             self._pool.apply_cancellations()

@@ -19,6 +19,7 @@ from queuekit.liveness.heartbeats import WORKER, Activity, Presence, read_presen
 from queuekit.liveness.status_files import is_running, this_machine
 from queuekit.settings.connections import configuration
 from queuekit.worker.options import Options
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.store_client import StoreClient
 
@@ -42,7 +43,13 @@ def worker_id(options: Options) -> str:
 
 class Heartbeat:
     def __init__(
-        self, options: Options, client: StoreClient, pool: Pool, prefix: str, jobs: list[str]
+        self,
+        options: Options,
+        client: StoreClient,
+        pool: Pool,
+        due_queues: DueQueues,
+        prefix: str,
+        jobs: list[str],
     ) -> None:
         host, self._has_id = socket.gethostname(), options.id is not None
         self.presence = Presence(
@@ -57,6 +64,7 @@ class Heartbeat:
         )
         self._client = client
         self._pool = pool
+        self._due_queues = due_queues
         self._prefix = prefix
         self._writing_since = math.inf
 
@@ -146,6 +154,7 @@ class Heartbeat:
             processes=len(loaded) or self.presence.processes,
             running=running,
             jobs=sorted(loaded[-1].specs) if loaded else self.presence.jobs,
+            left=sorted(self._due_queues.left),
             unserved=max(round(now - self._pool.served_at(), 1), 0.0),
         )
 

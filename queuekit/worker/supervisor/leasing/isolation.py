@@ -1,4 +1,7 @@
-"""Runs each job that is suspected of crashing runners alone in a runner, one job at a time."""
+"""Runs each job that is suspected of crashing runners alone in a runner, one job at a time.
+
+A job that is suspected of killing whole workers runs alone in the worker.
+"""
 
 import asyncio
 from collections import deque
@@ -67,12 +70,17 @@ class Isolation:
             self._changed.notify()
 
     async def _run_alone(self, job: Reserved) -> None:
+        pool = self._pool
+        pool.is_set_aside = pool.has_one_runner or retry.needs_whole_worker(job, self._rules)
+        while pool.is_set_aside and pool.load and any(each.serving for each in pool.runners):
+            await self._changed.wait()
         if not (runner := await self._empty_runner()):
+            pool.is_set_aside = False
             self._collector.hand_back([job])
             return
         if await self._prepare_to_run_alone(job):
             await self._run_on(runner, job)
-        runner.set_aside = False
+        runner.set_aside = pool.is_set_aside = False
         # If the next suspect killed the worker before the store had this end, both would be blamed.
         await self._changed.until(lambda: all(each.id != job.id for each in self._settling.jobs()))
 
@@ -96,6 +104,7 @@ class Isolation:
     async def _run_on(self, runner: Runner, job: Reserved) -> None:
         self._next = []
         if runner.serving and job.id not in self._collector.cancelled:
+            job.start_by = 0  # It could never wait for an empty runner within its rate's margin.
             runner.give([job], monotonic())
             self._pool.wake()
             await self._changed.until(lambda: runner.dead or not runner.sent.load)
@@ -115,4 +124,7 @@ class Isolation:
             self._collector.died(outcome, 0)
             self._pool.wake()
             return False
+        if not self._pool.is_set_aside:  # If the worker is lost now, another job may be to blame.
+            return True
+        job.attempts = outcome.attempts
         return await self._settling.keep(outcome)

@@ -3,16 +3,17 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from operator import attrgetter
 from typing import Any
 
 from queuekit.contracts import BATCH_JOBS, Reserved, grouping, retry
-from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import Rules
 from queuekit.history.finished import Packer
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.settler import Settler
+from queuekit.liveness.heartbeats import live_workers
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.leasing.isolation import Isolation
 from queuekit.worker.supervisor.leasing.renewer import Renewer
 from queuekit.worker.supervisor.leasing.side_work import SideWork
@@ -22,7 +23,7 @@ from queuekit.worker.supervisor.settling.collector import EndCollector
 from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 from queuekit.worker.supervisor.store_client import StoreClient
 
-_cancelled, _headers = attrgetter("cancelled"), attrgetter("headers")
+_attempts, _cancelled, _headers = map(attrgetter, ("attempts", "cancelled", "headers"))
 
 
 class Leases:
@@ -33,7 +34,7 @@ class Leases:
         pool: Pool,
         collector: EndCollector,
         pack: Packer,
-        expect: Callable[[str, float], None],
+        due_queues: DueQueues,
         changed: Notifier,
     ) -> None:
         self.prefix = secrets.token_hex(8)
@@ -46,7 +47,7 @@ class Leases:
         """Jobs that wait for a call to the store before they can go to a runner."""
         self._lost: set[tuple[str, str]] = set()
         self._rules = rules
-        self._expect_jobs = expect
+        self._due_queues = due_queues
         settler = Settler(client.backend, pack, collector.specs, collector.worker)
         self._settling = SettleLoop(client, settler, collector, self.expect)
         self.side_work = SideWork(client, settler, self.prefix, self.expect, changed)
@@ -62,7 +63,7 @@ class Leases:
 
     def expect(self, queue: str, at: float = 0) -> None:
         """Note that this queue may have a ready job at the time `at`, on the monotonic clock."""
-        (self.side_work.expect if is_side_queue(queue) else self._expect_jobs)(queue, at)
+        (self.side_work if self._due_queues.tidies(queue) else self._due_queues).expect(queue, at)
         self._changed.notify()
 
     @property
@@ -98,6 +99,8 @@ class Leases:
                 jobs = [job for job in jobs if not (job.cancelled or job.id in known)]
         if any(map(_headers, jobs)) and (takers := previous.takers(jobs)):
             jobs = await self._with_previous_values(jobs, takers)
+        if any(map(_attempts, jobs)):
+            jobs = await self._with_patience_renewed(jobs)
         if any(grouping.has_slots(job.group) for job in jobs if job.group):
             self._arriving = jobs
             await self._renewer.cover_arrivals()
@@ -125,6 +128,20 @@ class Leases:
                 self.collector.died(failure, 0)
                 self._pool.wake()
         return runnable
+
+    async def _with_patience_renewed(self, jobs: list[Reserved]) -> list[Reserved]:
+        """Keep a runner from failing an unknown job that another live worker can run."""
+        client, now, specs = self._client, time.time(), self.collector.specs
+        overdue = [job for job in jobs if job.name not in specs and retry.is_overdue(job, now)]
+        if not overdue:
+            return jobs
+        self._arriving = jobs
+        workers = await client.call_with_retries(live_workers, client.backend, urgent=True)
+        for job in overdue:
+            if any(each.serves(job.queue) and job.name in each.jobs for each in workers):
+                job.attempts = retry.with_patience_renewed(job, now)
+        jobs, self._arriving = await self._still_held(jobs), []
+        return jobs
 
     def _lose(self, leases: set[tuple[str, str]]) -> None:
         self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}

@@ -7,8 +7,8 @@ from operator import attrgetter
 from time import monotonic
 
 from queuekit.worker.options import Options
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.reserving import balance
-from queuekit.worker.supervisor.reserving.due_queues import DueQueues
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.store_client import StoreClient
 

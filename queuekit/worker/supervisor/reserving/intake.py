@@ -5,20 +5,22 @@ import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from time import monotonic
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Reservation
-from queuekit.contracts.queues import is_side_queue
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.worker.options import Options
+from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.leasing.leases import Leases
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.reserving.balancer import Balancer
-from queuekit.worker.supervisor.reserving.due_queues import DueQueues
 from queuekit.worker.supervisor.reserving.early_reserve import EarlyReserve
+from queuekit.worker.supervisor.reserving.start_margin import StartMargin
 from queuekit.worker.supervisor.store_client import FIRST_PAUSE, StoreClient
 
 _CHECK_EVERY = 0.5
+_counted_until = attrgetter("counted_until")
 
 
 class Intake:
@@ -47,6 +49,7 @@ class Intake:
 
         A store may lock all the jobs that are asked for, even if it returns fewer.
         """
+        self._margin = StartMargin(client.connection.lease / 2)
         self._closed = self._is_reserving = False
 
     @property
@@ -97,7 +100,15 @@ class Intake:
     def _reserve_blocking(self, token: str, limit: int, queue: str) -> Reservation:
         """Reserve jobs. This runs on a thread, and never twice at once."""
         limit = min(limit, self._size_limits.get(queue, limit))
-        got = self._client.backend.reserve(queue, limit, token, self._client.connection.lease)
+        collector, lease, began = self._leases.collector, self._client.connection.lease, monotonic()
+        if collector.has_late_start:
+            collector.has_late_start = False
+            self._margin.note_miss(began)
+        margin = self._margin.seconds(began)
+        got = self._client.backend.reserve(queue, limit, token, lease, margin)
+        self._margin.note_reserve(monotonic() - began)
+        for job in filter(_counted_until, got.jobs):
+            job.start_by = began + margin
         if size := sum(len(job.payload) for job in got.jobs):
             self._size_limits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
         return got
@@ -155,4 +166,6 @@ class Intake:
         store = self._client.backend
         ready = {queue for queue, counts in store.counts().items() if counts.ready}
         ready -= store.survey().paused
-        return any(is_side_queue(queue) or self._due_queues.serves(queue) for queue in ready)
+        return any(
+            self._due_queues.tidies(queue) or self._due_queues.serves(queue) for queue in ready
+        )

@@ -26,6 +26,8 @@ _POLL_EVERY = 0.1
 class Pool:
     def __init__(self, options: Options, collector: EndCollector, changed: Notifier) -> None:
         self.runners: list[Runner] = []
+        self.is_set_aside = False
+        """Whether all the runners are kept empty, for a job that must be the worker's only one."""
         self._options = options
         self._size = options.min_processes if options.balance == "auto" else options.processes
         self._collector = collector
@@ -43,6 +45,11 @@ class Pool:
     @property
     def load(self) -> int:
         return sum(runner.sent.load - runner.sent.awaiting_skip for runner in self.runners)
+
+    @property
+    def has_one_runner(self) -> bool:
+        """Whether it is never to have more than one runner that takes jobs."""
+        return self._options.processes == 1
 
     @property
     def finished(self) -> bool:
@@ -194,7 +201,7 @@ class Pool:
         concurrency, rooms = self._options.concurrency, []
         finishing = sum(runner.sent.load for runner in self.runners if runner.at_limit)
         for runner in reversed(self.runners):
-            room = runner.room(now, self._round_trip)
+            room = 0 if self.is_set_aside else runner.room(now, self._round_trip)
             if finishing and not runner.retired:
                 room = min(room, max(concurrency - finishing - runner.sent.load, 0))
                 finishing = max(finishing - concurrency, 0)

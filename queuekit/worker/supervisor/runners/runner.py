@@ -306,9 +306,7 @@ class Runner:
                 self._collector.add([with_key_and_group(job, target, key, group)], urgent=True)
             case Progressed(id, done, total):
                 for job in (job for job, _ in self.sent.started() if job.id == id):
-                    self._collector.outgoing.add_progress(
-                        retry.with_progress(job, self._rules(job), done, total)
-                    )
+                    self._collector.outgoing.add_progress(retry.with_progress(job, done, total))
             case Announced(id):
                 self.announcing.pop(id, None)
             case NeedsReplacing(reason):
@@ -321,6 +319,7 @@ class Runner:
                 self._announces_first_until = monotonic() + _ANNOUNCE_WAIT * bool(self.announcing)
                 self._collector.specs.clear()  # The newest runner has the current code.
                 self._collector.specs.update(message.specs)
+                self._collector.loads += 1
             case LoadFailed(error):
                 self.load_error = error
         self._changed()

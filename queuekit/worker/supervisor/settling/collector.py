@@ -27,7 +27,11 @@ class EndCollector:
         self.outgoing = Outgoing()
         self.runs = self.reorderings = 0
         """How many runs have ended, and how often jobs were handed back while order is kept."""
+        self.has_late_start = False
+        """Whether a job with a rate could not start in time, since the intake last looked."""
         self.specs: dict[str, JobSpec] = {}
+        self.loads = 0
+        """How often a runner has loaded the application, which may change `specs`."""
         self.cancelled: dict[str, bool] = {}
         """By id, the cancelled jobs of the latest survey, and whether to terminate each.
 
@@ -61,6 +65,7 @@ class EndCollector:
 
     def ended(self, ending: Ending, outcome: Outcome, since: float, took: float) -> None:
         self.runs += ending != "deferred"
+        outcome.job.unstarted = ending == "deferred"
         outcome = retry.timed(outcome, since + time.time() - time.monotonic(), took, self.worker)
         if outcome.job.id not in self.cancelled:
             self.log.ended(ending, outcome, took)
@@ -78,16 +83,24 @@ class EndCollector:
         self.add([outcome])
 
     def expired(self, job: Reserved) -> None:
+        job.unstarted = True
         self.log.dropped("expired", [job])
         self.outgoing.add(Ends([Finished("expired", [job])]))
 
     def hand_back(self, jobs: list[Reserved], delay: float | None = None) -> None:
+        """Give jobs that have not started back to the store."""
+        now = time.monotonic()
+        for job in jobs:
+            job.unstarted = True
+            self.has_late_start |= 0 < job.start_by < now
         if jobs:
             self.reorderings += self._keeps_order
             self.add([retry.hand_back(job, delay) for job in jobs], urgent=self._keeps_order)
 
     def drop_cancelled(self, jobs: Sequence[Reserved]) -> None:
         """End cancelled jobs that have not started."""
+        for job in jobs:
+            job.unstarted = True
         self._add_cancelled(Ends([Finished("cancelled", jobs)]))
 
     def add(self, outcomes: list[Outcome], *, urgent: bool = False) -> None:

@@ -1,10 +1,11 @@
 -- Takes expired leases back, makes due jobs ready, and leases the first ready ones.
 --
--- ARGV[2..5] the most jobs, the most bytes, the token, the length of the lease
+-- ARGV[2..6] the most jobs, the most bytes, the token, the length of the lease, the margin
 -- Returns    {time to wait} if there is no job, or else {time to wait, ids, records, marks, attempts,
---            now, shared times, other times}. `marks` and `attempts` may be empty if no job has any.
---            The times are those at which the jobs became ready: first a list of {time, the number
---            of jobs that share it}, and then the rest in one text.
+--            now, shared times, other times, counted}. `marks` and `attempts` may be empty if no job
+--            has any. The times are those at which the jobs became ready: first a list of {time, the
+--            number of jobs that share it}, and then the rest in one text. `counted` lists {name,
+--            the time until which its jobs count} for the groups that have a rate.
 
 if is_paused() then return {-1} end
 run_even_if_full()
@@ -38,7 +39,7 @@ end
 flush_all()
 
 local lease, marked = base .. 'lease:' .. token, exists(marks)
-local ids, found, taken, any_attempts = {}, {}, 0, false
+local ids, found, taken, any_attempts, counted = {}, {}, 0, false, {}
 local shared_times, other_times, key_names, key_ids = {}, {}, {}, {}
 
 -- Numbers as text, since Redis is slow to format one.
@@ -122,7 +123,8 @@ local function take_from_group(line, name, most)
   local count, more = 0, true
   if allowed > 0 then count, more = take(line, math.min(most, allowed)) end
   grouped = grouped - count
-  if group and count > 0 then note_starts(group, count) end
+  local counted_until = group and count > 0 and note_starts(group, count, now + ARGV[6])
+  if counted_until then counted[#counted + 1] = {name, counted_until} end
   if count == allowed then
     set_blocked(name, group, true)
   elseif more then
@@ -182,4 +184,5 @@ if taken == 0 then return {time_to_wait()} end
 call('ZADD', leases, now + ARGV[5], token)
 local records = call('HMGET', jobs, unpack(ids))
 local texts = any_attempts and call('HMGET', attempts, unpack(ids)) or {}
-return {time_to_wait(), ids, records, found, texts, now, shared_times, table.concat(other_times, ' ')}
+other_times = table.concat(other_times, ' ')
+return {time_to_wait(), ids, records, found, texts, now, shared_times, other_times, counted}

@@ -25,6 +25,7 @@ if full and (ARGV[3] == 'refuse' or ARGV[3] == 'frees' and plan.adds and plan.ad
 end
 
 run_even_if_full()
+for _, each in ipairs(plan.refunds or {}) do refund(each[1], each[2]) end
 if plan.holding or done_cancelled[1] then free_what_done_jobs_hold() end
 delete_done()
 if plan.removed then

@@ -84,15 +84,31 @@ local function allowance(group)
   return math.max(count, 0), time
 end
 
-local function note_starts(group, count)
+-- Counts jobs that will have started by the time `by`. If the group has a rate, returns the time
+-- until which they count against it.
+local function note_starts(group, count, by)
   local limits, starts = limits_of(group), group.starts
   group.busy = group.busy + count
   if limits.rate > 0 then
-    local time, step = math.ceil(now + limits.rate_span), limits.rate_span / STEPS
-    if starts[1] and math.floor(starts[#starts][1] / step) == math.floor(time / step) then
-      count = count + table.remove(starts)[2]
+    local time, step = math.ceil(by + limits.rate_span), limits.rate_span / STEPS
+    if starts[1] and math.floor(starts[#starts][1] / step) >= math.floor(time / step) then
+      local last = table.remove(starts)
+      time, count = math.max(time, last[1]), count + last[2]
     end
     starts[#starts + 1] = {time, count}
+    return time
+  end
+end
+
+-- Stops counting a job that has not started after all.
+local function refund(name, counted_until)
+  local group = counted_until > now and load_group(name)
+  for i, step in ipairs(group and group.starts or {}) do
+    if step[1] >= counted_until then
+      step[2] = step[2] - 1
+      if step[2] == 0 then table.remove(group.starts, i) end
+      return
+    end
   end
 end
 
