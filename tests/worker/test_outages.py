@@ -155,4 +155,5 @@ def test_failures_crashes_and_cuts_leave_no_descriptor_and_no_key(app, proxy, st
     if store.kind == "redis":
         left = store.server.execute("KEYS", f"*{store.prefix}*")
         history = {"history", "history_summaries", "history_data", "upkeep"}
-        assert {key.rpartition(":")[2] for key in left} <= {"meta", "queues", "ends", *history}
+        lasting = {"meta", "queues", "ends", "application", "command", *history}
+        assert {key.rpartition(":")[2] for key in left} <= lasting

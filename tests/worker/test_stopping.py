@@ -116,3 +116,24 @@ def test_restart_loads_the_current_code_while_running_jobs_finish(app):
     app.open()
     assert app.wait_for(1, event="end")[0]["attempt"] == 1
     assert worker.stop() == 0
+
+
+@pytest.mark.stores("sqlite")
+def test_a_heartbeat_that_is_due_as_the_worker_stops_leaves_no_record(app):
+    worker = app.project.spawn(
+        """
+        from queuekit.cli import main
+        from queuekit.worker.supervisor.background.heartbeat import Heartbeat
+
+        unregister = Heartbeat.unregister
+
+        async def unregister_and_beat(self):
+            await unregister(self)
+            await self.register()
+
+        Heartbeat.unregister = unregister_and_beat
+        main(["work", "--processes", "1", "--stop-when-empty"])
+        """
+    )
+    assert worker.wait() == 0
+    assert not app.backend.read_records("worker")

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import socket
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -67,6 +68,8 @@ class Heartbeat:
         self._due_queues = due_queues
         self._prefix = prefix
         self._writing_since = math.inf
+        self._writing = threading.Lock()
+        self._is_unregistered = False
 
     @property
     def answered_at(self) -> float:
@@ -104,7 +107,7 @@ class Heartbeat:
     async def unregister(self) -> None:
         """Delete this worker's heartbeat record."""
         with suppress(QueueError):
-            await self._client.call(self._client.backend.write_record, WORKER, self._prefix, b"", 0)
+            await self._client.call(self._delete)
 
     async def recover_predecessors_jobs(self) -> None:
         """Watch other workers with this id briefly, and take back the jobs of the dead ones."""
@@ -161,4 +164,12 @@ class Heartbeat:
     def _write(self, presence: Presence) -> None:
         lifetime = self._client.connection.lease + 3 * _INTERVAL
         value = msgspec.json.encode(presence)
-        self._client.backend.write_record(WORKER, self._prefix, value, lifetime)
+        with self._writing:
+            if not self._is_unregistered:
+                self._client.backend.write_record(WORKER, self._prefix, value, lifetime)
+
+    def _delete(self) -> None:
+        """A heartbeat that is due at this moment must not bring the record back."""
+        with self._writing:
+            self._is_unregistered = True
+            self._client.backend.write_record(WORKER, self._prefix, b"", 0)
