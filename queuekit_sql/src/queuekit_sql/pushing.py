@@ -33,6 +33,7 @@ _PARAMETERS = [f"{name}_" for name in _COLUMNS]
 _DEFAULTS = [_OPTIONAL.get(name, ...) for name in _COLUMNS]
 _NO_KEY_OR_GROUP = (0, 0, 0, None, None)
 _NO_ATTEMPTS = (None,) * 4
+_id = attrgetter("id")
 _shape = attrgetter(*(name for name in Envelope.__struct_fields__ if name not in ("id", "payload")))
 
 
@@ -149,7 +150,8 @@ class Pushing:
         if len(jobs) == 1 and jobs[0].at is None and not (jobs[0].wait and is_queued(jobs[0])):
             self._insert_one(session, jobs[0])
         elif jobs:
-            columns = _columns(jobs, self._dialect.read_clock(session))
+            # Two pushes of the same jobs in different orders would deadlock.
+            columns = _columns(sorted(jobs, key=_id), self._dialect.read_clock(session))
             used = {n: v for n, v in columns.items() if v.count(_OPTIONAL.get(n, ...)) < len(jobs)}
             self._bulk.columns(session, used)
 
