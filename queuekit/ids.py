@@ -1,10 +1,14 @@
-"""Makes the ids of jobs, and reads the time of dispatch from one."""
+"""Makes the ids of jobs and the stamps of dispatches, and reads the time from an id."""
 
 import os
 import time
 from hashlib import blake2b
 
 _EPOCH = time.time_ns() - time.monotonic_ns()
+
+MOST_SKEW = 60_000_000
+"""Microseconds by which a stamp can be ahead of the clock and still be believed."""
+_last_stamp = 0
 
 
 def new_id() -> str:
@@ -19,6 +23,14 @@ def new_ids(count: int) -> list[str]:
     """
     now, noise = _EPOCH + time.monotonic_ns(), os.urandom(8 * count).hex(" ", 8).split()
     return [at.to_bytes(8).hex() + bits for at, bits in enumerate(noise, now)]
+
+
+def new_stamp() -> int:
+    """Return the time in microseconds. Stamps ascend, even if the clock is set back a little."""
+    global _last_stamp
+    now = time.time_ns() // 1000
+    _last_stamp = stamp = _last_stamp + 1 if 0 <= _last_stamp - now < MOST_SKEW else now
+    return stamp
 
 
 def time_of(id: str) -> float | None:

@@ -117,8 +117,12 @@ def _sweep(
             if not (page := [job for job in page if job.at < before]):
                 break
             jobs = [job for job in page if not retrying.is_uncommitted(job)]
-            done += len(change(jobs))
-            left, skipped = left - len(page), skipped + len(page) - len(jobs)
+            changed = change(jobs)
+            # A failed job stays if another job holds its unique key.
+            keyed = [job.id for job in jobs if job.key and job.id not in changed]
+            staying = sum(job.state == state for job in find(store, keyed))
+            done, left = done + len(changed), left - len(page)
+            skipped += len(page) - len(jobs) + staying
             progress(done, most)
     return done
 

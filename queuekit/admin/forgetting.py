@@ -7,6 +7,7 @@ from queuekit.contracts.batching import by_queue, chunks, pages
 from queuekit.contracts.workflow import BATCH
 from queuekit.history import upkeep
 from queuekit.lifecycle import results
+from queuekit.lifecycle.debouncing import LAST_RUN
 
 
 def forget_finished(store: Backend, id: str) -> bool:
@@ -26,10 +27,11 @@ def prune_results(store: Backend, queue: str | None = None) -> int:
 
 
 def _results_of_jobs(store: Backend, queue: str | None) -> Iterator[list[KeptResult]]:
-    """Not those of batches, nor the empty ones that keep a write from happening twice."""
+    """Not queuekit's own, such as the empty ones that keep a write from happening twice."""
     for page in pages(store.scan_results):
         own = (each for each in page if queue in (None, each.queue))
-        yield [each for each in own if (kept := results.decode(each.value)) and kept.name != BATCH]
+        decoded = ((each, results.decode(each.value)) for each in own)
+        yield [each for each, kept in decoded if kept and kept.name not in (BATCH, LAST_RUN)]
 
 
 def delete_results(store: Backend, kept: Sequence[KeptResult]) -> int:

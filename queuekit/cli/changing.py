@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from queuekit.admin import batches, changing, forgetting, side_queues
-from queuekit.admin.browsing import find, holds_jobs, is_id, total
+from queuekit.admin.browsing import find, holds_jobs, is_id, ranges, total
 from queuekit.cli import output, typed
 from queuekit.cli.connecting import connect, open_store
 from queuekit.cli.interaction import confirm, progress
@@ -84,9 +84,15 @@ def retry(
         _refuse_the_rest(store, wanted, retried, "failed")
         return
     queue = typed.queue_filter(store, queue)
+    failed = total(ranges(store, queue, ["failed"]))
     with progress("Retrying") as report:
         count = changing.retry_all(store, queue, report)
     _report("Retried", count, "failed job", json)
+    if count < failed:
+        output.note(
+            f"Left {plural(failed - count, 'job')}, because other jobs hold their unique keys or "
+            "their transactions may not have committed. `queuekit failed` lists them."
+        )
 
 
 def forget(
@@ -188,7 +194,10 @@ def _refuse_the_rest(store: Backend, ids: Sequence[str], changed: set[str], stat
     """Raise an error about the ids that were not changed, after the others have been."""
     if missed := [id for id in ids if id not in changed]:
         try:
-            problem = f"Job {missed[0]} is {typed.job(store, missed[0]).state}, not {state}."
+            found = typed.job(store, missed[0]).state
+            problem = f"Job {missed[0]} is {found}, not {state}."
+            if found == state == "failed":
+                problem = f"Job {missed[0]} was not retried. {retrying.KEY_IS_HELD}"
         except QueueError as error:
             problem = str(error)
         others = f" Also left: {', '.join(missed[1:6])}" if missed[1:] else ""

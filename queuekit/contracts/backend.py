@@ -187,7 +187,11 @@ class Clearing(Protocol):
 
     def revive(self, queue: str, attempts: Mapping[str, Attempts | None]) -> set[str]:
         """Make those of the jobs that a settlement or a push has failed ready as of now, each with
-        the attempts that are given for its id, and return their ids."""
+        the attempts that are given for its id, and return their ids.
+
+        In turn, they take their unique keys again. If another job holds the name, one in mode
+        `STARTED` goes on without it, and one in any other mode stays failed.
+        """
 
     def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
         """Make those of the jobs that are `delayed` due now, and return their ids."""

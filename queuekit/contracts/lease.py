@@ -33,6 +33,8 @@ class Reserved(Struct, array_like=True, omit_defaults=True, gc=False):
     that ends the lease then takes this reserve out of the rate's count."""
     start_by: float = 0
     """The holder's own note of when a job with a rate must have started, on its monotonic clock."""
+    ready_at: float = 0
+    """The holder's own note of the job's place in its queue, if it needs that."""
 
 
 class Reservation(Struct):
@@ -49,6 +51,8 @@ class Reservation(Struct):
     """
     waited: Sequence[float] = ()
     """For each of the jobs, the seconds for which it had been ready."""
+    now: float = 0
+    """If there are jobs: the time on the store's clock up to which `waited` counts."""
 
 
 class Outcome(Struct, array_like=True, gc=False):
@@ -65,9 +69,9 @@ class Outcome(Struct, array_like=True, gc=False):
     failure: bool = False
     """It counts against its group's limit on errors, unless the lease is kept."""
     successor: Envelope | None = None
-    """Has the job's id and queue, and keeps its signals. Unless it has a `delay` or a `wait`, it
-    also gets the job's old place. Like any push, it may turn out a duplicate, which is not
-    reported."""
+    """Has the job's id and queue, and keeps its signals. Unless it has a `delay`, an `at` or a
+    `wait`, it also gets the job's old place. Like any push, it may turn out a duplicate, which is
+    not reported."""
     wait: Wait | None = None
     """For a wait. The job gives up its slot and its place. It keeps a key that it still holds, and
     takes none when this wait ends. If its signals weigh enough already, the wait ends at once."""
@@ -82,6 +86,8 @@ class Unchanged(Struct, array_like=True, gc=False):
     cancelled: bool
     signals: int
     """How many signals are stored for it."""
+    stamp: int = 0
+    """`uniqueness.dispatched_at` of its key, which changes if a debounced job replaces it."""
 
 
 class Settlement(Struct):

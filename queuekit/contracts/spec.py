@@ -25,6 +25,8 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """Seconds for which its outcome stays readable."""
     expires_at: float | None = None
     """The time after which it must not start."""
+    stamp: int = 0
+    """When it was committed, in microseconds, if its order matters and it has no key to say so."""
     place: Place | None = None
     previous: tuple[str, ...] = ()
     """The arguments that are to be the value of the step before it."""
@@ -108,6 +110,7 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
 
     target: Target
     is_async: bool = False
+    is_ordered: bool = False
     max_attempts: int | UnsetType | None = UNSET
     timeout: float | UnsetType | None = UNSET
     soft_timeout: float | UnsetType | None = UNSET

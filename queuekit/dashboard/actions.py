@@ -71,6 +71,8 @@ def _change_job(site: Site, verb: str, id: str) -> _Done:
     store, name = site.store, _name_of(site, id)
     if verb == "retry":
         changed = bool(changing.retry(store, [id]))
+        if not changed and any(job.state == "failed" for job in browsing.find(store, [id])):
+            verb = "key-held"
     elif verb == "run-now":
         changed = bool(retrying.run_now(store, list(browsing.find(store, [id]))))
     elif any(browsing.find(store, [id])):

@@ -1,9 +1,11 @@
 """What a page says after a change. Each message names what was changed."""
 
+from queuekit.lifecycle.retrying import KEY_IS_HELD
 from queuekit.text import plural
 
 _OF_ONE = {
     "retry": ("Retried {}.", "Did nothing: {} is no longer among the failed jobs."),
+    "key-held": ("", "Did not retry {}. " + KEY_IS_HELD),
     "forget": ("Deleted {}.", "Did nothing: {} is no longer failed or finished."),
     "cancel": ("Cancelled {}.", "Did nothing: {} had already ended."),
     "cancelling": ("Asked {} to stop. It is being cancelled.", ""),

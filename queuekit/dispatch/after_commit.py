@@ -9,14 +9,15 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Envelope
 from queuekit.contracts.batching import batches
-from queuekit.dispatch import sender
+from queuekit.dispatch import ordering, sender
 from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
 
@@ -36,6 +37,10 @@ class Step(Protocol):
     def meanwhile(self) -> str:
         """A sentence about the jobs, for the warning that their store is down."""
 
+    @property
+    def outbox(self) -> Connection | None:
+        """Where the jobs have rows, if a relay can do this step in its place."""
+
     def run(self, store: Connection, jobs: list[Envelope]) -> None:
         """If it raises, it is run again with the jobs that it has left on the list."""
 
@@ -49,12 +54,17 @@ class _Work:
     jobs: list[Envelope]
     deadline: float
     """When it is left to the workers."""
+    is_ordered: bool
+    """Whether its order matters. See `ordering`."""
 
 
 _lock = threading.RLock()
 _queued: dict[Connection, deque[_Work]] = {}
 """A store is here exactly while its sender has a task to do this work."""
 _down: WeakSet[Connection] = WeakSet()
+_turns: WeakKeyDictionary[Connection, threading.Lock] = WeakKeyDictionary()
+"""Held by the thread that has taken a store's queued work."""
+_this_thread = threading.local()
 
 
 def submit(
@@ -62,14 +72,37 @@ def submit(
 ) -> None:
     """Run it now, unless that would block an event loop, overtake other work, or time out."""
     work = deque(
-        _Work(step, list(some), deadline)
+        _Work(step, list(some), deadline, ordering.matters(some))
         for unit, is_workflow in starting.units(jobs)
         for some in ([unit] if is_workflow else batches(unit))
     )
-    if step.blocks or store in _queued or store in _down or _on_event_loop():
+    must_relay = ordering.in_outboxes and ordering.is_behind(store) and ordering.matters(jobs)
+    if step.blocks or must_relay or store in _queued or store in _down or _on_event_loop():
         _queue(store, work, 0)
     elif _run(store, work):
         _queue(store, work, _FIRST_PAUSE)
+
+
+def catch_up(store: Connection) -> None:
+    """Do the store's queued work now, on this thread, or raise what stops it."""
+    with _queued_work(store) as work:
+        if error := _run(store, work):
+            raise error
+
+
+def leave_to_relays(store: Connection) -> None:
+    """Give up the queued pushes from an outbox whose order matters, without asking the store."""
+    if is_running_here():
+        return
+    with _queued_work(store) as work:
+        for each in work:
+            if each.is_ordered and each.step.outbox:
+                ordering.end_hold(store, each.step.outbox, each.jobs)
+                each.deadline, each.is_ordered = 0, False
+
+
+def is_running_here() -> bool:
+    return bool(vars(_this_thread).get("is_running"))
 
 
 def when_possible(store: Connection, task: Callable[[], None]) -> None:
@@ -84,6 +117,8 @@ def _on_event_loop() -> bool:
 
 def _queue(store: Connection, work: deque[_Work], pause: float) -> None:
     with _lock:
+        if any(each.is_ordered for each in work):
+            ordering.queued.add(store)
         if store in _queued:
             _queued[store] += work
             return
@@ -91,14 +126,34 @@ def _queue(store: Connection, work: deque[_Work], pause: float) -> None:
     sender.later(store, pause, lambda last: _run_queued(store, pause, last))
 
 
+@contextmanager
+def _queued_work(store: Connection) -> Iterator[deque[_Work]]:
+    """Take the store's queued work. What the caller leaves of it goes back to the front."""
+    with _lock:
+        turn = _turns.setdefault(store, threading.Lock())
+    with turn:
+        with _lock:
+            work = _queued.get(store, deque())
+            if store in _queued:
+                _queued[store] = deque()
+        try:
+            yield work
+        finally:
+            with _lock:
+                if work:
+                    _queued[store].extendleft(reversed(work))
+                if not any(each.is_ordered for each in _queued.get(store, ())):
+                    ordering.queued.discard(store)
+
+
 def _run_queued(store: Connection, pause: float, last: bool) -> None:
-    with _lock:
-        work, _queued[store] = _queued[store], deque()
-    error = _run(store, work)
-    with _lock:
-        work += _queued.pop(store)
-        if goes_on := bool(work) and not (error and last):
-            _queued[store] = work
+    with _queued_work(store) as work:
+        error = _run(store, work)
+    with _turns[store], _lock:
+        work = _queued[store]
+        if not (goes_on := bool(work) and not (error and last)):
+            del _queued[store]
+            ordering.queued.discard(store)
     if goes_on:
         pause = min(max(pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE) if error else 0
         sender.later(store, pause, lambda last: _run_queued(store, pause, last))
@@ -110,21 +165,32 @@ def _run_queued(store: Connection, pause: float, last: bool) -> None:
 
 def _run(store: Connection, work: deque[_Work]) -> Exception | None:
     """Take off what is done or past its deadline, and return the error that stopped the rest."""
-    while work:
-        if work[0].deadline <= time.monotonic():
-            work.popleft()
-            continue
-        first = _take(work)
-        try:
-            first.step.run(store, first.jobs)
-        except Exception as error:
-            work.appendleft(first)
-            if store not in _down:
-                log.warning("%s %s", error, first.step.meanwhile)
-                _down.add(store)
-            return error
-        _down.discard(store)
+    was_running, _this_thread.is_running = is_running_here(), True
+    try:
+        while work:
+            _run_first(store, work)
+    except Exception as error:
+        if store not in _down:
+            log.warning("%s %s", error, work[0].step.meanwhile)
+            _down.add(store)
+        return error
+    finally:
+        _this_thread.is_running = was_running
     return None
+
+
+def _run_first(store: Connection, work: deque[_Work]) -> None:
+    """If it raises, that work is still the first."""
+    if work[0].is_ordered and ordering.in_outboxes and work[0].deadline > time.monotonic():
+        ordering.relay_earlier(store.primary)
+    if (first := work[0]).deadline <= time.monotonic():
+        if first.is_ordered and first.step.outbox:
+            ordering.end_hold(store, first.step.outbox, first.jobs)
+    else:
+        work.appendleft(first := _take(work))
+        first.step.run(store, first.jobs)
+        _down.discard(store)
+    work.popleft()
 
 
 def _take(work: deque[_Work]) -> _Work:
@@ -135,6 +201,8 @@ def _take(work: deque[_Work]) -> _Work:
         size += _size(work[0])
         if len(first.jobs) + len(work[0].jobs) > BATCH_JOBS or size >= BATCH_BYTES:
             break
+        if work[0].deadline == 0 or (work[0].is_ordered and not first.is_ordered):
+            break  # It was left to the relays, or may have to wait for one.
         following = work.popleft()
         first.jobs += following.jobs
         first.deadline = min(first.deadline, following.deadline)
@@ -149,6 +217,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     _queued.clear()
+    _turns.clear()
 
 
 sender.on_fork.append(_after_fork)

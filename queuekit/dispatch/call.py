@@ -4,16 +4,18 @@ from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Generic, NoReturn, TypeVar, Unpack
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import LIMITS, Target, read_headers
+from queuekit.contracts.uniqueness import Stamp, with_stamp
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.dispatch_hooks import attach_metadata
 from queuekit.dispatch.handle import Handle, KeyedHandle, unanswered
+from queuekit.dispatch.ordering import ByName
 from queuekit.dispatch.routing import Part, route_jobs
 from queuekit.errors import InvalidJob
-from queuekit.ids import new_id, new_ids
+from queuekit.ids import new_id, new_ids, new_stamp
 from queuekit.jobs import tracing
 from queuekit.jobs.arguments import check_size
 from queuekit.jobs.hooks import dispatch_hooks
@@ -34,6 +36,8 @@ class Route(Struct, frozen=True):
     after_commit: bool = True
     key_and_group: KeyAndGroup | None = None
     keeps_result: bool | None = False
+    lacks_code: bool = False
+    """Whether the job may have a key or a group that this process cannot work out."""
 
     @property
     def max_payload(self) -> int:
@@ -162,6 +166,11 @@ def _seal(call: Call[Any], id: str, connection: Connection) -> tuple[Envelope, H
     job = route.target.envelope(id, call.payload)
     if route.key_and_group:
         job.key, job.group = call.key, call.group
+        if debounce := route.key_and_group.debounce:
+            has_own_time = job.delay != debounce or job.at is not None
+            job.key = with_stamp(job.key, Stamp(new_stamp(), has_own_time=has_own_time))
+    elif route.lacks_code:
+        job = ByName(*astuple(job))
     fields = id, job.queue, connection.name, job.name, route.keeps_result
     if not job.key:
         return job, Handle(*fields)

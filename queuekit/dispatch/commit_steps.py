@@ -56,7 +56,7 @@ class StartWorkflows(_FromOutbox):
 
 @dataclass(frozen=True)
 class _Releasing:
-    blocks = False
+    blocks, outbox = False, None
     meanwhile = "Committed jobs wait in it, and this process releases them once it is back."
 
     def give_up(self, jobs: Sequence[Envelope], why: str) -> None:
@@ -101,6 +101,7 @@ class ReleaseRows(_Releasing):
 
 @dataclass(frozen=True)
 class _Removing:
+    outbox = None
     meanwhile = "It may hold jobs that were rolled back, which are removed once it is back."
 
     def give_up(self, jobs: Sequence[Envelope], why: str) -> None:
@@ -140,6 +141,7 @@ class Push:
     """Push jobs that are part of no transaction, but had to wait for the caller's SQLite lock."""
 
     blocks: bool
+    outbox = None
     meanwhile = "Jobs that waited for its lock are pushed once it is back."
 
     def run(self, store: Connection, jobs: list[Envelope]) -> None:

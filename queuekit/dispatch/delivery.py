@@ -17,6 +17,7 @@ from queuekit.contracts.batching import batches
 from queuekit.dispatch import (
     after_commit,
     inline,
+    ordering,
     outbox_rows,
     outbox_upkeep,
     outbox_writing,
@@ -51,8 +52,11 @@ class Delivery:
         """For each connection, the store in whose table the transaction has inserted its jobs."""
         self._waiting: dict[Connection, WaitingJobs] = {}
         self._written_at = 0.0
+        self._behind: set[Connection] = set()
+        """The connections to which an earlier job whose order matters was still on its way."""
 
     def write(self, joined: JoinedConnection, *, prepared: bool = False) -> None:
+        self._put_in_order()
         elsewhere = self._stored() if prepared else self._write_to_queues(joined, held=True)
         if not elsewhere:
             return
@@ -81,7 +85,7 @@ class Delivery:
             waiting = self._waiting[connection] = WaitingJobs(connection, self._jobs[connection])
             waiting.store(joined, prepared)
 
-    def write_for_workers(self, joined: JoinedConnection) -> list[Connection]:
+    def write_for_workers(self, joined: JoinedConnection, psycopg: object) -> list[Connection]:
         refused = [
             each
             for each in self._jobs
@@ -89,12 +93,21 @@ class Delivery:
             or not (placement.holds_queue(each, joined) or outbox_writing.find(joined))
         ]
         if not refused:
+            for connection, jobs in self._jobs.items():
+                ordering.before_rows(connection.primary, jobs)
+            self._put_in_order()
             elsewhere = self._write_to_queues(joined, held=False)
             if elsewhere and (table := outbox_writing.find(joined)):
                 self._insert(joined, elsewhere, False, table)
                 self._tables |= dict.fromkeys(elsewhere, table)
-            self._wake_blindly()
+            self._leave_to_workers(psycopg)
         return refused
+
+    def _put_in_order(self) -> None:
+        for connection, jobs in self._jobs.items():
+            ordering.stamp_for_commit(jobs)
+            if ordering.is_behind(connection.primary):
+                self._behind.add(connection)
 
     def _stored(self) -> list[Connection]:
         return [each for each in self._jobs if each.kind != "sync"]
@@ -148,13 +161,14 @@ class Delivery:
         for connection, jobs in self._jobs.items():
             after_commit.submit(connection, Push(blocks=locked), jobs)
 
-    def _wake_blindly(self) -> None:
+    def _leave_to_workers(self, psycopg: object) -> None:
         for connection, table in self._tables.items():
             direct, relayed = self._split(connection, table)
             queues = {job.queue for job in direct}
             if relayed:
                 queues.add(outbox_rows.OUTBOX + connection.primary.name)
                 outbox_upkeep.watch(table)
+                ordering.after_rows(connection.primary, table, relayed, psycopg)
             for delay in _BLIND_WAKES:
                 outbox_upkeep.wake(table, queues, delay)
 
@@ -190,11 +204,14 @@ class Delivery:
         it, and the job could be a duplicate of one that then starts before this data is visible.
         Later jobs of its queue and priority go the same way, to stay behind it. A workflow has no
         keys, and always goes straight in as a whole.
+
+        A job whose order matters also goes as a row, if it could otherwise overtake an earlier one.
         """
         jobs = self._jobs[connection]
         if table is not connection.primary:
             return [], jobs
-        if not any(job.key for job in jobs):
+        is_behind = connection in self._behind
+        if not (is_behind or any(job.key for job in jobs)):
             return jobs, []
         direct: list[Envelope] = []
         relayed: list[Envelope] = []
@@ -206,7 +223,8 @@ class Delivery:
             for job in unit:
                 if job.key and not job.delay:
                     behind_a_key.add((job.queue, job.priority))
-                is_relayed = job.key or (job.queue, job.priority) in behind_a_key
+                is_relayed = bool(job.key) or (job.queue, job.priority) in behind_a_key
+                is_relayed |= is_behind and ordering.matters([job])
                 (relayed if is_relayed else direct).append(job)
         return direct, relayed
 

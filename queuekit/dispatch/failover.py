@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.system import register_at_fork
+from queuekit.dispatch import ordering
 from queuekit.dispatch.outbox_workflows import push_rows
 from queuekit.errors import BackendFull, ConnectionFailed, OutcomeUnknown, QueueError
 from queuekit.lifecycle import starting
@@ -27,9 +28,10 @@ def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | N
 
     def push_to(member: Connection) -> dict[str, str] | None:
         if member is connection.primary:
+            ordering.before_push(member, jobs)
             return member.backend.push(jobs)
         # After a lost reply both stores may have a job. The first then skips it by its id.
-        push_rows(member.backend, jobs, connection.primary.name)
+        _push_to_fallback(connection.primary, member, jobs)
         return None
 
     return try_in_turn(connection, push_to)
@@ -38,9 +40,10 @@ def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | N
 def push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
     def push_to(member: Connection) -> None:
         if member is connection.primary:
+            ordering.before_push(member, jobs)
             starting.store_whole(member.backend, jobs, may_erase=False)
         else:
-            push_rows(member.backend, jobs, connection.primary.name)
+            _push_to_fallback(connection.primary, member, jobs)
 
     try_in_turn(connection, push_to)
 
@@ -58,6 +61,12 @@ def try_in_turn(connection: Connection, write: Callable[[Connection], T]) -> T:
     unknown = any(isinstance(error, OutcomeUnknown) for error in errors)
     message = "No failover connection took the jobs. " + " ".join(map(str, errors))
     raise (OutcomeUnknown if unknown else type(errors[0]))(message) from errors[-1]
+
+
+def _push_to_fallback(primary: Connection, fallback: Connection, jobs: Sequence[Envelope]) -> None:
+    ordering.before_rows(primary, jobs)
+    push_rows(fallback.backend, jobs, primary.name)
+    ordering.after_rows(primary, fallback, jobs)
 
 
 def _avoid(member: Connection, error: QueueError) -> None:

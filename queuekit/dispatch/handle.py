@@ -79,7 +79,10 @@ class Handle(Struct, Generic[R], gc=False):
         return cancel_everywhere(self, in_store, terminate=terminate)
 
     def retry(self) -> bool:
-        """Make a failed job ready, with all its attempts to come. False if it is not failed."""
+        """Make a failed job ready, with all its attempts to come.
+
+        False if it is not failed, or has to stay so because another job holds its unique key.
+        """
         return bool(retrying.retry(self._store, self._store.find([self.id], small=True)))
 
     def run_now(self) -> bool:

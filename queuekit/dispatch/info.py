@@ -141,7 +141,7 @@ def stored_info(job: StoredJob) -> JobInfo:
         priority=job.priority,
         options={name: value for name, value in options.items() if value is not UNSET},
         group=secrets.scrub_cut(unquote(grouping.group_name(job.group).partition("!")[0])) or None,
-        unique_key=job.key[1:] if holds_key else None,
+        unique_key=uniqueness.name_of(job.key) if holds_key else None,
         batch=batch.id if batch else None,
         progress={"done": progress[0], "total": progress[1]} if progress else None,
         corrupt_payload=secrets.scrub_corrupt(job.payload) if secrets.arguments is None else None,
@@ -192,8 +192,10 @@ def _attempt_info(each: Attempt) -> AttemptInfo:
 
 
 def _waits_for(job: StoredJob, headers: Headers) -> str | None:
-    if job.state != "waiting" or not job.wait:
+    if job.state != "waiting":
         return None
+    if not job.wait:
+        return "the end of an earlier run with its unique key"
     if job.wait.fails:
         return "its transaction to commit"
     if job.name == BATCH:

@@ -67,7 +67,7 @@ class Job(Generic[P, R]):
             uses = on_failure.uses(uses, failure_job, parameters, callback.handler.parameters)
         _check_schedule(place, parameters, options)
         fail_on, middleware = options.pop("fail_on", ()), options.pop("middleware", ())
-        spec = JobSpec(target, is_async(function), **options)
+        spec = JobSpec(target, is_async(function), bool(chosen.get("ordered")), **options)
         # A callable object's attributes must not hide methods such as `options`.
         attributes = getattr(function, "__dict__", {})
         vars(self).update({key: attributes[key] for key in attributes.keys() - dir(Job)})
@@ -147,7 +147,8 @@ def dispatch_by_name(
     route = _route(known) if known else Route(Target(name), keeps_result=None)
     route = route.amended(options)
     payload = encode_by_name(name, arguments or {}, route.max_payload)
-    call: Call[Any] = Call(replace(route, key_and_group=None), payload)
+    lacks_code = known is None or known.key_and_group is not None
+    call: Call[Any] = Call(replace(route, key_and_group=None, lacks_code=lacks_code), payload)
     if known and known.key_and_group:
         with suppress(Mismatch):  # it may be meant for a newer signature
             call = Call(route, payload, *known.key_and_group.of(known.arguments.named(payload)))

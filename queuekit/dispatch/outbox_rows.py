@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from queuekit.contracts import Envelope, Reserved, Signal, State, StoredJob, Wait
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.spec import read_headers
-from queuekit.lifecycle import starting
+from queuekit.lifecycle import debouncing, starting
 from queuekit.lifecycle.follow_ups import read_follow_up
 from queuekit.settings.connections import Connection
 
@@ -33,7 +33,8 @@ def hold(destination: Connection) -> float:
 def wrap(job: Envelope, destination: str, hold: float = 0) -> Envelope:
     """The job's delay counts from now, and not from its arrival."""
     at = time.time() + job.delay if job.delay and job.at is None else job.at
-    fields = msgspec.json.encode(replace(job, id="", name="", payload=b"", delay=0, at=at))
+    key = debouncing.as_late(job.key)
+    fields = msgspec.json.encode(replace(job, id="", name="", payload=b"", delay=0, at=at, key=key))
     row = Envelope(job.id, OUTBOX + destination, job.name, job.payload, fields.decode())
     row.delay = hold
     return row

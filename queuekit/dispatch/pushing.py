@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
-from queuekit.dispatch import failover, handle
+from queuekit.dispatch import failover, handle, ordering
 from queuekit.errors import QueueError
 from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
@@ -36,6 +36,7 @@ def _push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:
     if connection.fallbacks:
         failover.push_workflow(connection, jobs)
     else:
+        ordering.before_push(connection, jobs)
         starting.store_whole(connection.backend, jobs)
 
 
@@ -45,6 +46,7 @@ def push_batch(connection: Connection, batch: Sequence[Envelope]) -> None:
     if connection.fallbacks:
         duplicates = failover.push(connection, batch)
     else:
+        ordering.before_push(connection, batch)
         duplicates = connection.backend.push(batch)
     if handle.unanswered and duplicates is not None:
         handle.answer(batch, duplicates)

@@ -1,20 +1,35 @@
-"""Delivers the outbox rows that their producers could not."""
+"""Delivers the outbox rows that their producers could not.
+
+One process at a time relays a queue's rows, so that they arrive in their order. It holds a lock,
+which is a record that outlasts its leases on the rows.
+"""
 
 import logging
+import math
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
-from time import monotonic
+from time import monotonic, sleep
 
 import msgspec
 from msgspec.structs import replace
 
-from queuekit.contracts import BATCH_JOBS, Attempts, Envelope, Outcome, Reserved, Settlement, retry
+from queuekit.contracts import (
+    BATCH_JOBS,
+    Attempts,
+    Envelope,
+    Outcome,
+    Reserved,
+    Settlement,
+    Write,
+    retry,
+)
 from queuekit.dispatch.outbox_cancelling import block_arrival
 from queuekit.dispatch.outbox_rows import OUTBOX, unwrap
 from queuekit.dispatch.outbox_workflows import Transit, read_work
 from queuekit.dispatch.transfer import transfer
-from queuekit.errors import WriteRefused
+from queuekit.errors import ConnectionFailed, QueueError, WriteRefused
 from queuekit.lifecycle import previous, refusals, uncommitted
 from queuekit.lifecycle.cancelling import UNFINISHED
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
@@ -26,9 +41,29 @@ _AFTER_REFUSAL = 300.0
 """Seconds until a job that its store has refused is offered again, in case a limit was raised."""
 
 
-def deliver(source: Connection, queue: str, seconds: float) -> int:
-    """Relay the ready rows of one outbox queue for up to so long, and count them."""
+_LOCK = "relay"
+"""The kind of the locks' records."""
+_LOCK_MARGIN = 0.5
+"""Seconds by which a lock is written to outlast a lease, and after which it is written again."""
+
+
+def deliver(source: Connection, queue: str, seconds: float) -> int | None:
+    """Relay the ready rows of one outbox queue for up to so long, and count them.
+
+    Returns None if another process is relaying them.
+    """
     return _Relay(source, queue).deliver(monotonic() + seconds)
+
+
+def deliver_all(source: Connection, queue: str) -> None:
+    """Return once every row that is ready now has been relayed, here or by another process."""
+    deadline = monotonic() + source.lease + 2 * _LOCK_MARGIN
+    while deliver(source, queue, math.inf) is None:
+        if monotonic() > deadline:
+            raise ConnectionFailed(
+                f"The outbox at {source.backend.address} is still being relayed."
+            )
+        sleep(0.01)
 
 
 class _Relay:
@@ -36,28 +71,52 @@ class _Relay:
         self._source, self._queue = source, queue
         self._destination = configuration().connection(queue.removeprefix(OUTBOX))
         self._transit = Transit(source.backend, queue, self._destination.backend)
+        self._owner = secrets.token_hex(16).encode()
+        self._locked_at: float | None = None
 
-    def deliver(self, deadline: float) -> int:
+    def deliver(self, deadline: float) -> int | None:
         self._destination.backend.survey()  # While it is down, the rows stay untouched.
-        count = 0
-        while monotonic() < deadline and (rows := self._reserve()):
-            try:
-                # Workflows take several writes, so the rows are settled run by run, in order.
-                for _, run in groupby(list(rows), lambda row: row.name == FOLLOW_UP):
-                    some = list(run)
-                    count += self._deliver(some)
-                    del rows[: len(some)]
-                    if monotonic() >= deadline:
-                        break
-            finally:
-                self._settle([], [retry.hand_back(row) for row in rows])
+        source, count, has_more = self._source, 0, True
+        try:
+            while has_more and monotonic() < deadline:
+                if not self._lock():
+                    return None
+                got = source.backend.reserve(
+                    self._queue, BATCH_JOBS, secrets.token_hex(16), source.lease
+                )
+                count += self._deliver_runs(got.jobs, deadline)
+                has_more = got.wait == 0
+        finally:
+            with suppress(QueueError):  # The lock also ends by itself.
+                if self._locked_at is not None:
+                    self._write_lock(0)
         return count
 
-    def _reserve(self) -> list[Reserved]:
-        source = self._source
-        return source.backend.reserve(
-            self._queue, BATCH_JOBS, secrets.token_hex(16), source.lease
-        ).jobs
+    def _lock(self) -> bool:
+        """Take the lock, or make it last for another lease. Returns whether this relay has it."""
+        if self._locked_at is None or monotonic() - self._locked_at > _LOCK_MARGIN:
+            began, is_locked = monotonic(), self._write_lock(self._source.lease + _LOCK_MARGIN)
+            self._locked_at = began if is_locked else None
+        return self._locked_at is not None
+
+    def _write_lock(self, seconds: float) -> bool:
+        expected = None if self._locked_at is None else self._owner
+        write = Write(_LOCK, self._queue, self._owner, seconds, expected)
+        return self._source.backend.write_records([write])
+
+    def _deliver_runs(self, rows: list[Reserved], deadline: float) -> int:
+        """Workflows take several writes, so the rows are settled run by run, in order."""
+        count = 0
+        try:
+            for _, run in groupby(list(rows), lambda row: row.name == FOLLOW_UP):
+                some = list(run)
+                count += self._deliver(some)
+                del rows[: len(some)]
+                if monotonic() >= deadline:
+                    break
+        finally:
+            self._settle([], [retry.hand_back(row) for row in rows])
+        return count
 
     def _deliver(self, rows: Sequence[Reserved]) -> int:
         readable, jobs, outcomes = _open(rows)
@@ -81,9 +140,11 @@ class _Relay:
 
     def _push_jobs(self, jobs: list[Envelope], committed: set[str]) -> dict[str, WriteRefused]:
         """A release also reaches a copy that the store took just before it failed."""
-        refused = transfer(jobs, self._destination.backend)
-        if committed:
-            uncommitted.release(self._destination.backend, [j for j in jobs if j.id in committed])
+        refused: dict[str, WriteRefused] = {}
+        for is_committed, run in groupby(jobs, lambda job: job.id in committed):
+            refused |= transfer(some := list(run), self._destination.backend)
+            if is_committed:
+                uncommitted.release(self._destination.backend, some)
         return refused
 
     def _push_workflows(self, jobs: list[Envelope], committed: set[str]) -> dict[str, WriteRefused]:

@@ -11,7 +11,14 @@ from functools import partial
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
-from queuekit.dispatch import after_commit, failover, outbox_rows, outbox_workflows, placement
+from queuekit.dispatch import (
+    after_commit,
+    failover,
+    ordering,
+    outbox_rows,
+    outbox_workflows,
+    placement,
+)
 from queuekit.dispatch.commit_steps import Release, ReleaseRows, Remove, RemoveRows
 from queuekit.errors import ConnectionFailed
 from queuekit.lifecycle import starting, uncommitted
@@ -31,6 +38,8 @@ class WaitingJobs:
         self._jobs = uncommitted.awaiting_commit(jobs, 2 * connection.lease)
         self._store: Connection | None = None
         """The store in which they all wait for their release."""
+        self._outbox: Connection | None = None
+        """The fallback in which they are rows."""
         self._touched: set[Connection] = set()
         """The stores that may have some of them."""
         self._removed = False
@@ -44,6 +53,7 @@ class WaitingJobs:
             else:  # This fallback is the transaction's own database, so it serves as an outbox.
                 rows = outbox_rows.wrap_all(self._jobs, self._primary.name, in_transaction=True)
                 databases.sharing(member).push_on(joined, batches(rows))
+            self._outbox = None if member is self._primary else member
 
         if self._connection.fallbacks:
             failover.try_in_turn(self._connection, store_in)
@@ -80,6 +90,8 @@ class WaitingJobs:
             raise
 
     def release(self) -> None:
+        if self._outbox:
+            ordering.after_rows(self._primary, self._outbox, self._jobs)
         if self._store is self._primary:
             after_commit.submit(self._primary, Release(), self._jobs)
         elif self._store:

@@ -18,7 +18,7 @@ from queuekit.history.finished import Finished
 from queuekit.ids import new_id
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
-from queuekit.lifecycle import previous, side_jobs
+from queuekit.lifecycle import debouncing, previous, side_jobs
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.requeuing import with_key_and_group
 from queuekit.lifecycle.settler import Settler
@@ -51,7 +51,8 @@ class InProcess(Host):
         if is_side_queue(queue):
             side_jobs.run(self.settler, jobs)
             return []
-        if jobs[0].cancelled:
+        if jobs[0].cancelled or debouncing.outdated(store, debouncing.doubtful(jobs)):
+            jobs[0].unstarted = True
             self.settler.settle(Ends([Finished("cancelled", jobs)]))
             return []
         started, began = self.now(), time.monotonic()

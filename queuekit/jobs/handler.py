@@ -119,10 +119,11 @@ class Handler:
         key, group = key_and_group.of(self.arguments.named(job.payload))
         headers = read_headers(job.headers)
         if job.key:
-            key = uniqueness.FREED + job.key[1:] if job.key[0] != uniqueness.FINISHED else job.key
+            is_spent = job.key[0] == uniqueness.STARTED
+            key = uniqueness.in_mode(job.key, uniqueness.FREED) if is_spent else job.key
         elif (job.attempts and job.attempts.count) or headers.place:
             # It has run, or a workflow waits for it, so it must not be dropped as a duplicate.
-            key = key and uniqueness.FREED + key[1:]
+            key = key and uniqueness.in_mode(key, uniqueness.FREED)
         return key, group
 
 

@@ -16,6 +16,7 @@ from queuekit.contracts import (
 )
 from queuekit.contracts.queues import main_queue
 from queuekit.contracts.workflow import Link, Place, Span
+from queuekit.errors import BackendFull
 from queuekit.history.finished import Finished, Packer
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.batch_state import MemberEnd, MemberState, ends_signal
@@ -44,6 +45,8 @@ class Changes:
         self.consumed: list[tuple[str, str]] = []
         self.outcomes: list[Outcome] = []
         self.results: list[Result] = []
+        self.last_runs: list[Result] = []
+        """Results for `debouncing`, which a full store may go without."""
         self.signals: list[Signal] = []
         self.finished: list[Finished] = []
         self.jobs: dict[tuple[str | None, str], list[Envelope]] = defaultdict(list)
@@ -72,9 +75,8 @@ class Changes:
 
     def write(self, store: Backend, pack: Packer) -> Conflicts:
         """Returns the conflicts that kept it from being written, which are never `absent` ones."""
-        settlement = Settlement(
-            self.queue, self.done, self.removed, self.consumed, self.outcomes, results=self.results
-        )
+        settlement = Settlement(self.queue, self.done, self.removed, self.consumed, self.outcomes)
+        settlement.results = [*self.results, *self.last_runs]
         settlement.history = pack(self.finished) if self.finished else None
         signals = [*self.signals, *(ends_signal(*each) for each in self._member_ends.items())]
         follow_ups = [
@@ -89,12 +91,21 @@ class Changes:
         while True:
             settlement.signals, later = self._sort(store, signals, absent)
             settlement.jobs = [*follow_ups, *later]
-            conflicts = store.settle(settlement)
+            conflicts = self._settle(store, settlement)
             absent |= conflicts.absent
             self.woken = {each.queue for each in settlement.signals}
             self.woken.update(job.queue for job in settlement.jobs)
             if conflicts.stale or conflicts.cancelled or conflicts.taken or not conflicts.absent:
                 return conflicts
+
+    def _settle(self, store: Backend, settlement: Settlement) -> Conflicts:
+        try:
+            return store.settle(settlement)
+        except BackendFull:
+            if not self.last_runs:
+                raise
+        settlement.results = self.results
+        return store.settle(settlement)
 
     def _sort(
         self, store: Backend, signals: list[Signal], absent: Collection[str]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Outcome, Reserved, StoredJob
 from queuekit.history.finished import Finished
 from queuekit.lifecycle import details
+from queuekit.lifecycle.debouncing import is_debounced
 from queuekit.lifecycle.results import Value
 
 _queue, _headers = attrgetter("queue"), attrgetter("headers")
@@ -111,8 +112,9 @@ class Ends(Struct):
 
     def _fits(self) -> bool:
         """A failed job's payload may be written again for its `on_failure` job, and any job's
-        for its details."""
-        size = sum(len(each.job.payload) for each in self.outcomes if each.action != "release")
+        for its details. A debounced job is written again for its retry, and has a second result."""
+        rewritten = (each.job for each in self.outcomes if each.action != "release" or each.job.key)
+        size = sum(len(job.payload) for job in rewritten)
         size += sum(len(each.attempts.notes) for each in self.outcomes if each.attempts)
         if self.values:
             values = (self.values.get(job.id) for each in self.finished for job in each.jobs)
@@ -120,6 +122,8 @@ class Ends(Struct):
         if self.values or any(map(_headers, self.jobs())):
             jobs = [job for job in self.jobs() if job.id in self.values or '"extra"' in job.headers]
             size += details.most_bytes(jobs)
+            if len(self) + sum(is_debounced(job.key) for job in self.jobs()) > BATCH_JOBS:
+                return False
         return size <= BATCH_BYTES
 
 

@@ -16,6 +16,12 @@ UNCOMMITTED = (
 )
 
 
+KEY_IS_HELD = (
+    "Another job holds its unique key and does the same work, so it stays failed. Forget it, or "
+    "retry it once that job has ended."
+)
+
+
 def is_uncommitted(job: StoredJob) -> bool:
     """Whether it has failed because nobody told the store if its transaction had committed."""
     return job.state == "failed" and job.wait is not None
@@ -38,7 +44,7 @@ def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, S
 
 
 def retry(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
-    """Returns the ids of those that were failed. They keep only their list of past attempts.
+    """Returns the ids of those that it has revived. They keep only their list of past attempts.
 
     A workflow whose transaction may not have committed is revived by any of its jobs.
     """

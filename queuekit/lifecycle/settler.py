@@ -13,7 +13,7 @@ from queuekit.contracts.spec import Headers, JobSpec, read_headers
 from queuekit.errors import WriteRefused
 from queuekit.history.finished import Finished, Packer
 from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import details, previous, refusals, requeuing, results
+from queuekit.lifecycle import debouncing, details, previous, refusals, requeuing, results
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.failure_jobs import failure_job
@@ -23,7 +23,7 @@ from queuekit.settings.connections import configuration
 log = logging.getLogger("queuekit")
 
 _NOT_KEPT = Value(b"", "its worker's code has no keep_result")
-_headers, _id = attrgetter("headers"), attrgetter("id")
+_headers, _id, _key = map(attrgetter, ("headers", "id", "key"))
 
 
 class Settled(Struct):
@@ -119,7 +119,13 @@ class Settler:
         changes.finished = ends.finished
         for finished in ends.finished:
             self._finish(changes, finished, ends.values)
-        sent, changes.outcomes = requeuing.send_to_own_queues(self.store, ends.outcomes)
+        ran = [each.job for each in ends.outcomes if each.action in ("release", "fail")]
+        if any(map(_key, changes.done)) or any(map(_key, ran)):
+            changes.last_runs = debouncing.last_runs([*changes.done, *ran])
+        outcomes = [
+            debouncing.retaking_key(each) if each.job.key else each for each in ends.outcomes
+        ]
+        sent, changes.outcomes = requeuing.place_successors(self.store, outcomes, self._is_ordered)
         changes.done += sent
         for outcome in changes.outcomes:
             if outcome.action == "fail":
@@ -180,6 +186,9 @@ class Settler:
         """A job that is cancelled while idle comes without its payload, unless that is small."""
         found = [] if job.payload else self.store.find([job.id])
         return next((each for each in found if each.queue == job.queue), job)
+
+    def _is_ordered(self, name: str) -> bool:
+        return (spec := self._spec(name)) is not None and spec.is_ordered
 
     def _spec(self, name: str) -> JobSpec | None:
         if self._specs is not None:

@@ -216,9 +216,8 @@ class MemoryBackend(Backend):
         with _lock:
             now = self.clock()
             jobs = [job for job in self._named(queue, attempts, now) if job.failed]
-            for job in jobs:
-                self._queues[queue].revive(job, attempts[job.id], now)
-            return {job.id for job in jobs}
+            own = self._queues[queue]
+            return {job.id for job in jobs if own.revive(job, attempts[job.id], now)}
 
     def end_delay(self, queue: str, ids: Sequence[str]) -> set[str]:
         with _lock:

@@ -50,7 +50,6 @@ class Job:
     def of(cls, job: Envelope, now: float) -> "Job":
         start = now if job.wait else now + job.delay
         failed = job.failed and not job.wait
-        has_key = job.key[:1] not in ("", uniqueness.FREED)
         return cls(
             id=job.id,
             queue=job.queue,
@@ -65,7 +64,7 @@ class Job:
             failed=failed,
             wait=job.wait,
             cancelled=job.cancelled,
-            claims_key=has_key and not failed and not job.cancelled,
+            claims_key=_has_key(job.key) and not failed and not job.cancelled,
         )
 
     @property
@@ -79,6 +78,10 @@ class Job:
     def ready_at(self) -> float:
         """When a reserve can take it, for a job that neither waits nor has failed."""
         return max(self.place, self.retry_at) if self.token is None else self.lease_end
+
+    @property
+    def claims_key_if_revived(self) -> bool:
+        return self.failed and _has_key(self.key) and not self.cancelled
 
     def state(self, now: float) -> State:
         """A deadline that makes a job ready is not seen here: `Queue.advance` ends that wait."""
@@ -119,6 +122,7 @@ class Job:
         wait = self.wait
         if wait and self.deadline <= now:
             wait = replace(wait, seconds=0)  # They count from `at`, which is now the deadline.
+        is_freed = self.key and not (self.claims_key or self.claims_key_if_revived)
         return StoredJob(
             id=self.id,
             queue=self.queue,
@@ -129,8 +133,12 @@ class Job:
             state=self.state(now),
             at=self.at(now),
             attempts=self.attempts,
-            key=self.key if self.claims_key or not self.key else uniqueness.FREED + self.key[1:],
+            key=uniqueness.in_mode(self.key, uniqueness.FREED) if is_freed else self.key,
             group=self.group,
             wait=wait,
             cancelled=self.cancelled,
         )
+
+
+def _has_key(key: str) -> bool:
+    return key[:1] not in ("", uniqueness.FREED)

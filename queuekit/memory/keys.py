@@ -8,7 +8,7 @@ class Keys:
     def __init__(self) -> None:
         self._holders: dict[str, Job] = {}
         self._blockers: dict[str, tuple[Job, list[Job]]] = {}
-        """By name: a job that was cancelled while it ran, and the jobs that wait for its end."""
+        """By name: its blocker, and the jobs that wait for that job's end."""
 
     def holder(self, job: Job) -> Job | None:
         """The job that holds the key which this one claims. That may be the job itself."""
@@ -23,6 +23,8 @@ class Keys:
                 blocker[1].append(job)
 
     def started(self, job: Job) -> None:
+        if job.key.startswith(uniqueness.DEBOUNCED) and self.holder(job) is job:
+            self._blockers[_name(job)] = job, []
         if not job.key.startswith(uniqueness.FINISHED):
             self._free(job)
 
@@ -48,4 +50,4 @@ class Keys:
 
 
 def _name(job: Job) -> str:
-    return job.key[1:]
+    return uniqueness.name_of(job.key)

@@ -41,7 +41,7 @@ class Queue:
         job.signals = signals or job.signals
         if job.wait:
             return self._start_waiting(job, job.wait, now)
-        return None if job.failed else self._admit(job)
+        return None if job.failed else self._admit(job, now)
 
     def deliver(self, job: Job, signal: Signal, now: float) -> str | None:
         """If the signal ends the job's wait and the job is a duplicate, return the holder's id."""
@@ -69,7 +69,9 @@ class Queue:
         for lease in leased:
             lease.counted_until = counted_until.get(lease.id, 0)
         waited = [now - job.place for job in chosen]
-        return Reservation(leased, self.seconds_until_ready(now), waited or ())
+        return Reservation(
+            leased, self.seconds_until_ready(now), waited or (), now if leased else 0
+        )
 
     def seconds_until_ready(self, now: float) -> float | None:
         """How long until a reserve may find a job, or None if time alone brings none."""
@@ -93,9 +95,17 @@ class Queue:
         self._end(job)
         job.failed, job.place = True, now
 
-    def revive(self, job: Job, attempts: Attempts | None, now: float) -> None:
+    def revive(self, job: Job, attempts: Attempts | None, now: float) -> bool:
+        job.claims_key = job.claims_key_if_revived
+        if self._keys.holder(job):
+            job.claims_key = False
+            if job.key[0] != uniqueness.STARTED:
+                return False
         job.failed, job.place, job.attempts = False, now, attempts
-        self._activate(job, pushed=False)
+        self._keys.take(job)
+        if not job.blocked:
+            self._activate(job, pushed=False)
+        return True
 
     def cancel(self, job: Job, *, terminate: bool) -> None:
         self._keys.cancelled(job)
@@ -106,16 +116,21 @@ class Queue:
         self._forget_deadline(job)
         self._end(job)
 
-    def _admit(self, job: Job) -> str | None:
+    def _admit(self, job: Job, now: float) -> str | None:
         """Let a stored job take its key and its place, or return the holder's id if it cannot."""
         holder = self._keys.holder(job)
         if holder is job:  # It has kept its key through a wait.
             self._activate(job)
             return None
-        if holder:
+        if holder and (job.key[0] != uniqueness.DEBOUNCED or holder.key[0] == uniqueness.FINISHED):
             del self.jobs[job.id]
-            if job.key[0] != uniqueness.DEBOUNCED or holder.key[0] == uniqueness.FINISHED:
-                return holder.id
+            return holder.id
+        if holder and uniqueness.is_outdated(job.key, holder.key):
+            job.cancelled, job.claims_key, holder = True, False, None
+        if holder:
+            if uniqueness.keeps_place(job.key) and holder.place <= now:
+                job.place = holder.place
+            del self.jobs[job.id]
             self.delete(holder)
             job.id, job.signals = holder.id, holder.signals
             self.jobs[job.id] = job
@@ -134,7 +149,7 @@ class Queue:
 
     def _end_wait(self, job: Job, wait: Wait, now: float) -> str | None:
         job.wait, job.place = None, max(now + wait.delay, wait.not_before or 0)
-        return self._admit(job)
+        return self._admit(job, now)
 
     def _forget_deadline(self, job: Job) -> None:
         if _has_deadline_to_run(job):

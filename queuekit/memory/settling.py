@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from queuekit.contracts import Conflicts, Envelope, Outcome, Settlement, Unchanged
+from queuekit.contracts import Conflicts, Envelope, Outcome, Settlement, Unchanged, uniqueness
 from queuekit.memory.job import Job
 from queuekit.memory.queue import Queue
 
@@ -26,7 +26,8 @@ def find_conflicts(queue: Queue, settlement: Settlement, now: float) -> Conflict
 
 
 def _as_it_is(job: Job, now: float) -> Unchanged:
-    return Unchanged(job.id, job.state(now), job.at(now), job.cancelled, len(list(job.signals)))
+    signals, stamp = len(list(job.signals)), uniqueness.dispatched_at(job.key)
+    return Unchanged(job.id, job.state(now), job.at(now), job.cancelled, signals, stamp)
 
 
 def apply(queue: Queue, settlement: Settlement, now: float) -> None:

@@ -38,7 +38,7 @@ class Delivery(Protocol):
 
     def leave_unknown(self) -> None: ...
 
-    def write_for_workers(self, joined: JoinedConnection) -> list[Connection]:
+    def write_for_workers(self, joined: JoinedConnection, psycopg: object) -> list[Connection]:
         """All that is done for a transaction whose commit cannot be seen.
 
         If that is not possible for some connections, nothing is written and they are returned.

@@ -49,7 +49,7 @@ class Direct:
         self._insert()
 
     def _insert(self) -> None:
-        if refused := self.delivery.write_for_workers(self):
+        if refused := self.delivery.write_for_workers(self, self._connection):
             raise InvalidJob(
                 f"transaction= is a psycopg connection to a database that has neither the queue of "
                 f"the connection {refused[0].name} nor its outbox. Point DATABASE_URL at that "

@@ -30,3 +30,9 @@ def install(monkeypatch):
 @pytest.fixture
 def jobs(app, install):
     return install(app)
+
+
+@pytest.fixture
+def beside_redis(store, shared_server):
+    """The settings for a queue on Redis, with `store` as the application's database."""
+    return store.env | shared_server("redis").env

@@ -140,3 +140,15 @@ def test_keys_are_taken_when_a_failover_connection_relays(store, shared_server, 
     assert started(app) == [("b", 1)]
     assert app.counts() == (0, 2, 0, 0)
     assert b'"n":2' in app.job(parked[3].id).payload
+
+
+def test_a_retried_job_has_its_key_again_or_stays_failed(app, jobs):
+    failed = jobs.held.dispatch(failures=99)
+    app.drain()
+    holder = jobs.held.options(delay=3600).dispatch()
+    assert not failed.retry()
+    assert "Another job holds its unique key" in app.cli("retry", failed.id, check=False).stderr
+    assert "Left 1 job" in app.cli("retry", "--all").stderr
+    assert holder.cancel() and failed.retry()
+    duplicate = jobs.held.dispatch()
+    assert (duplicate.id, duplicate.duplicate) == (failed.id, True)

@@ -100,7 +100,9 @@ def test_a_workflow_in_the_outbox_runs_once_whoever_is_killed(app, database):
         outbox, orders = configuration().connection("database"), itertools.count()
 
         def relay_all():
+            # The last relay's leases and its lock end at once, and not after half a minute.
             outbox.backend.reclaim("@outbox:redis", "", crashed=True)
+            outbox.backend.write_record("relay", "@outbox:redis", b"", 0)
             relay.deliver(outbox, "@outbox:redis", 30)
 
         for kind in ("chain", "batch", "large"):

@@ -13,6 +13,7 @@ from queuekit.contracts import (
     Backend,
     Counts,
     Envelope,
+    Filter,
     Signal,
     State,
     StoredJob,
@@ -25,9 +26,10 @@ from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import BATCH
 from queuekit.errors import QueueError
-from queuekit.lifecycle import starting
+from queuekit.lifecycle import debouncing, starting
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
 from queuekit.lifecycle.moved import ELSEWHERE, MOVE
+from queuekit.liveness.heartbeats import live_workers
 
 STATES: tuple[State, ...] = ("waiting", "delayed", "ready", "failed")
 """In this order, because a job can pass from one of these to a later one meanwhile."""
@@ -77,7 +79,23 @@ class QueueMove:
         waits_for_running_job = job.state == "waiting" and job.wait is None
         if waits_for_running_job or job.name == IN_TRANSIT:
             return False
+        if job.state != "failed" and grouping.is_ordered(job.group) and self._runs_here(job.group):
+            return False
         return self._with_workflows or not _is_in_workflow(job)
+
+    def _runs_here(self, group: str) -> bool:
+        """Whether the source may yet run a job of this ordered group, beside one that has moved."""
+        return self._has_workers or grouping.group_name(group) in self._running_groups
+
+    @cached_property
+    def _has_workers(self) -> bool:
+        is_served = any(worker.serves(self._queue) for worker in live_workers(self._source))
+        return is_served and self._has_paused  # An operator's pause outlasts the move.
+
+    @cached_property
+    def _running_groups(self) -> set[str]:
+        running = pages(partial(self._source.scan, self._queue, "running", Filter(), BATCH_JOBS))
+        return {grouping.group_name(job.group) for page in running for job in page}
 
     def _move_with_signals(self, jobs: Sequence[StoredJob]) -> None:
         if (signals := self._signals(jobs)) is not None:
@@ -108,17 +126,12 @@ class QueueMove:
         for is_linked in (False, True):
             if own := [job for job in jobs if (job.id in linked) == is_linked]:
                 envelopes = [self._envelope(job, is_linked) for job in own]
-                seen = [Unchanged(j.id, j.state, j.at, j.cancelled, counts[j.id]) for j in own]
+                seen = [_as_seen(job, counts[job.id]) for job in own]
                 self._transit.carry(
                     Packed(envelopes, signals if is_linked else (), is_linked), seen
                 )
 
     def _envelope(self, job: StoredJob, is_linked: bool) -> Envelope:
-        key = job.key
-        if key and is_linked:  # The write that stores it would not report that it is a duplicate.
-            key = uniqueness.FREED + key[1:]
-        elif key.startswith(uniqueness.DEBOUNCED):  # It would overwrite a newer dispatch.
-            key = uniqueness.STARTED + key[1:]
         # A batch that has just been cancelled may have missed the signal that wakes it.
         must_wake = job.name == BATCH and job.cancelled and job.attempts
         return Envelope(
@@ -126,7 +139,7 @@ class QueueMove:
             at=self._front if _leads_group(job) else job.at,
             attempts=job.attempts,
             failed=job.state == "failed" and not job.wait,
-            key=key,
+            key=_key(job, is_linked),
             group=job.group,
             wait=None if must_wake else job.wait,
             cancelled=job.cancelled,
@@ -180,6 +193,23 @@ def wake_follow_ups(store: Backend) -> None:
                     store.end_delay(queue, some)
                 else:
                     store.revive(queue, dict.fromkeys(some))
+
+
+def _as_seen(job: StoredJob, signals: int) -> Unchanged:
+    stamp = uniqueness.dispatched_at(job.key)
+    return Unchanged(job.id, job.state, job.at, job.cancelled, signals, stamp)
+
+
+def _key(job: StoredJob, is_linked: bool) -> str:
+    """The key with which a job arrives."""
+    key = job.key
+    if key and is_linked:  # The write that stores it would not report that it is a duplicate.
+        return uniqueness.in_mode(key, uniqueness.FREED)
+    if uniqueness.stamp_of(key):  # Even if it has started, it must yield to a later dispatch.
+        return debouncing.as_late(uniqueness.in_mode(key, uniqueness.DEBOUNCED))
+    if debouncing.is_debounced(key):  # Without a stamp, it could replace a later dispatch.
+        return uniqueness.in_mode(key, uniqueness.STARTED)
+    return key
 
 
 def _is_in_workflow(job: StoredJob) -> bool:

@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")))
 
 from queuekit.testing.conformance.cancelling import Cancelling
+from queuekit.testing.conformance.debouncing import Debouncing
 from queuekit.testing.conformance.group_model import GroupsAgainstTheModel
 from queuekit.testing.conformance.group_races import GroupRaces
 from queuekit.testing.conformance.groups import Groups
@@ -54,6 +55,7 @@ class BackendConformance(
     Records,
     Migrating,
     Keys,
+    Debouncing,
     Groups,
     GroupLimits,
     Replacing,

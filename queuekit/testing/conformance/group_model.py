@@ -49,9 +49,10 @@ _GROUPS = [
     limited("rate", rate=3, rate_seconds=_WINDOW),
     group_text("all", Limits(1, 4, _WINDOW, 2, _WINDOW, 1)),
 ]
+_KEYS = ["s1", "d1", "f1", "s2", "d2", "f2", "x1", "d1 5", "d1 3l", "d1 7lt", "d2 5l", "d2 3lt"]
 _fields = st.fixed_dictionaries(
     {
-        "key": st.sampled_from(["", "", "", "", "s1", "d1", "f1", "s2", "d2", "f2", "x1"]),
+        "key": st.sampled_from([*[""] * 6, *_KEYS]),
         "group": st.integers(0, 2),
         "priority": st.sampled_from([0, 0, 0, 1, -1]),
         "payload": st.binary(max_size=2),

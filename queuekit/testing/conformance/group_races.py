@@ -63,7 +63,7 @@ class GroupRaces:
             assert len(losers) == 7 * len(names)
             assert dict(chain(*map(dict.items, answers))) == {id: holders[id[2:]] for id in losers}
             held = take(backend)
-            settle(backend, held if mode == "f" else [])
+            settle(backend, [] if mode == "s" else held)
 
     def test_a_debounced_push_that_races_a_reserve_still_runs(self, backend: Backend) -> None:
         for id in numbered(10):
@@ -71,7 +71,9 @@ class GroupRaces:
             backend.push([job(id, key="dk", group=group)])
             push = partial(backend.push, [job("x" + id, key="dk", group=group, payload=b"last")])
             duplicates, held = race(push, partial(take, backend))
-            payloads = [each.payload for each in held + take_all(backend)]
+            settle(backend, held)
+            settle(backend, later := take_all(backend))
+            payloads = [each.payload for each in held + later]
             assert payloads == ([b"last"] if duplicates else [id.encode(), b"last"])
 
     def test_a_push_that_races_an_ending_is_stored_or_a_duplicate(self, backend: Backend) -> None:

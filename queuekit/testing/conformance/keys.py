@@ -103,7 +103,7 @@ class Keys:
         assert [each.payload for each in take(backend)] == [b"b", b"c", b"d"]
 
     def test_failed_and_freed_jobs_take_no_key(self, backend: Backend) -> None:
-        idle = [job("a", key="f1", at=PAST, failed=True), job("b", key=FREED + "1")]
+        idle = [job("a", key="s1", at=PAST, failed=True), job("b", key=FREED + "1")]
         assert backend.push([*idle, job("c", key="f1")]) == {}
         assert backend.push([replace(each, id="x" + each.id) for each in idle]) == {}
         assert backend.revive(QUEUE, {"a": None}) == {"a"}
@@ -129,12 +129,12 @@ class Keys:
             assert backend.push([job("third", name, key="sk")]) == {"third": "later"}, name
 
     def test_a_retry_runs_beside_a_later_job_with_its_key(self, backend: Backend) -> None:
-        held = hold(backend, "a", key="dk")
-        assert (held.key, stored(backend, "a").key) == ("dk", "xk")
+        held = hold(backend, "a", key="sk")
+        assert (held.key, stored(backend, "a").key) == ("sk", "xk")
         assert backend.push([job("b", key="dk", at=FUTURE)]) == {}
         settle(backend, [], [Outcome(held, "release", ATTEMPTS, 0)])
         assert ids(take(backend, seconds=0)) == ["a"]
-        assert [(each.id, each.key) for each in take(backend)] == [("a", "dk")]
+        assert [(each.id, each.key) for each in take(backend)] == [("a", "sk")]
         assert backend.push([job("c", key="dk")]) == {"c": "b"}
         assert [(each.id, each.payload) for each in take(backend)] == [("b", b"c")]
 
@@ -152,7 +152,7 @@ class Keys:
         assert backend.push(duplicate) == {"b": "a"}
         assert stored(backend, "a").key == "fk"
 
-    def test_a_debounced_job_takes_the_holders_place(self, backend: Backend) -> None:
+    def test_a_debounced_job_replaces_the_holder(self, backend: Backend) -> None:
         backend.push([job("a", key="dk", priority=5, group="old", attempts=ATTEMPTS, headers="h")])
         assert backend.push([job("b", key="dk", name="other", at=FUTURE)]) == {"b": "a"}
         found = stored(backend, "a")
@@ -163,3 +163,14 @@ class Keys:
             assert backend.push([job("c", key="dk", group="new")]) == {"c": "a"}
         assert (listed(backend, "ready"), counted(backend)) == (["a"], {QUEUE: (1, 0, 0, 0)})
         assert [(each.payload, each.group) for each in take_all(backend)] == [(b"c", "new")]
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_revived_job_takes_its_key_again(self, backend: Backend, mode: str) -> None:
+        settle(backend, [], [Outcome(hold(backend, "a", key=mode + "k"), "fail")])
+        backend.push([job("b", key=mode + "k", at=PAST, failed=True)])
+        assert [stored(backend, id).key for id in "ab"] == [mode + "k"] * 2
+        revived = backend.revive(QUEUE, {"a": None, "b": None})
+        assert revived == ({"a", "b"} if mode == STARTED else {"a"})
+        assert stored(backend, "a").key == mode + "k"
+        assert backend.push([job("c", key="sk")]) == {"c": "a"}
+        assert set(ids(take(backend))) == revived

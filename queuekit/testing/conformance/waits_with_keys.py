@@ -77,7 +77,7 @@ class WaitsWithKeys:
 
     def test_a_job_that_has_run_takes_no_key_when_it_wakes(self, backend: Backend) -> None:
         for id in "ab":
-            suspend(backend, hold(backend, id, key="d" + id), Wait())
+            suspend(backend, hold(backend, id, key="s" + id), Wait())
         assert stored(backend, "a").key == "xa"
         assert backend.push([job("x", key="da")]) == {}
         assert backend.signal([Signal(QUEUE, id) for id in "ab"]) == Signalled(set(), {})

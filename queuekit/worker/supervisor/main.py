@@ -74,6 +74,7 @@ class _Working(NamedTuple):
     intake: Intake
     leases: Leases
     heartbeat: Heartbeat
+    relayer: Relayer
 
 
 class Supervisor:
@@ -171,7 +172,7 @@ class Supervisor:
         ticker = Ticker(client, self._collector.specs)
         balancer = Balancer(options, due_queues, self._pool)
         intake = Intake(options, client, due_queues, early_reserve, balancer, leases, changed)
-        self._working = _Working(client, intake, leases, heartbeat)
+        self._working = _Working(client, intake, leases, heartbeat, relayer)
         self._status_file.refresh()
         for duty in (
             *leases.duties(),
@@ -243,8 +244,10 @@ class Supervisor:
     async def _drain(self) -> None:
         await self._changed.until(lambda: self._pool.finished)
         if self._working:
-            client, intake, leases, heartbeat = self._working
+            client, intake, leases, heartbeat, relayer = self._working
             await self._changed.until(lambda: not (leases.holds_jobs or intake.reserving))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(relayer.close(), _FINAL_SETTLE_WAIT)
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await heartbeat.unregister()

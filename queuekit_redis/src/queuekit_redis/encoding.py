@@ -18,6 +18,7 @@ from queuekit.contracts import (
     Reserved,
     Signal,
     StoredJob,
+    Unchanged,
     Wait,
     uniqueness,
 )
@@ -29,7 +30,7 @@ class Mark(Struct, omit_defaults=True, gc=False):
 
     head       it has an entry in `heads`
     place      its old place, while a job of an ordered group waits for its retry
-    blocked    it is `waiting` until a cancelled run with its unique key has ended
+    blocked    it is `waiting` until its unique key's blocker has ended
     terminate  its handler is to be terminated
     """
 
@@ -109,13 +110,12 @@ class Plan(Struct, omit_defaults=True):
     plain: bool = False
     """It has nothing but results, history, and jobs that are done and hold nothing."""
     holding: dict[str, tuple[str, str]] = {}
-    """The key and the group of each job that is done and may hold a key or a slot."""
+    """The key and the group of each job that is done and has an effect on a key or a slot."""
     refunds: list[tuple[str, int]] = []
     """The group's name and the `counted_until` of each job that has not started."""
     known_cancelled: dict[str, bool] = {}
     removed: list[str] = []
-    unchanged: list[tuple[str, str, float, bool, int]] = []
-    """The fields of each `Unchanged`."""
+    unchanged: list[Unchanged] = []
     consumed: list[tuple[str, str]] = []
     outcomes: list[PlannedOutcome] = []
     additions: list[Additions] = []
@@ -224,6 +224,7 @@ def stored(queue: str, description: list[Any]) -> StoredJob:
     id, state, time, record, raw_mark, holds_key, raw_wait, attempts = description
     job, mark = reserved(queue, "", id, record), decode_mark(raw_mark or b"{}")
     at, wait = float(time), None
+    holds_key = holds_key or (state == b"failed" and not mark.cancelled)
     if raw_wait:
         found = _decode_wait(raw_wait)
         holds_key = holds_key or (found.takes_key and not mark.cancelled)
@@ -245,7 +246,7 @@ def stored(queue: str, description: list[Any]) -> StoredJob:
         state.decode(),
         at / 1e6,
         mark.attempts(attempts),
-        mark.key if holds_key or not mark.key else uniqueness.FREED + mark.key[1:],
+        mark.key if holds_key or not mark.key else uniqueness.in_mode(mark.key, uniqueness.FREED),
         mark.group,
         wait,
         mark.cancelled,

@@ -32,7 +32,7 @@ A *line* is the ready jobs of one priority, or of one priority and group.
     signal_values:<id>  hash        name -> the value of such a signal
 
     cancelled           hash        id -> whether to terminate it, for a cancelled job under lease
-    cancelled_runs      hash        a unique key's name -> the cancelled job that held it in a run
+    blockers            hash        a unique key's name -> its blocker: see `contracts.uniqueness`
     blocked:<name>      sorted set  the jobs that took that key since, which are also in `waiting`
 
 Only a main queue has these:

@@ -46,7 +46,7 @@ def reserve(
     for time, count in shared_times:
         waited += [(now - float(time)) / 1e6] * count
     waited += [(now - float(time)) / 1e6 for time in other_times.split()]
-    return Reservation(jobs, encoding.optional_seconds(wait), waited)
+    return Reservation(jobs, encoding.optional_seconds(wait), waited, now / 1e6)
 
 
 def renew(store: Store, jobs: Sequence[Reserved], seconds: float) -> set[str]:

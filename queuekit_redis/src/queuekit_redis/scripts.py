@@ -38,7 +38,7 @@ _PRELUDES = {
     "remove": (*_DELETING, "locating", "removing"),
     "replace_history": ("history", "full"),
     "reserve": _LINES,
-    "revive": _LINES,
+    "revive": (*_LINES, "blocking"),
     "scan": _LISTING,
     "scan_records": ("records", "paging"),
     "scan_results": ("results", "paging"),

@@ -31,6 +31,8 @@ Item = TypeVar("Item", Envelope, Signal)
 
 _OVERHEAD = 150
 """About how many bytes Redis needs for a job, signal or result besides its own."""
+_ACTIVE_IN_A_RUN = (uniqueness.FINISHED, uniqueness.DEBOUNCED)
+"""The modes in which a running job holds its key or blocks it."""
 _ID, _TOKEN = attrgetter("id"), attrgetter("token")
 
 
@@ -121,7 +123,7 @@ def _plan(settlement: Settlement, values: Values) -> Plan:
     plan = Plan(ids_by_token(settlement.done))
     for job in settlement.done:
         if job.key or job.group or job.cancelled:
-            if job.key[:1] == uniqueness.FINISHED or grouping.has_limits(job.group):
+            if job.key[:1] in _ACTIVE_IN_A_RUN or grouping.has_limits(job.group):
                 plan.holding[job.id] = job.key, job.group
             if job.cancelled:
                 plan.known_cancelled[job.id] = True
@@ -132,8 +134,7 @@ def _plan(settlement: Settlement, values: Values) -> Plan:
     for job in settlement.refunds() if plan.holding or plan.outcomes else ():
         plan.refunds.append((grouping.group_name(job.group), micros(job.counted_until)))
     plan.removed, plan.consumed = list(settlement.removed), list(settlement.consumed)
-    for seen in settlement.unchanged:
-        plan.unchanged.append((seen.id, seen.state, seen.at, seen.cancelled, seen.signals))
+    plan.unchanged = list(settlement.unchanged)
     if settlement.jobs or settlement.signals:
         _check_reach(settlement)
         plan.additions = encoding.additions(settlement.jobs, settlement.signals, values)

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from queuekit.contracts import Attempts, State, StoredJob
+from queuekit.contracts.uniqueness import FREED, STARTED, in_mode
+from queuekit_sql.holders import Admission, Claim
 from queuekit_sql.inspecting import Inspecting
-from queuekit_sql.key_and_group import UNTIL_FINISHED
+from queuekit_sql.key_and_group import UNTIL_FINISHED, has_started_debounced, hold_of
 from queuekit_sql.rows import JobRow
 from queuekit_sql.session import Session
 from queuekit_sql.states import CANCELLED, FAILED, RUNNING, TERMINATED
@@ -27,8 +29,13 @@ class Clearing:
         """Returns the jobs, and whether any of them has a lease."""
         transaction, rows = self._lock(session, queue, ids, states)
         leased = [row for row in rows if row.state == RUNNING]
-        blockers = [(queue, row.id, row.key) for row in leased if row.holds == UNTIL_FINISHED]
-        self._sql.holders.block(session, blockers)
+        blockers = [row for row in leased if row.holds == UNTIL_FINISHED]
+        blockers += (
+            row
+            for row in rows
+            if has_started_debounced(row.key, row.state, row.holds, row.takes_key, row.cancelled)
+        )
+        self._sql.holders.block(session, [(queue, row.id, row.key) for row in blockers])
         self._sql.cancellations.add(session, ((queue, row.id) for row in leased))
         for row in rows:
             row.cancelled = TERMINATED if terminate else row.cancelled or CANCELLED
@@ -50,12 +57,16 @@ class Clearing:
     def revive(
         self, session: Session, queue: str, attempts: Mapping[str, Attempts | None]
     ) -> set[str]:
-        transaction = Transaction(self._sql, session)
-        transaction.lock({(queue, id) for id in attempts})
-        rows = [row for row in transaction.rows.values() if row.state == FAILED]
+        transaction, failed = self._lock(session, queue, list(attempts), ["failed"])
+        failed = [row for row in failed if row.state == FAILED]
+        admission = self._take_keys(session, queue, failed)
+        rows = [r for r in failed if r.id not in admission.duplicates or r.key[0] == STARTED]
         for row in rows:
             row.enqueue(transaction.now, transaction.now)
             row.attempts = attempts[row.id]
+            row.holds = hold_of(row.key) if row.id in admission.admitted else 0
+            if row.id in admission.blocked:
+                row.block()
         transaction.write()
         transaction.regroup(queue, rows)
         return {row.id for row in rows}
@@ -68,6 +79,17 @@ class Clearing:
         transaction.write()
         transaction.regroup(queue, rows)
         return {row.id for row in rows}
+
+    def _take_keys(self, session: Session, queue: str, failed: list[JobRow]) -> Admission:
+        """A revived job never replaces a holder, so a debounced one asks as a unique one does."""
+        claims = [
+            Claim(row.id, in_mode(row.key, STARTED))
+            for row in failed
+            if row.key[:1] not in ("", FREED) and not row.cancelled
+        ]
+        if not claims:
+            return Admission()
+        return self._sql.holders.admit(session, queue, claims, are_new=False, locking=True)
 
     def _lock(
         self, session: Session, queue: str, ids: Sequence[str], states: Collection[State]

@@ -1,22 +1,31 @@
 """Unique keys.
 
 A row of `holders` is the lock on a key, and names the last job to take it. Whether that job still
-holds the key is in the job's own row, so a reserve frees it without touching this table. The row's
-`blocker` is a job that was cancelled while it ran with the key, and has not yet ended.
+holds the key is in the job's own row, so a reserve frees it without touching this table. For the
+same reason, a debounced job that has started is entered as the row's `blocker` only when another
+job takes the key, or when it is cancelled.
 
 To avoid deadlocks, every transaction locks its keys before its jobs, by queue and then by name.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import bindparam, null, select
+from sqlalchemy import bindparam, case, null, select
 
-from queuekit.contracts import uniqueness
+from queuekit.contracts.uniqueness import (
+    DEBOUNCED,
+    FINISHED,
+    FREED,
+    is_outdated,
+    keeps_place,
+    name_of,
+)
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.key_and_group import UNTIL_STARTED, hold_of, split
+from queuekit_sql.key_and_group import UNTIL_STARTED, has_started_debounced, split
 from queuekit_sql.session import Session
 from queuekit_sql.statement import Params, inline
 
@@ -25,15 +34,28 @@ Keyed = tuple[str, str, str]
 """The queue, id and key of a job."""
 
 
+class Claim(NamedTuple):
+    """A job that asks for its key."""
+
+    id: str
+    key: str
+    place: int | None = None
+    """When it became ready, if it is not delayed."""
+
+
 class Admission(Struct):
     """What becomes of some jobs of one queue that ask for their keys."""
 
     admitted: dict[str, str] = {}
     """For each id under which a job is to be stored, that job's own id. The two differ for a
-    debounced job that takes the holder's place."""
+    debounced job that replaces the holder."""
     duplicates: dict[str, str] = {}
+    outdated: set[str] = set()
+    """The debounced jobs that are to be stored as cancelled."""
     blocked: set[str] = set()
-    """Those of `admitted` that must wait for a cancelled job to end."""
+    """Those of `admitted` that must wait for a blocker to end."""
+    places: dict[str, int] = {}
+    """Those of `admitted` that keep the place of a holder, and that place."""
     signals: dict[str, tuple[int, int]] = {}
     """The count and weight of the signals of each replaced holder that has any."""
 
@@ -41,10 +63,12 @@ class Admission(Struct):
 class _Found(Struct):
     named: dict[str, str]
     """By name: the id in its row."""
-    held: dict[str, tuple[str, int]]
-    """By name: the id and `holds` of the job that holds it."""
+    held: dict[str, Claim]
+    """By name: the job that holds it."""
     blocked: set[str]
-    """The names that have a blocker."""
+    """The names whose row has a blocker."""
+    started: set[str]
+    """The names whose row names a debounced job that has started."""
     stored: set[str]
     """Ids of stored jobs."""
 
@@ -62,15 +86,17 @@ class Holders:
         read = dialect.by_id(select(holder.name, holder.id, holder.blocker), table)
         self._read = compile(read.where(named))
         self._read_latest = compile(read.where(named).with_for_update())
-        self._lock_own = compile(read.where(own).order_by(holder.name).with_for_update())
+        self._lock_stored = compile(read.where(named).order_by(holder.name).with_for_update())
         self._drop = compile(
             dialect.by_id(table.delete(), table).where(own, holder.blocker == null())
         )
         chosen = dialect.keyed(jobs, job.id, "ids")
-        stored = dialect.by_id(select(job.id, job.holds, job.key_and_group).where(chosen))
+        facts = job.key_and_group, job.state, job.holds, job.takes_key, job.cancelled
+        stored = dialect.by_id(select(job.id, *facts).where(chosen))
         self._jobs = compile(stored)
-        self._lock_jobs = compile(stored.where(job.holds > inline(0)).with_for_update())
-        unstarted = select(job.id, job.signal_count, job.signal_weight).with_for_update()
+        self._lock_jobs = compile(stored.order_by(job.id).with_for_update())
+        place = case((job.at <= dialect.now, job.at))
+        unstarted = select(job.id, place, job.signal_count, job.signal_weight).with_for_update()
         unstarted = unstarted.where(chosen, job.holds == inline(UNTIL_STARTED)).order_by(job.id)
         self._lock_unstarted = compile(dialect.by_id(unstarted))
         self._delete_jobs = compile(dialect.by_id(jobs.delete().where(chosen)))
@@ -79,28 +105,34 @@ class Holders:
         """Lock these keys. One that has no row gets one, which names its first job."""
         ids: dict[tuple[str, str], str] = {}
         for queue, id, key in jobs:
-            ids.setdefault((queue, key[1:]), id)
+            ids.setdefault((queue, name_of(key)), id)
         rows = [(name, queue, id) for (queue, name), id in sorted(ids.items())]
         self._lock.rows(session, _COLUMNS, rows)
 
-    def lock_own(self, session: Session, jobs: Iterable[Keyed]) -> None:
-        """A cheaper `lock` for a transaction that will only `drop` the keys."""
-        if self._dialect.name != "sqlite":
-            for params in self._by_queue(jobs):
-                session.rows(self._lock_own, params)
+    def lock_stored(self, session: Session, jobs: Sequence[Keyed]) -> bool:
+        """A cheaper `lock` for a transaction that will only `drop` the keys of uncancelled jobs.
+
+        Returns whether that is enough, which it is not if one of them is a blocker.
+        """
+        if self._dialect.name == "sqlite":  # It has one writer, and needs only the answer.
+            jobs = [job for job in jobs if job[2][0] == DEBOUNCED]
+        rows = (
+            row for each in self._by_queue(jobs) for row in session.rows(self._lock_stored, each)
+        )
+        return {blocker for _, _, blocker in rows}.isdisjoint(id for _, id, _ in jobs)
 
     def drop(self, session: Session, ended: Iterable[Keyed]) -> None:
         """Delete the rows that still name these jobs, unless they have a blocker."""
         for params in self._by_queue(ended):
             session.count(self._drop, params)
 
-    def block(self, session: Session, cancelled: Iterable[Keyed]) -> None:
-        rows = [(key[1:], queue, id, id) for queue, id, key in cancelled]
+    def block(self, session: Session, blockers: Iterable[Keyed]) -> None:
+        rows = [(name_of(key), queue, id, id) for queue, id, key in blockers]
         self._block.rows(session, (*_COLUMNS, "blocker"), rows)
 
     def unblock(self, session: Session, queue: str, ended: dict[str, str]) -> set[str]:
-        """Given the keys of cancelled jobs that end, by id, return the names that they blocked."""
-        params = {"queue_": queue, "names": self._dialect.words(key[1:] for key in ended.values())}
+        """Given the keys of jobs that end, by id, return the names that they blocked."""
+        params = {"queue_": queue, "names": self._dialect.words(map(name_of, ended.values()))}
         rows = session.rows(self._read_latest, params)
         freed = [(name, queue, id, None) for name, id, blocker in rows if blocker in ended]
         if freed:
@@ -113,34 +145,34 @@ class Holders:
         self,
         session: Session,
         queue: str,
-        claims: Sequence[tuple[str, str]],
+        claims: Sequence[Claim],
         *,
         are_new: bool,
         locking: bool,
     ) -> Admission:
         """Give locked keys to jobs in turn, and delete the holders that debounced jobs replace.
 
-        `claims` has each job's id and key. If they `are_new`, those already stored are skipped.
-        The caller stores the admitted jobs. See `_look` for `locking`.
+        If the jobs `are_new`, those that are already stored are skipped. The caller stores the
+        admitted and the outdated jobs. See `_look` for `locking`.
         """
-        ids = {id for id, _ in claims} if are_new else set()
-        found = self._look(session, queue, {key[1:] for _, key in claims}, ids, locking=locking)
-        claims = [(id, key) for id, key in claims if not (are_new and id in found.stored)]
+        ids = {claim.id for claim in claims} if are_new else set()
+        found = self._look(session, queue, {name_of(c.key) for c in claims}, ids, locking=locking)
+        claims = [claim for claim in claims if not (are_new and claim.id in found.stored)]
         answer = Admission()
-        debounced = {key[1:] for _, key in claims if key[0] == uniqueness.DEBOUNCED}
-        answer.signals = self._delete_replaced(session, queue, found, debounced)
-        for id, key in claims:
-            if id in answer.admitted:
-                continue
-            holder, holds = found.held.setdefault(key[1:], (id, hold_of(key)))
-            if holder != id:
-                answer.duplicates[id] = holder
-            if holder == id or (key[0] == uniqueness.DEBOUNCED and holds == UNTIL_STARTED):
-                answer.admitted[holder] = id
-                if key[1:] in found.blocked:
-                    answer.blocked.add(holder)
-        taken = [(n, queue, id) for n, (id, _) in found.held.items() if found.named[n] != id]
-        self._write.rows(session, _COLUMNS, taken)
+        debounced = {name_of(claim.key) for claim in claims if claim.key[0] == DEBOUNCED}
+        signals = self._lock_replaceable(session, queue, found, debounced)
+        holders = {holder.id for holder in found.held.values()}
+        for claim in claims:
+            if claim.id not in answer.admitted:
+                _decide(claim, found, answer)
+        if replaced := holders & answer.admitted.keys():
+            session.count(
+                self._delete_jobs, {"queue_": queue, "ids": self._dialect.words(replaced)}
+            )
+            answer.signals = {id: signals[id] for id in replaced & signals.keys()}
+        taken = {name: each.id for name, each in found.held.items() if found.named[name] != each.id}
+        self._write.rows(session, _COLUMNS, [(name, queue, id) for name, id in taken.items()])
+        self.block(session, [(queue, found.named[n], FREED + n) for n in found.started & {*taken}])
         self._drop_unheld(session, queue, found)
         return answer
 
@@ -166,35 +198,67 @@ class Holders:
             if own
             for job in session.rows(statement, params | {"ids": words(own)})
         ]
-        holding = ((split(both)[0][1:], id, holds) for id, holds, both in jobs if holds)
-        held = {name: (id, holds) for name, id, holds in holding if named.get(name) == id}
-        return _Found(named, held, blocked, {job[0] for job in jobs})
+        found = _Found(named, {}, blocked, set(), {job[0] for job in jobs})
+        for id, both, state, holds, takes_key, cancelled in jobs:
+            if named.get(name := name_of(key := split(both)[0])) != id:
+                continue
+            if holds:
+                found.held[name] = Claim(id, key)
+            elif has_started_debounced(key, state, holds, takes_key, cancelled):
+                found.started.add(name)
+        return found
 
-    def _delete_replaced(
+    def _lock_replaceable(
         self, session: Session, queue: str, found: _Found, names: set[str]
     ) -> dict[str, tuple[int, int]]:
-        """Delete the holders of these names that have not started, and return their signals."""
-        held = ((name, *found.held[name]) for name in names & found.held.keys())
-        replaced = {id: name for name, id, holds in held if holds == UNTIL_STARTED}
-        if not replaced:
+        """Keep the holders of these names from starting, and note their places in `found`.
+
+        Returns the count and weight of the signals of those that have any.
+        """
+        held = {name: found.held[name] for name in names & found.held.keys()}
+        if not (
+            wanted := {each.id: name for name, each in held.items() if each.key[0] != FINISHED}
+        ):
             return {}
-        params = {"queue_": queue, "ids": self._dialect.words(replaced)}
+        params = {"queue_": queue, "ids": self._dialect.words(wanted)}
         rows = session.rows(self._lock_unstarted, params)
-        ids = {id for id, _, _ in rows}
-        if ids:
-            session.count(self._delete_jobs, {**params, "ids": self._dialect.words(ids)})
-        for id in replaced.keys() - ids:  # A worker has just reserved it, which freed the key.
-            del found.held[replaced[id]]
-        return {id: (count, weight) for id, count, weight in rows if count}
+        for id, place, _, _ in rows:
+            name = wanted.pop(id)
+            found.held[name] = held[name]._replace(place=place)
+        for name in wanted.values():  # A worker has just reserved it, which freed the key.
+            if found.held.pop(name).key[0] == DEBOUNCED:
+                found.started.add(name)
+        return {id: (count, weight) for id, _, count, weight in rows if count}
 
     def _drop_unheld(self, session: Session, queue: str, found: _Found) -> None:
-        unheld = ((name, id) for name, id in found.named.items() if name not in found.held)
-        self.drop(session, ((queue, id, uniqueness.FREED + name) for name, id in unheld))
+        unheld = found.named.keys() - found.held.keys() - found.started
+        self.drop(session, ((queue, found.named[name], FREED + name) for name in unheld))
 
     def _by_queue(self, jobs: Iterable[Keyed]) -> Iterator[Params]:
         by_queue: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for queue, id, key in jobs:
-            by_queue[queue].append((key[1:], id))
+            by_queue[queue].append((name_of(key), id))
         for queue, pairs in sorted(by_queue.items()):
             names, ids = map(self._dialect.words, zip(*pairs, strict=True))
             yield {"queue_": queue, "names": names, "ids": ids}
+
+
+def _decide(claim: Claim, found: _Found, answer: Admission) -> None:
+    """Add one job to the answer, and note in `found` who holds its key from now on."""
+    name = name_of(claim.key)
+    holder = found.held.setdefault(name, claim)
+    if holder.id != claim.id:
+        replaces = claim.key[0] == DEBOUNCED and holder.key[0] != FINISHED
+        if replaces and is_outdated(claim.key, holder.key):
+            answer.outdated.add(claim.id)
+            return
+        answer.duplicates[claim.id] = holder.id
+        if not replaces:
+            return
+        answer.places.pop(holder.id, None)
+        if holder.place is not None and keeps_place(claim.key):
+            answer.places[holder.id] = holder.place
+        found.held[name] = Claim(holder.id, claim.key, answer.places.get(holder.id, claim.place))
+    answer.admitted[holder.id] = claim.id
+    if name in found.blocked or name in found.started:
+        answer.blocked.add(holder.id)

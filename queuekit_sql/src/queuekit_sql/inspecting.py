@@ -80,8 +80,8 @@ def _stored(now: int, row: Sequence[Any]) -> StoredJob:
     elif stored_wait and seen_as == "failed":  # Its seconds count from `at`, which is the deadline.
         wait = replace(decode_wait(stored_wait), seconds=0)
     key, group = key_and_group.split(both)
-    if key and not (holds or takes_key):
-        key = uniqueness.FREED + key[1:]
+    if key and not (holds or takes_key or (seen_as == "failed" and not cancelled)):
+        key = uniqueness.in_mode(key, uniqueness.FREED)
     return StoredJob(
         *(id, queue, name, bytes(payload or b""), headers or "", priority, seen_as, at / 1e6),
         *(attempts(*past), key, group, wait, bool(cancelled)),

@@ -4,6 +4,7 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from queuekit.contracts import Envelope, grouping, uniqueness
+from queuekit_sql.states import FAILED
 
 UNTIL_STARTED, UNTIL_FINISHED = 1, 2
 """The values of `holds` for a job that holds its key."""
@@ -21,6 +22,14 @@ def split(key_and_group: str | None) -> tuple[str, str]:
 def hold_of(key: str) -> int:
     """The value of `holds` for a job that takes this key."""
     return UNTIL_FINISHED if key[0] == uniqueness.FINISHED else UNTIL_STARTED
+
+
+def has_started_debounced(
+    key: str, state: int, holds: int, takes_key: int | None, cancelled: int | None
+) -> bool:
+    """Whether these are the values of a debounced job that a reserve has taken its key from."""
+    is_live = state != FAILED and not cancelled
+    return key[:1] == uniqueness.DEBOUNCED and is_live and not (holds or takes_key)
 
 
 def wants_key(job: Envelope) -> bool:

@@ -110,7 +110,7 @@ class Leasing:
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
             if len(jobs) >= MANY_JOBS:
                 self._backlogged.add(queue)
-            return Reservation(jobs, 0, waited(rows, now))
+            return Reservation(jobs, 0, waited(rows, now), now / 1e6)
         if is_quick:
             ((now, _, _, ready, *later),) = session.rows(self._look, params)
         times = [at for at in (*later, group_due) if at is not None and at < FOR_EVER]
@@ -118,7 +118,10 @@ class Leasing:
         # Others may have locked ready jobs that they will not take after all.
         if ready is not None:
             waits.append(seconds if jobs else 0.01)
-        return Reservation(jobs, min(waits, default=None), waited(rows, now) or ())
+        wait = min(waits, default=None)
+        return (
+            Reservation(jobs, wait, waited(rows, now), now / 1e6) if jobs else Reservation([], wait)
+        )
 
     def reclaim(self, session: Session, queue: str, prefix: str, crashed: bool) -> int:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}

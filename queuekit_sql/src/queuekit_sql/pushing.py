@@ -9,12 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import BigInteger
 
-from queuekit.contracts import SMALL_PAYLOAD, Envelope
+from queuekit.contracts import SMALL_PAYLOAD, Envelope, uniqueness
 from queuekit_sql import key_and_group, states
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.group_events import GroupEvents
-from queuekit_sql.holders import Admission, Holders
+from queuekit_sql.holders import Admission, Claim, Holders
 from queuekit_sql.key_and_group import wants_key
 from queuekit_sql.rows import JobRows
 from queuekit_sql.session import Session
@@ -129,12 +129,24 @@ class Pushing:
         self.holders.lock(session, ((q, j.id, j.key) for q in keyed for j in keyed[q].values()))
         admitted, admissions = [], {}
         for queue, own in sorted(keyed.items()):
-            claims = [(job.id, job.key) for job in own.values()]
+            claims = self._claims(session, list(own.values()))
             admission = self.holders.admit(session, queue, claims, are_new=True, locking=locking)
             for id, own_id in admission.admitted.items():
-                admitted.append(own[id] if id == own_id else replace(own[own_id], id=id))
+                job = own[id] if id == own_id else replace(own[own_id], id=id)
+                if id in admission.places:
+                    job = replace(job, at=admission.places[id] / 1e6, wait=None)
+                admitted.append(job)
+            admitted += [replace(own[id], cancelled=True) for id in admission.outdated]
             admissions[queue] = admission
         return [*admitted, *unkeyed.values()], admissions
+
+    def _claims(self, session: Session, jobs: list[Envelope]) -> list[Claim]:
+        """A job's place matters only to a later debounced job of the same push."""
+        if not any(job.key[0] == uniqueness.DEBOUNCED for job in jobs[1:]):
+            return [Claim(job.id, job.key) for job in jobs]
+        now = self._dialect.read_clock(session)
+        places = ((job, _row(job, now)[_COLUMNS.index("at")]) for job in jobs)
+        return [Claim(job.id, job.key, at if at <= now else None) for job, at in places]
 
     def _amend(self, session: Session, queue: str, admission: Admission) -> None:
         """Block the new jobs that must wait, and give those that replace a holder its signals."""

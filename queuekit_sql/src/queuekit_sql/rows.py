@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import astuple
 from sqlalchemy import null, select
 
-from queuekit.contracts import Attempts, State, Wait
+from queuekit.contracts import Attempts, State, Wait, uniqueness
 from queuekit_sql import key_and_group, states
 from queuekit_sql.bulk import Bulk
 from queuekit_sql.dialects import Dialect
@@ -59,6 +59,11 @@ class JobRow(Struct, gc=False, eq=False):
         if self.state != READY:
             return (*own, 0, 0)
         return (*own, key_and_group.hash_of(self.group), -self.priority)
+
+    @property
+    def may_block(self) -> bool:
+        """Whether it can be its key's blocker."""
+        return bool(self.key and (self.cancelled or self.key[0] == uniqueness.DEBOUNCED))
 
     def seen_as(self, now: int) -> State:
         return states.SEEN_AS[self.state][self.at <= now]

@@ -14,6 +14,7 @@ from queuekit.contracts import (
     Signalled,
     Unchanged,
     grouping,
+    uniqueness,
 )
 from queuekit.contracts.queues import is_side_queue, main_queue
 from queuekit_sql.history import History
@@ -83,10 +84,11 @@ class Settling:
     def _delete_done(
         self, session: Session, settlement: Settlement, keys: Sequence[tuple[str, str, str]]
     ) -> bool:
-        """Begin, and delete the jobs that are done. On a conflict, roll back and return False."""
+        """Begin, and delete the jobs that are done. On a conflict, or if other jobs wait for one of
+        them, roll back and return False."""
         session.begin()
-        self._sql.holders.lock_own(session, keys)
-        if not self._leases.delete(session, settlement.queue, settlement.done):
+        blocks_none = self._sql.holders.lock_stored(session, keys)
+        if not (blocks_none and self._leases.delete(session, settlement.queue, settlement.done)):
             session.rollback()
             return False
         self._sql.holders.drop(session, keys)
@@ -218,7 +220,8 @@ def _find_conflicts(transaction: Transaction, settlement: Settlement) -> Conflic
 def _as_it_is(row: JobRow, now: int) -> Unchanged:
     state = row.seen_as(now)
     at = row.ready_at if row.wait and state == "waiting" else row.at
-    return Unchanged(row.id, state, at / 1e6, bool(row.cancelled), row.signal_count or 0)
+    stamp = uniqueness.dispatched_at(row.key)
+    return Unchanged(row.id, state, at / 1e6, bool(row.cancelled), row.signal_count or 0, stamp)
 
 
 def _frees_work(outcome: Outcome) -> bool:

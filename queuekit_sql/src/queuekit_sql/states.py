@@ -11,7 +11,7 @@
 | WAITING_TO_FAIL | Its deadline           | When its wait began            |
 | BLOCKED         | When it would be ready | The same                       |
 
-A BLOCKED job has taken its unique key from a cancelled job, and waits for that job to end.
+A BLOCKED job has taken its unique key, and waits for that key's blocker to end.
 """
 
 from functools import lru_cache

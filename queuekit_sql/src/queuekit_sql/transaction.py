@@ -10,18 +10,18 @@ from functools import cached_property
 
 from sqlalchemy import select
 
-from queuekit.contracts import Signal, Signalled
+from queuekit.contracts import Signal, Signalled, uniqueness
 from queuekit.contracts.queues import is_side_queue
 from queuekit_sql import key_and_group, states
 from queuekit_sql.by_order import in_range
 from queuekit_sql.cancellations import Cancellations
 from queuekit_sql.dialects import Dialect
-from queuekit_sql.holders import Admission, Keyed
+from queuekit_sql.holders import Admission, Claim, Keyed
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.rows import JobId, JobRow
 from queuekit_sql.session import Session
 from queuekit_sql.signals import Signals, path_of
-from queuekit_sql.states import BLOCKED
+from queuekit_sql.states import BLOCKED, CANCELLED, READY
 
 
 class Statements:
@@ -103,7 +103,7 @@ class Transaction:
         """Free the keys of jobs whose deletion or failure has been written."""
         cancelled = [row for row in rows if row.cancelled]
         self._sql.cancellations.drop(self._session, ((queue, row.id) for row in cancelled))
-        if keys := {row.id: row.key for row in cancelled if row.key}:
+        if keys := {row.id: row.key for row in rows if row.may_block}:
             self._unblock(queue, self._sql.holders.unblock(self._session, queue, keys))
         self._sql.holders.drop(self._session, _keys(rows))
 
@@ -181,7 +181,7 @@ class Transaction:
             self.write()  # A holder that is replaced may have just been given a signal.
         duplicates: dict[JobId, str] = {}
         for queue, own in by_queue.items():
-            claims = [(row.id, row.key) for row in own.values()]
+            claims = [Claim(r.id, r.key, r.at if r.state == READY else None) for r in own.values()]
             admission = self._sql.holders.admit(
                 self._session, queue, claims, are_new=False, locking=True
             )
@@ -195,11 +195,17 @@ class Transaction:
         moved = {row: id for row, id in admitted.items() if row.id != id}
         replaced = {woken[id] for id in moved.values() if id in woken}
         signals = {row.id: (row.signal_count, row.signal_weight) for row in replaced}
-        self.delete([row for row in woken.values() if row not in admitted], keep_signals=replaced)
+        outdated = {woken[id] for id in admission.outdated}
+        dropped = [row for row in woken.values() if row not in admitted and row not in outdated]
+        self.delete(dropped, keep_signals=replaced)
+        for row in outdated:
+            row.cancelled, row.takes_key = CANCELLED, None
         own_signals = [(queue, row.id) for row in moved if row.signal_count]
         self._sql.signals.delete_all(self._session, own_signals)
         for row, id in admitted.items():
             row.holds, row.takes_key = key_and_group.hold_of(row.key), None
+            if id in admission.places:
+                row.enqueue(admission.places[id], max(self.now, admission.places[id]))
             if id in admission.blocked:
                 row.block()
         for row, id in moved.items():
@@ -209,11 +215,12 @@ class Transaction:
         self._sql.rows.rename(self._session, moved)
 
     def _unblock(self, queue: str, names: set[str]) -> None:
-        """Let the jobs go on that waited for a cancelled holder of one of these keys."""
+        """Let the jobs go on that waited for the blocker of one of these keys."""
         if not names:
             return
         blocked = self._session.rows(self._sql.blocked, {"queue_": queue})
-        jobs = {(queue, id) for id, both in blocked if key_and_group.split(both)[0][1:] in names}
+        keys = ((id, key_and_group.split(both)[0]) for id, both in blocked)
+        jobs = {(queue, id) for id, key in keys if uniqueness.name_of(key) in names}
         self.lock_again(jobs)
         rows = [row for job in jobs if (row := self.rows.get(job)) and row.state == BLOCKED]
         for row in rows:

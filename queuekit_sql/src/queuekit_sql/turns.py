@@ -94,7 +94,9 @@ class _Reserve:
         jobs = reserved(self._params, self._leased)
         for job in jobs if scheduler.counted_until else ():
             job.counted_until = scheduler.counted_until.get(job.id, 0)
-        return Reservation(jobs, 0, waited(self._leased, micros(self._now)) or ())
+        if not jobs:
+            return Reservation([], 0)
+        return Reservation(jobs, 0, waited(self._leased, micros(self._now)), self._now)
 
     def _lease(self, scheduler: Scheduler[Group], shares: list[tuple[Group, int]]) -> None:
         """Read the first ready jobs of each group, and lease those that the scheduler takes."""

@@ -10,6 +10,7 @@ from queuekit.dispatch import relay
 from queuekit.dispatch.outbox_rows import OUTBOX
 from queuekit.errors import QueueError
 from queuekit.settings.connections import Connection, configuration
+from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.threads import Threads
 
 log = logging.getLogger("queuekit")
@@ -22,6 +23,9 @@ class Relayer:
         self._threads = threads
         self._sources = threads.run(configuration().outboxes, connection)
         self._lock = asyncio.Lock()
+        self._is_closed = False
+        self._delivering = 0
+        self._delivered = Notifier()
         self._logged_at: dict[str, float] = defaultdict(lambda: -math.inf)
 
     async def run(self) -> None:
@@ -33,6 +37,11 @@ class Relayer:
         deadline = monotonic() + max((each.lease for each in await self._sources), default=0)
         while monotonic() + (wait := await self._relay_all()) < deadline:
             await asyncio.sleep(min(wait, 0.25))
+
+    async def close(self) -> None:
+        """Let a relay that is under way finish, because its lock would hold up other workers."""
+        self._is_closed = True
+        await self._delivered.until(lambda: not self._delivering)
 
     async def _relay_all(self) -> float:
         """Relay from every source once, and return the seconds until another row may be ready."""
@@ -59,14 +68,20 @@ class Relayer:
     async def _deliver(self, source: Connection, queue: str) -> float:
         """Relay one queue's rows, and return the seconds after which to check it again."""
         route = f"from the {source.name} connection to {queue.removeprefix(OUTBOX)}"
+        if self._is_closed:
+            return math.inf
+        self._delivering += 1
         try:
             count = await self._threads.run(relay.deliver, source, queue, _CHECK_EVERY)
         except Exception as error:
             self._log_error(f"Cannot relay the jobs that wait to go {route}", error)
             return math.inf
+        finally:
+            self._delivering -= 1
+            self._delivered.notify()
         if count:
             log.info("Relayed %s jobs %s.", f"{count:,}", route)
-        return 0.05
+        return 0.25 if count is None else 0.05
 
     def _log_error(self, trouble: str, error: Exception) -> None:
         if monotonic() - self._logged_at[trouble] >= _LOG_EVERY:

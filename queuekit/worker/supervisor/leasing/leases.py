@@ -10,7 +10,7 @@ from typing import Any
 from queuekit.contracts import BATCH_JOBS, Reserved, grouping, retry
 from queuekit.contracts.retry import Rules
 from queuekit.history.finished import Packer
-from queuekit.lifecycle import previous
+from queuekit.lifecycle import debouncing, previous
 from queuekit.lifecycle.settler import Settler
 from queuekit.liveness.heartbeats import live_workers
 from queuekit.worker.supervisor.due_queues import DueQueues
@@ -23,7 +23,7 @@ from queuekit.worker.supervisor.settling.collector import EndCollector
 from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 from queuekit.worker.supervisor.store_client import StoreClient
 
-_attempts, _cancelled, _headers = map(attrgetter, ("attempts", "cancelled", "headers"))
+_attempts, _cancelled, _headers, _key = map(attrgetter, ("attempts", "cancelled", "headers", "key"))
 
 
 class Leases:
@@ -99,6 +99,8 @@ class Leases:
                 jobs = [job for job in jobs if not (job.cancelled or job.id in known)]
         if any(map(_headers, jobs)) and (takers := previous.takers(jobs)):
             jobs = await self._with_previous_values(jobs, takers)
+        if any(map(_key, jobs)) and (doubtful := debouncing.doubtful(jobs)):
+            jobs = await self._without_outdated(jobs, doubtful)
         if any(map(_attempts, jobs)):
             jobs = await self._with_patience_renewed(jobs)
         if any(grouping.has_slots(job.group) for job in jobs if job.group):
@@ -128,6 +130,19 @@ class Leases:
                 self.collector.died(failure, 0)
                 self._pool.wake()
         return runnable
+
+    async def _without_outdated(
+        self, jobs: list[Reserved], doubtful: list[Reserved]
+    ) -> list[Reserved]:
+        """Cancel the debounced jobs for whose key a later dispatch has run, and return the rest."""
+        client, self._arriving = self._client, jobs
+        outdated = await client.call_with_retries(
+            debouncing.outdated, client.backend, doubtful, urgent=True
+        )
+        jobs, self._arriving = await self._still_held(jobs), []
+        if dropped := [job for job in jobs if job.id in outdated]:
+            self.collector.drop_cancelled(dropped)
+        return [job for job in jobs if job.id not in outdated]
 
     async def _with_patience_renewed(self, jobs: list[Reserved]) -> list[Reserved]:
         """Keep a runner from failing an unknown job that another live worker can run."""

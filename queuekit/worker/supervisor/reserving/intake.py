@@ -109,6 +109,10 @@ class Intake:
         self._margin.note_reserve(monotonic() - began)
         for job in filter(_counted_until, got.jobs):
             job.start_by = began + margin
+        if names := collector.ordered_names:
+            for job, waited in zip(got.jobs, got.waited, strict=True):
+                if job.name in names and not job.group:  # See `requeuing`.
+                    job.ready_at = got.now - waited
         if size := sum(len(job.payload) for job in got.jobs):
             self._size_limits[queue] = 1 + 2 * BATCH_BYTES * len(got.jobs) // size
         return got

@@ -317,9 +317,7 @@ class Runner:
             case Ready():
                 self.ready = message
                 self._announces_first_until = monotonic() + _ANNOUNCE_WAIT * bool(self.announcing)
-                self._collector.specs.clear()  # The newest runner has the current code.
-                self._collector.specs.update(message.specs)
-                self._collector.loads += 1
+                self._collector.note_load(message.specs)
             case LoadFailed(error):
                 self.load_error = error
         self._changed()

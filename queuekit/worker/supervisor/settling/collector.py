@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from queuekit.contracts import Outcome, Reserved, grouping, retry
 from queuekit.contracts.spec import JobSpec
@@ -30,6 +30,8 @@ class EndCollector:
         self.has_late_start = False
         """Whether a job with a rate could not start in time, since the intake last looked."""
         self.specs: dict[str, JobSpec] = {}
+        self.ordered_names: frozenset[str] = frozenset()
+        """The names of the jobs that declare an ordered group."""
         self.loads = 0
         """How often a runner has loaded the application, which may change `specs`."""
         self.cancelled: dict[str, bool] = {}
@@ -43,6 +45,13 @@ class EndCollector:
         self.recorder = recorder
         self.log = log
         self._keeps_order = keeps_order
+
+    def note_load(self, specs: Mapping[str, JobSpec]) -> None:
+        """Take the definitions of the newest runner, which has the current code."""
+        self.specs.clear()
+        self.specs.update(specs)
+        self.ordered_names = frozenset(name for name, spec in specs.items() if spec.is_ordered)
+        self.loads += 1
 
     def succeeded(
         self,

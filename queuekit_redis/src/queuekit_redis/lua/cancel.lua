@@ -12,7 +12,7 @@ local reply = describe_ids(cjson.decode(ARGV[2]), true, function(id, place)
   local mode, name = key_of(mark)
   if name and call('HGET', holders, name) == id then
     call('HDEL', holders, name)
-    if mode == 'f' and place.token then later('HSET', cancelled_runs, name, id) end
+    if mode == 'f' and place.token then later('HSET', blockers, name, id) end
   end
   mark.cancelled, mark.terminate = true, mark.terminate or ARGV[4] == '1' or nil
   save_mark(id, mark)

@@ -62,6 +62,7 @@ local function admit(first)
     if stored and matters(stored) then
       local mark = cjson.decode(stored)
       local mode, name = key_of(mark)
+      if mode == 'd' and call('HGET', holders, name) == first[i] then later('HSET', blockers, name, first[i]) end
       if mode and mode ~= 'f' then key_names[#key_names + 1], key_ids[#key_ids + 1] = name, first[i] end
       if mark.cancelled then list_cancelled(first[i], mark) end
       local size = mark.attempts_size

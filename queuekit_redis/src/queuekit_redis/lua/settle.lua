@@ -30,7 +30,7 @@ if plan.holding or done_cancelled[1] then free_what_done_jobs_hold() end
 delete_done()
 if plan.removed then
   -- A job that was blocked by one of those that are done has just moved.
-  if done_cancelled[1] then removed_places = locate(plan.removed) end
+  if plan.holding or done_cancelled[1] then removed_places = locate(plan.removed) end
   remove_jobs(plan.removed, removed_places)
 end
 if plan.consumed then consume_signals(plan.consumed) end

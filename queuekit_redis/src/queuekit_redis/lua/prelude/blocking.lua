@@ -1,15 +1,26 @@
--- A cancelled job lets go of its unique key at once, but its handler may still be running. Until it
--- has ended, the jobs that take the key are blocked.
+-- A debounced or cancelled job lets go of its unique key while its handler may still be running. It
+-- is then the key's blocker: until it has ended, the jobs that take the key must wait.
 
 local function blocked_on(name)
   return base .. 'blocked:' .. name
 end
 
--- Call this when a cancelled job is deleted or failed, so that the jobs that it blocks can start.
-local function end_cancelled_run(id, mark)
+-- Makes a job that has just taken its key wait, if that key has a blocker. Returns whether it has.
+local function block(id, mark, time)
   local _, name = key_of(mark)
-  if not name or call('HGET', cancelled_runs, name) ~= id then return end
-  call('HDEL', cancelled_runs, name)
+  if call('HEXISTS', blockers, name) == 0 then return false end
+  mark.blocked = true
+  save_mark(id, mark)
+  later('ZADD', blocked_on(name), time, id)
+  later('ZADD', waiting, time, id)
+  return true
+end
+
+-- Call this when a job with a key is deleted or failed, so that any jobs that it blocks can start.
+local function stop_blocking(id, mark)
+  local _, name = key_of(mark)
+  if not name or call('HGET', blockers, name) ~= id then return end
+  call('HDEL', blockers, name)
   local ids, times = unzip(call('ZRANGE', blocked_on(name), 0, -1, 'WITHSCORES'))
   call('DEL', blocked_on(name))
   for i, other in ipairs(ids) do

@@ -27,7 +27,7 @@ end
 
 -- The mode and the name of the job's unique key, if it has one.
 local function key_of(mark)
-  if mark.key then return string.sub(mark.key, 1, 1), string.sub(mark.key, 2) end
+  if mark.key then return string.match(mark.key, '^(.)(%w*)') end
 end
 
 -- Replaces a job's attempts with a JSON text, or with none. They can take many kilobytes, so they

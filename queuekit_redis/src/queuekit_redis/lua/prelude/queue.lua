@@ -2,7 +2,7 @@
 
 local side = main .. 'side:'
 local meta, jobs, marks, heads, holders, lines, turns, groups, resting, delayed, leases, failed
-local waits, waiting, deadlines, failing, signals, first_signals, cancelled, cancelled_runs
+local waits, waiting, deadlines, failing, signals, first_signals, cancelled, blockers
 local attempts
 
 local function name_keys(of)
@@ -13,7 +13,7 @@ local function name_keys(of)
   attempts, waits, waiting = of .. 'attempts', of .. 'waits', of .. 'waiting'
   deadlines, failing = of .. 'deadlines', of .. 'failing'
   signals, first_signals = of .. 'signals', of .. 'first_signals'
-  cancelled, cancelled_runs = of .. 'cancelled', of .. 'cancelled_runs'
+  cancelled, blockers = of .. 'cancelled', of .. 'blockers'
 end
 name_keys(base)
 

@@ -19,9 +19,7 @@ local function remove_jobs(ids, places)
     end
     if mark.key then free_key(id, mark) end
   end
-  for _, id in ipairs(ids) do
-    if mark_of(id).cancelled then end_cancelled_run(id, mark_of(id)) end
-  end
+  for _, id in ipairs(ids) do stop_blocking(id, mark_of(id)) end
   if ids[1] then call('HDEL', waits, unpack(ids)) end
   delete_jobs(ids)
 end

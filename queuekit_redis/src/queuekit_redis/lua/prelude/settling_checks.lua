@@ -37,7 +37,8 @@ local function check_unchanged()
       local time = tonumber(wait and cmsgpack.unpack(wait).start or place.time) / 1e6
       local count = summary and summary.others + (summary.first and 1 or 0) or 0
       local is_cancelled = mark_of(id).cancelled and true or false
-      if place.state ~= seen[2] or time ~= seen[3] or is_cancelled ~= seen[4] or count ~= seen[5] then
+      if place.state ~= seen[2] or time ~= seen[3] or is_cancelled ~= seen[4] or count ~= seen[5]
+        or (stamp_of(mark_of(id)) or 0) ~= seen[6] then
         stale[#stale + 1] = id
       end
     end

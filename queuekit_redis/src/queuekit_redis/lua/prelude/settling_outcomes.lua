@@ -1,20 +1,22 @@
 -- What a settlement does to leased jobs besides deleting them.
 
--- Frees the keys and slots of the jobs that are done, and what the cancelled ones have blocked.
+-- Frees the keys and slots of the jobs that are done, and the jobs that they have blocked.
 local function free_what_done_jobs_hold()
   local holding, limited, key_names, key_ids = plan.holding or {}, {}, {}, {}
   for id, its in pairs(holding) do
     limited[#limited + 1] = string.match(its[2], '^(%S+) ')
-    if string.sub(its[1], 1, 1) == 'f' then
-      key_names[#key_names + 1], key_ids[#key_ids + 1] = string.sub(its[1], 2), id
-    end
+    local mode, name = key_of({key = its[1]})
+    if mode == 'f' then key_names[#key_names + 1], key_ids[#key_ids + 1] = name, id end
   end
   free_keys(key_names, key_ids)
   load_groups(limited)
   for _, its in pairs(limited[1] and holding or {}) do free_slot(its[2]) end
+  for id, its in pairs(holding) do
+    if string.sub(its[1], 1, 1) == 'd' then stop_blocking(id, {key = its[1]}) end
+  end
   for _, id in ipairs(done_cancelled) do
     later('HDEL', cancelled, id)
-    end_cancelled_run(id, mark_of(id))
+    stop_blocking(id, mark_of(id))
   end
 end
 
@@ -29,7 +31,7 @@ end
 
 local function replace(id, successor, place, weight)
   delete_records({id})
-  if not (successor.delay or successor.wait) then successor.at = tonumber(place) end
+  if not (successor.delay or successor.at or successor.wait) then successor.at = tonumber(place) end
   if store(successor, weight) then delete_signals({id}) end
 end
 
@@ -47,7 +49,7 @@ local function apply(outcome, weight)
   if action == 'release' then return release(id, mark, group, outcome.place, outcome.delay) end
   if action == 'wait' then return start_wait(id, mark, outcome.wait, now, weight) end
   free_key(id, mark)
-  if mark.cancelled then end_cancelled_run(id, mark) end
+  stop_blocking(id, mark)
   if action == 'fail' then return later('ZADD', failed, now_digits, id) end
   replace(id, outcome.successor, outcome.place, weight)
 end

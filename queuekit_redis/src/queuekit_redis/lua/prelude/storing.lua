@@ -9,40 +9,60 @@ local function write_job(id, mark, record, its_attempts)
   if next(mark) then save_mark(id, mark) else known_marks[id] = mark end
 end
 
+-- The time in a debounced job's `Stamp`, if it has one, and the letters that follow it.
+local function stamp_of(mark)
+  local time, letters = string.match(mark.key or '', ' (%d+)(%a*)')
+  return tonumber(time), letters
+end
+
+local function is_outdated(mark, holders_mark)
+  local own, letters = stamp_of(mark)
+  return own and string.find(letters, 'l') and own < (stamp_of(holders_mark) or 0)
+end
+
+-- Takes out the holder that a debounced job replaces. Returns the time at which that job is ready.
+local function displace(holder, old, mark, time)
+  local _, name = key_of(old)
+  local key = old.blocked and blocked_on(name) or delayed
+  local place = call('ZSCORE', key, holder)
+  if old.blocked then
+    unblock(holder, old)
+  elseif place then
+    call('ZREM', delayed, holder)
+  else
+    place = call('ZSCORE', base .. 'ready:' .. line_of(old), holder)
+    leave_line(holder, old)
+  end
+  if old.head or old.attempts_size then delete_records({holder}) end
+  local _, letters = stamp_of(mark)
+  place = letters and not string.find(letters, 't') and tonumber(place)
+  return place and place <= now and place or time
+end
+
 -- Gives a job its unique key, and makes it ready at `time`. Without `record`, it is stored already.
 -- Returns true if it is a duplicate, of which nothing is then left under its own id.
 local function enqueue(id, mark, time, record, its_attempts)
   local mode, name = key_of(mark)
   local takes_key = mode and mode ~= 'x' and not mark.cancelled
-  local duplicate = takes_key and call('HSETNX', holders, name, id) == 0
-  if duplicate then
-    local holder = call('HGET', holders, name)
-    local old = mode == 'd' and mark_of(holder)
-    local replacement = old and key_of(old) ~= 'f' and (record or call('HGET', jobs, id))
+  local holder = takes_key and call('HSETNX', holders, name, id) == 0 and call('HGET', holders, name)
+  local old = holder and mode == 'd' and mark_of(holder)
+  local replaces = old and key_of(old) ~= 'f'
+  if replaces and is_outdated(mark, old) then
+    takes_key, holder, mark.cancelled = false, false, true
+    save_mark(id, mark)
+  elseif holder then
     duplicates[#duplicates + 1] = {id, holder}
     if not record then
-      its_attempts = replacement and mark.attempts_size and call('HGET', attempts, id)
+      record = replaces and call('HGET', jobs, id)
+      its_attempts = replaces and mark.attempts_size and call('HGET', attempts, id)
       delete_jobs({id})
     end
-    if not replacement then return true end
-    if old.blocked then
-      unblock(holder, old)
-    elseif call('ZREM', delayed, holder) == 0 then
-      leave_line(holder, old)
-    end
-    if old.head or old.attempts_size then delete_records({holder}) end
-    id, record = holder, replacement
+    if not replaces then return true end
+    id, time = holder, displace(holder, old, mark, time)
   end
   if record then write_job(id, mark, record, its_attempts) end
-  if takes_key and call('HEXISTS', cancelled_runs, name) == 1 then
-    mark.blocked = true
-    save_mark(id, mark)
-    later('ZADD', blocked_on(name), time, id)
-    later('ZADD', waiting, time, id)
-  else
-    arrive(id, mark, time)
-  end
-  return duplicate
+  if not (takes_key and block(id, mark, time)) then arrive(id, mark, time) end
+  return holder and true
 end
 
 local function set_of(wait)
