@@ -32,15 +32,23 @@ from queuekit.workflows.workflow import Workflow, batch, chain
 
 if TYPE_CHECKING:
     from queuekit.admin.api import Search, Stats, search, stats
+    from queuekit.admin.schedules import Schedule, schedules
+    from queuekit.workflows.schedules.api import aschedule, aunschedule, schedule, unschedule
 else:
+    _LATER = {
+        "admin.api": ("Search", "Stats", "search", "stats"),
+        "admin.schedules": ("Schedule", "schedules"),
+        "workflows.schedules.api": ("aschedule", "aunschedule", "schedule", "unschedule"),
+    }
 
     def __getattr__(name):
-        """Most programs only dispatch, so what searches and counts is imported on first use."""
-        if name not in ("Search", "Stats", "search", "stats"):
-            raise AttributeError(f"module 'queuekit' has no attribute {name!r}")
-        from queuekit.admin import api
+        """Most programs only dispatch, so the rest is imported on first use."""
+        from importlib import import_module
 
-        return getattr(api, name)
+        for module, names in _LATER.items():
+            if name in names:
+                return getattr(import_module(f"queuekit.{module}"), name)
+        raise AttributeError(f"module 'queuekit' has no attribute {name!r}")
 
 
 __all__ = [
@@ -64,6 +72,7 @@ __all__ = [
     "QueueError",
     "Release",
     "RunningJob",
+    "Schedule",
     "Search",
     "Secret",
     "SoftTimeout",
@@ -71,6 +80,8 @@ __all__ = [
     "Workflow",
     "WriteRefused",
     "adispatch_many",
+    "aschedule",
+    "aunschedule",
     "batch",
     "chain",
     "configure",
@@ -83,8 +94,11 @@ __all__ = [
     "job",
     "middleware",
     "on",
+    "schedule",
+    "schedules",
     "search",
     "stats",
+    "unschedule",
 ]
 
 _logs.keep_enabled()

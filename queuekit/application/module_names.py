@@ -106,7 +106,7 @@ class Names:
                 for other in self._other_names(file_of(sys.modules.get(module)), defaults):
                     if (alias := f"{other}.{function}") not in handlers:
                         handlers[alias] = copy.copy(handler)
-                        handlers[alias].spec = replace(handler.spec, cron="")
+                        handlers[alias].spec = replace(handler.spec, cron="", every=0)
 
     def _other_names(self, file: str, defaults: Counter[str]) -> Iterator[str]:
         """Yield a file's aliases.

@@ -24,7 +24,7 @@ def move(
     ] = None,
     queue: QueueOption = None,
 ) -> None:
-    """Move jobs that are not running, with results and history, to another connection."""
+    """Move idle jobs, with schedules, results and history, to another connection."""
     # `open_store` would repeat its first count, and what is left behind needs a new one.
     source, destination = connect(from_).backend, connect(to).backend
     queue = typed.queue_filter(source, queue)
@@ -33,9 +33,8 @@ def move(
     output.say(f"Moved {plural(moved, 'job')} from {source.address} to {destination.address}.")
     left = {name: in_any_state(counts) for name, counts in moving.jobs_in(source, queue).items()}
     if own := sum(count for name, count in left.items() if not is_side_queue(name)):
-        causes = (
-            "running, just dispatched or in a workflow" if queue else "running or just dispatched"
-        )
+        causes = "in an ordered group that the old workers run, running"
+        causes += ", just dispatched or in a workflow" if queue else " or just dispatched"
         output.say(f"Left behind, because {causes}: {plural(own, 'job')}.")
     if side := sum(left.values()) - own:
         output.say(f"Batches and follow-ups left behind: {side:,}.")

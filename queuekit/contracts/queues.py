@@ -2,6 +2,9 @@
 
 _SIDE = "@side:"
 
+SCHEDULES = "@schedules"
+"""Has a waiting job for each schedule. Its side queue has the changes to them."""
+
 OLD_WORKFLOW_QUEUE = "@workflow"
 """Producers of format 1 announce their batches here. Only `queuekit migrate` takes them in."""
 

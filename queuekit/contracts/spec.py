@@ -27,6 +27,8 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """The time after which it must not start."""
     stamp: int = 0
     """When it was committed, in microseconds, if its order matters and it has no key to say so."""
+    scheduled_at: float | None = None
+    """The time of the tick that has dispatched it."""
     place: Place | None = None
     previous: tuple[str, ...] = ()
     """The arguments that are to be the value of the step before it."""
@@ -121,3 +123,9 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     history: bool | Literal["full"] = True
     cron: str = ""
     timezone: str = "UTC"
+    every: float = 0
+    overlap: Literal["allow", "skip"] = "allow"
+
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self.cron or self.every)

@@ -32,6 +32,11 @@ class Stamp(NamedTuple):
     """The letter "t": its delay is not the debounce's. See `keeps_place`."""
 
 
+def takes_key(key: str) -> bool:
+    """Whether a job that is pushed with this key asks for a name."""
+    return key[:1] not in ("", FREED)
+
+
 def name_of(key: str) -> str:
     return key[1:].partition(" ")[0]
 

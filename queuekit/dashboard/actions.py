@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from queuekit.admin import batches, browsing, bulk, changing, forgetting, steering
+from queuekit.admin import batches, browsing, bulk, changing, forgetting, schedules, steering
 from queuekit.dashboard import parameters, questions
 from queuekit.dashboard.changes import BulkChange, Work
 from queuekit.dashboard.rendering import root
@@ -58,6 +58,8 @@ def _apply(request: Request, site: Site, verb: str) -> _Done | None:
         case "resume":
             was_paused = steering.resume(site.store, queue := _queue(request))
             return _Done(verb, f"the queue {queue}", int(was_paused))
+        case "pause-schedule" | "resume-schedule" | "run-schedule" | "remove-schedule":
+            return _change_schedule(request, site, verb)
         case "stop":
             site.changes.stop()
         case "dismiss":
@@ -80,6 +82,15 @@ def _change_job(site: Site, verb: str, id: str) -> _Done:
     else:
         changed = forgetting.forget_finished(store, id)
     return _Done(verb, name, int(changed))
+
+
+def _change_schedule(request: Request, site: Site, verb: str) -> _Done:
+    action = cast(schedules.Action, verb.removesuffix("-schedule"))
+    schedule = questions.find_schedule(request, site)
+    if action == "remove" and schedule.source == "code":
+        raise HTTPException(400, "This schedule is part of the code. Remove it there, or pause it.")
+    job = schedules.act(site.connection, action, schedule.id)
+    return _Done(verb, f"the schedule {schedule.id}", int(not (job and job.duplicate)))
 
 
 def _cancel(site: Site, verb: str, id: str) -> _Done | None:

@@ -13,6 +13,10 @@ _OF_ONE = {
     "run-now": ("Made {} ready to run now.", "Did nothing: {} is no longer delayed."),
     "pause": ("Paused {}. Its running jobs finish, and no more start.", ""),
     "resume": ("Resumed {}.", "Did nothing: {} was not paused."),
+    "pause-schedule": ("Paused {}. Its jobs that are already dispatched still run.", ""),
+    "resume-schedule": ("Resumed {}, from its next tick.", ""),
+    "run-schedule": ("Dispatched the job of {}.", "Did nothing: the job of {} is already queued."),
+    "remove-schedule": ("Removed {}.", ""),
 }
 """By verb, the message if it has changed something, and the one if it has not."""
 

@@ -15,6 +15,7 @@ from queuekit.dashboard.site import Site
 from queuekit.jobs.handler import handlers
 
 SECTIONS = ("queues", "jobs", "failures", "workers", "batches", "schedules")
+_A_PAGE = 100
 _PER = {"hour": "a minute", "day": "in 20 minutes"}
 
 
@@ -40,9 +41,13 @@ def workers(request: Request, site: Site) -> View:
 
 
 def schedules(request: Request, site: Site) -> View:
-    def read() -> list[scheduling.Schedule]:
-        specs = [handler.spec for handler in list(handlers.values())]
-        return scheduling.schedules(specs, time.time(), 1, site.connection.name)
-
-    loaded = len({handler.spec.target.name for handler in list(handlers.values())})
-    return "schedules", {"schedules": site.cache.get("schedules", read), "loaded": loaded}
+    found = site.cache.get("schedules", lambda: scheduling.find_all(site.connection))
+    if wanted := parameters.text(request, "q"):
+        part = wanted.casefold()
+        found = [f for f in found if part in f.entry.id.casefold() or part in f.name.casefold()]
+    last_page = max(len(found) - 1, 0) // _A_PAGE
+    page = min(max((parameters.number(request, "row") or 1) - 1, 0) // _A_PAGE, last_page)
+    offset = page * _A_PAGE
+    rows = [scheduling.describe(each, 1) for each in found[offset : offset + _A_PAGE]]
+    paging = {"offset": offset, "size": _A_PAGE, "total": len(found), "wanted": wanted}
+    return "schedules", {"schedules": rows, "loaded": bool(handlers), **paging}

@@ -5,13 +5,14 @@ from typing import Any, cast
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from queuekit.admin import batches, bulk, changing
+from queuekit.admin import batches, bulk, changing, schedules
 from queuekit.admin.query import Query
 from queuekit.admin.searching import UNFINISHED
 from queuekit.dashboard import parameters
 from queuekit.dashboard.job_pages import find_job
 from queuekit.dashboard.rendering import View
 from queuekit.dashboard.site import Site
+from queuekit.errors import InvalidJob
 
 OF_MANY = ("retry-all", "forget-all", "cancel-all", "terminate-all", "clear")
 
@@ -29,9 +30,21 @@ def confirm(request: Request, site: Site) -> View:
         batch = batches.find(site.store, id)
         job = None if batch else find_job(site, id)
         template, values = "confirm_one", {"id": id, "batch": batch, "job": job}
+    elif verb == "remove-schedule":
+        template, values = "confirm_schedule", {"schedule": find_schedule(request, site)}
     else:
         raise HTTPException(404, "There is no such page.")
     return template, values | {"verb": verb, "back": parameters.back(request)}
+
+
+def find_schedule(request: Request, site: Site) -> schedules.Schedule:
+    try:
+        found = schedules.find(site.connection, parameters.text(request, "schedule"))
+    except InvalidJob as error:
+        raise HTTPException(400, str(error)) from None
+    except schedules.NoSuchSchedule:
+        raise HTTPException(404, "There is no such schedule. It may have been removed.") from None
+    return schedules.describe(found, 0)
 
 
 def queries_for(request: Request, site: Site, verb: str) -> list[Query]:

@@ -19,7 +19,7 @@ from queuekit.admin.overview import Overview
 from queuekit.admin.snapshot import Snapshot
 from queuekit.dashboard import formats, notices, parameters
 from queuekit.dashboard.site import Site
-from queuekit.text import PROSE, plural, printable
+from queuekit.text import PROSE, interval, plural, printable
 
 View = tuple[str, dict[str, Any]]
 """The name of a template, and its values."""
@@ -45,7 +45,7 @@ def _environment() -> jinja2.Environment:
     )
     for name in "as_json", "clock", "compact", "cut", "duration", "number", "percent", "relative":
         environment.filters[name] = getattr(formats, name)
-    environment.filters["plural"] = plural
+    environment.filters |= {"plural": plural, "interval": interval}
     environment.filters["utc"] = lambda seconds: datetime.fromtimestamp(seconds, UTC)
     environment.globals |= {"notice": notices.notice, "partial_notice": notices.partial_notice}
     environment.globals["version"] = blake2b(b"".join(assets().values())).hexdigest()[:10]

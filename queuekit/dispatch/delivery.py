@@ -14,6 +14,7 @@ from functools import partial
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
+from queuekit.contracts.uniqueness import takes_key
 from queuekit.dispatch import (
     after_commit,
     inline,
@@ -211,7 +212,7 @@ class Delivery:
         if table is not connection.primary:
             return [], jobs
         is_behind = connection in self._behind
-        if not (is_behind or any(job.key for job in jobs)):
+        if not (is_behind or any(takes_key(job.key) for job in jobs)):
             return jobs, []
         direct: list[Envelope] = []
         relayed: list[Envelope] = []
@@ -221,9 +222,9 @@ class Delivery:
                 direct += unit
                 continue
             for job in unit:
-                if job.key and not job.delay:
+                if takes_key(job.key) and not job.delay:
                     behind_a_key.add((job.queue, job.priority))
-                is_relayed = bool(job.key) or (job.queue, job.priority) in behind_a_key
+                is_relayed = takes_key(job.key) or (job.queue, job.priority) in behind_a_key
                 is_relayed |= is_behind and ordering.matters([job])
                 (relayed if is_relayed else direct).append(job)
         return direct, relayed

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from queuekit.contracts import Backend, Envelope, Reserved, Wait
-from queuekit.contracts.queues import is_internal
+from queuekit.contracts.queues import SCHEDULES, is_internal, main_queue
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import read_headers
 from queuekit.errors import InvalidJob, suggestion
@@ -34,7 +34,7 @@ class _Sync(InProcess):
 
 @cache
 def shared_store() -> "MemoryBackend":
-    """Holds results and history, but no jobs."""
+    """Holds results, history and schedules, but none of the application's jobs."""
     from queuekit.memory import MemoryBackend
 
     return MemoryBackend()
@@ -56,7 +56,9 @@ def run_all(jobs: list[Envelope]) -> None:
 
 async def await_all(jobs: list[Envelope], *, blocking: bool = False) -> None:
     """Take the jobs off the list, and run them and all that follows from them."""
-    given = list(jobs)
+    given = [job for job in jobs if main_queue(job.queue) != SCHEDULES]
+    if len(given) < len(jobs):  # Schedules can be listed, but nothing ticks them.
+        shared_store().push([job for job in jobs if main_queue(job.queue) == SCHEDULES])
     jobs.clear()
     for unit, is_workflow in starting.units(given):
         for some in [starting.started(unit)] if is_workflow else ([job] for job in unit):

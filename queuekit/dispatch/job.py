@@ -184,12 +184,11 @@ def _route(handler: Handler) -> Route:
 
 
 def _check_schedule(place: str, parameters: Parameters, options: Mapping[str, Any]) -> None:
-    if "timezone" in options and "cron" not in options:
-        raise InvalidJob(f"{place}: timezone applies only to cron. Add cron, or remove timezone.")
-    if "cron" in options:
+    if option := next((each for each in ("cron", "every") if each in options), None):
         try:
             parameters.bind((), {})
         except TypeError as error:
             raise InvalidJob(
-                f"{place}: cron calls it without arguments, but it is {error}. Give that a default."
+                f"{place}: {option} calls it without arguments, but it is {error}. Give that a "
+                "default, or use queuekit.schedule()."
             ) from None

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 
 from queuekit.errors import suggestion
 
@@ -20,9 +21,13 @@ _ALIASES = {
 
 
 def expression(value: object) -> str:
+    return _checked(" ".join(str(value).split()))
+
+
+@lru_cache(maxsize=4096)
+def _checked(text: str) -> str:
     from cronsim import CronSim, CronSimError
 
-    text = " ".join(str(value).split())
     text = _ALIASES.get(text.lower(), text)
     try:
         next(CronSim(text, datetime.now(UTC)))
@@ -110,9 +115,12 @@ def _wildcard_ticks(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
 
 
 def _wall_clock_times(cron: str, after: int) -> Iterator[datetime]:
-    from cronsim import CronSim
+    from cronsim import CronSim, CronSimError
 
-    return CronSim(cron, datetime.fromtimestamp(after, UTC).replace(tzinfo=None))
+    try:
+        return CronSim(cron, datetime.fromtimestamp(after, UTC).replace(tzinfo=None))
+    except CronSimError as error:
+        raise ValueError(f"{cron!r} is not a cron expression ({error})") from None
 
 
 def _offset(zone: tzinfo, at: int) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from numbers import Real
 from types import MappingProxyType
 from typing import Any
@@ -62,6 +63,12 @@ class RunningJob:
     def metadata(self) -> Mapping[str, Any]:
         """What `.options(metadata=...)` and the dispatch hooks have attached to the job."""
         return MappingProxyType(read_headers(self._job.headers).metadata)
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The time of its tick, in UTC, however late it runs. None if no schedule has made it."""
+        tick = read_headers(self._job.headers).scheduled_at
+        return None if tick is None else datetime.fromtimestamp(tick, UTC)
 
     @property
     def attempt(self) -> int:

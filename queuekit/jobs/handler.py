@@ -54,7 +54,8 @@ class Handler:
         self.key_and_group = key_and_group
         self.middleware = middleware
         self.parameters = parameters
-        self.definition = Definition(function, (spec.cron, spec.timezone) if spec.cron else None)
+        timing = (spec.cron, spec.timezone, spec.every) if spec.is_scheduled else None
+        self.definition = Definition(function, timing)
         self.marked: object = None
         """What `@job` returned for the function."""
         self._uses = uses

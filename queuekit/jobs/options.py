@@ -25,7 +25,20 @@ class _SharedOptions(TypedDict, total=False):
     expires: Duration | datetime
 
 
-class JobOptions(_SharedOptions, total=False):
+class ScheduleOptions(TypedDict, total=False):
+    cron: str
+    every: Duration
+    timezone: str | tzinfo
+    overlap: Literal["allow", "skip"]
+
+
+class UnscheduleOptions(TypedDict, total=False):
+    connection: str
+    transaction: Any
+    after_commit: bool
+
+
+class JobOptions(_SharedOptions, ScheduleOptions, total=False):
     name: str
     backoff: Duration | Sequence[Duration]
     retry_for: Duration
@@ -39,8 +52,6 @@ class JobOptions(_SharedOptions, total=False):
     rate: str
     ordered: bool
     throttle_errors: str
-    cron: str
-    timezone: str | tzinfo
     keep_result: Duration
     history: bool | Literal["full"]
     middleware: Sequence[Callable[..., Any]]
@@ -84,12 +95,24 @@ def check(given: Mapping[str, Any], allowed: Any, label: str) -> dict[str, Any]:
         raise InvalidJob(f"{label} was given both delay and at. Keep one.")
     if "transaction" in checked and checked.get("after_commit") is False:
         raise InvalidJob(f"{label} was given both transaction and after_commit=False. Keep one.")
+    _check_timing(checked, label)
     return checked
+
+
+def _check_timing(options: Mapping[str, Any], label: str) -> None:
+    if "cron" in options and "every" in options:
+        raise InvalidJob(f"{label} was given both cron and every. Keep one.")
+    if "timezone" in options and "cron" not in options:
+        raise InvalidJob(f"{label}: timezone applies only to cron. Add cron, or remove timezone.")
+    if "overlap" in options and not ("cron" in options or "every" in options):
+        raise InvalidJob(f"{label}: overlap applies only to a schedule. Add cron or every.")
 
 
 def _hint(option: str, allowed: Any) -> str:
     if allowed is WorkflowOptions and option in DispatchOptions.__optional_keys__:
         return " Give it to each call, as in send.options(...).bind()."
+    if allowed is ScheduleOptions and option in DispatchOptions.__optional_keys__:
+        return " Give it to the call, as in send.options(...).bind()."
     if option in JobOptions.__optional_keys__:
         return " Give it to @job."
     if option in DispatchOptions.__optional_keys__:
@@ -206,6 +229,18 @@ def _until(value: object) -> str:
     return word
 
 
+def _overlap(value: object) -> str:
+    if (word := str(value).strip().lower()) not in ("allow", "skip"):
+        raise ValueError("must be 'allow' or 'skip'")
+    return word
+
+
+def _interval(value: object) -> float:
+    if seconds(value) < 0.1:
+        raise ValueError("must be at least 0.1 seconds")
+    return seconds(value)
+
+
 def _expiry(value: object) -> datetime | float:
     if isinstance(value, datetime):
         _moment(value)
@@ -277,6 +312,8 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "ordered": _flag,
     "throttle_errors": _rate,
     "cron": cron.expression,
+    "every": _interval,
+    "overlap": _overlap,
     "timezone": cron.zone_name,
     "keep_result": _nonzero_seconds,
     "history": _history,

@@ -18,6 +18,8 @@ from queuekit.lifecycle.results import Value
 FOLLOW_UP = "@follow-up"
 """The name of these jobs."""
 LONGEST_PAUSE = 30.0
+SAME_STORE = ""
+"""As a `connection`: the store that has the follow-up, by whatever name a worker knows it."""
 
 
 class FollowUp(Struct, omit_defaults=True):

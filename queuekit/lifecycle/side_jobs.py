@@ -21,6 +21,7 @@ from queuekit.lifecycle import batch_runs, batches, moved, once, refusals, start
 from queuekit.lifecycle.follow_ups import (
     FOLLOW_UP,
     LONGEST_PAUSE,
+    SAME_STORE,
     FollowUp,
     pause_after,
     read_follow_up,
@@ -46,12 +47,13 @@ def run(settler: Settler, jobs: Sequence[Reserved]) -> None:
                 done.append(job)
         except WriteRefused as error:
             outcomes.append(refusals.failure(job, error))
-    _settle(settler.store, done, [])
+    settle(settler.store, done, [])
     for outcome in outcomes:
-        _settle(settler.store, [], [outcome])
+        settle(settler.store, [], [outcome])
 
 
-def _settle(store: Backend, done: list[Reserved], outcomes: list[Outcome]) -> None:
+def settle(store: Backend, done: list[Reserved], outcomes: list[Outcome]) -> None:
+    """Settle those of queuekit's own jobs that the caller still holds."""
     while jobs := [*done, *(outcome.job for outcome in outcomes)]:
         if not (conflicts := store.settle(Settlement(jobs[0].queue, done, outcomes=outcomes))):
             return
@@ -70,7 +72,7 @@ def _follow_up(settler: Settler, job: Reserved) -> Outcome | None:
         log.error("The follow-up %s in %s cannot be read: %s", job.id, job.queue, error)
         return Outcome(job, "fail", Attempts(error=f"Corrupt follow-up: {error}"))
     if work.jobs:
-        return _dispatch(job, work)
+        return _dispatch(settler.store, job, work)
     if work.signals:
         return _signal(settler.store, job, work)
     return _do_task(settler, job, work)
@@ -98,10 +100,11 @@ def _signal(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
     return moved.put_off(job, replace(work, signals=left))
 
 
-def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:
+def _dispatch(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
     """While the jobs' store is down, this waits and holds up nothing else."""
     try:
-        store = configuration().connection(work.connection).backend
+        if work.connection != SAME_STORE:
+            store = configuration().connection(work.connection).backend
         try:
             once.push(store, work.jobs)
         except WriteRefused:
@@ -113,7 +116,7 @@ def _dispatch(job: Reserved, work: FollowUp) -> Outcome | None:
     except QueueError as error:
         attempts, pause = _put_off(job, str(error))
         if attempts.count == 1 or (isinstance(error, ConfigError) and pause == LONGEST_PAUSE):
-            log.error("An on_failure job cannot be dispatched yet, and is kept: %s", error)
+            log.error("%s cannot be dispatched yet, and is kept: %s", work.jobs[0].name, error)
         return Outcome(job, "release", attempts, pause)
     return None
 

@@ -45,6 +45,8 @@ class Presence(Struct, omit_defaults=True):
     """The stored format that it reads and writes. A worker of format 1 does not say."""
     left: list[str] = []
     """The queues that it leaves to other applications."""
+    schedules: dict[str, str] = {}
+    """By id, a digest of each schedule that its code declares."""
 
     def serves(self, queue: str) -> bool:
         return queue in self.queues if self.queues else queue not in self.left

@@ -64,7 +64,7 @@ class Job:
             failed=failed,
             wait=job.wait,
             cancelled=job.cancelled,
-            claims_key=_has_key(job.key) and not failed and not job.cancelled,
+            claims_key=uniqueness.takes_key(job.key) and not failed and not job.cancelled,
         )
 
     @property
@@ -81,7 +81,7 @@ class Job:
 
     @property
     def claims_key_if_revived(self) -> bool:
-        return self.failed and _has_key(self.key) and not self.cancelled
+        return self.failed and uniqueness.takes_key(self.key) and not self.cancelled
 
     def state(self, now: float) -> State:
         """A deadline that makes a job ready is not seen here: `Queue.advance` ends that wait."""
@@ -138,7 +138,3 @@ class Job:
             wait=wait,
             cancelled=self.cancelled,
         )
-
-
-def _has_key(key: str) -> bool:
-    return key[:1] not in ("", uniqueness.FREED)

@@ -10,25 +10,29 @@ from itertools import product
 from typing import Any, Self, Unpack
 
 from queuekit.contracts import BATCH_JOBS, State
-from queuekit.contracts.spec import JobSpec
+from queuekit.contracts.queues import SCHEDULES, main_queue
 from queuekit.dispatch import sender
 from queuekit.dispatch.handle import store_of
 from queuekit.errors import InvalidJob, QueueError
 from queuekit.execution import finish
 from queuekit.history import upkeep
-from queuekit.jobs import cron
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import DispatchOptions, Duration, check
+from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration, stand_in
 from queuekit.testing.matching import Pattern, Where, describe_dispatches, name_of
 from queuekit.testing.outer import Outer
 from queuekit.testing.recording import INSTANT, Clock, Dispatched, Recording
 from queuekit.testing.working import Run, Worker
-from queuekit.workflows import schedules
+from queuekit.workflows.schedules import ticks
+from queuekit.workflows.schedules.changes import Declare, as_job
+from queuekit.workflows.schedules.definition import Definition
+from queuekit.workflows.schedules.entry import Fleet
 
 Arguments = Mapping[str, Any] | None
 _TOLERANCE = 5e-4
 """Times that differ by less than this many seconds count as equal, to allow for rounding."""
+_LEASE = 1e9
 _NO_ERRORS = ("released", "cancelled")
 _REMOVABLE: tuple[State, ...] = ("ready", "delayed", "waiting", "failed")
 
@@ -49,7 +53,7 @@ class FakeQueue:
         self._clock = Clock()
         self._log: dict[str, Dispatched] = {}
         self._stores: dict[str, Recording] = {}
-        self._schedules: dict[str, JobSpec] = {}
+        self._fleet = Fleet((), {})
         self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._exit: ExitStack | None = None
 
@@ -103,23 +107,29 @@ class FakeQueue:
         self.assert_dispatched(None, times=0)
 
     def clear(self) -> None:
-        """Forget the dispatches so far, and remove their jobs."""
+        """Forget the dispatches so far, and remove their jobs. Schedules stay."""
         sender.flush()
         self._log.clear()
         for store in self._stores.values():
             store.forget_waiting()
-            for queue, state in product(store.counts(), _REMOVABLE):
+            queues = [queue for queue in store.counts() if main_queue(queue) != SCHEDULES]
+            for queue, state in product(queues, _REMOVABLE):
                 while jobs := store.browse(queue, state, 0, BATCH_JOBS):
                     store.remove(queue, state, [job.id for job in jobs])
 
     def schedule(self, *jobs: Any) -> None:
-        """From now on, dispatch the ticks of these cron jobs, or else of all that are imported."""
+        """From now on, dispatch the ticks that these jobs declare, or else all imported jobs.
+
+        Those of `queuekit.schedule()` tick without this.
+        """
         self._check_entered()
-        imported = [name for name, handler in handlers.items() if handler.spec.cron]
+        imported = [name for name, handler in handlers.items() if handler.spec.is_scheduled]
         for name in map(name_of, jobs) if jobs else imported:
-            if name not in handlers or not handlers[name].spec.cron:
-                raise InvalidJob(f"{name} has no schedule. Give its @job the option cron.")
-            self._schedules[name] = handlers[name].spec
+            if name not in handlers or not handlers[name].spec.is_scheduled:
+                raise InvalidJob(f"{name} has no schedule. Give its @job the option cron or every.")
+            definition = Definition.of(handlers[name].spec)
+            self._fleet.schedules[name] = {definition.digest}
+            store_of(definition.target.connection).push([as_job(Declare(name, definition))])
         self._tick()
 
     def run(self, *, allow_errors: bool = False) -> list[Run]:
@@ -203,15 +213,18 @@ class FakeQueue:
         sender.flush()
         for name, store in list(self._stores.items()):
             for queue, wait in sorted(store.survey().waits.items()):
-                yield name, queue, wait
+                if main_queue(queue) != SCHEDULES:
+                    yield name, queue, wait
 
     def _tick(self) -> float:
-        """Dispatch the cron ticks that are due, and return the time of the next one."""
-        now, upcoming = self._clock.now, math.inf
-        for spec in self._schedules.values():
-            schedules.dispatch_due(store_of(spec.target.connection), spec, now)
-            upcoming = min(upcoming, next(cron.ticks(spec.cron, spec.timezone, now), math.inf))
-        return upcoming
+        """Dispatch the ticks that are due, and return the time at which to look again."""
+        sender.flush()
+        wait = math.inf
+        for store in list(self._stores.values()):
+            if any(main_queue(queue) == SCHEDULES for queue in store.survey().waits):
+                ticks.run_all(Settler(store), _LEASE, lambda: self._fleet)
+                wait = min(wait, store.survey().waits.get(SCHEDULES, wait))
+        return self._clock.now + max(wait, INSTANT)
 
     def _after(self, by: Duration | datetime) -> float:
         option = "at" if isinstance(by, datetime) else "delay"

@@ -155,7 +155,7 @@ def test_schedules_and_the_outbox_are_listed(web):
 
     web.push(2, OUTBOX + "redis", at=time.time() - 600)
     text = web.get("/schedules").text
-    assert "shop.digest 30 9 * * mon default Europe/Paris" in text and "09:30" in text
+    assert "shop.digest 30 9 * * mon Europe/Paris default" in text and "09:30" in text
     assert "database → redis not relayed 2" in web.get("/queues").text
     assert "has held 2 jobs for 10 min" in web.get("/").text
 

@@ -16,7 +16,7 @@ def steps(key, n, gate, failures):
     """Yields while it waits. A gate opens for all attempts by name, or for one as `name.2`."""
     now = current_job()
     facts = {"job": now.name[5:], "id": now.id, "attempt": now.attempt, "queue": now.queue}
-    facts |= {"key": key, "n": n}
+    facts |= {"key": key, "n": n, "tick": now.scheduled_at and now.scheduled_at.timestamp()}
     with open(HERE / f"{key}.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -8,11 +8,9 @@ from queuekit import batch, chain, find, find_batch
 from queuekit.admin import moving
 from queuekit.contracts import BATCH_JOBS, Envelope, Result, Settlement, Signal, Wait
 from queuekit.contracts.batching import chunks
-from queuekit.contracts.spec import JobSpec, Target
 from queuekit.history.reading import HistoryReader
 from queuekit.lifecycle import once, results
 from queuekit.lifecycle.results import Kept, Value
-from queuekit.workflows import schedules
 from tests.dispatch.in_process import root  # noqa: F401
 from tests.support import wait_until
 from tests.workflows.conftest import callbacks, load, names, wait_for_baseline  # noqa: F401
@@ -65,8 +63,7 @@ def test_keys_groups_ticks_markers_and_cancellations_move(app, database, flows):
     app.backend.reserve("other", 1, "token", 600)
     assert cancelled.cancel()
     app.backend.reclaim("other", "token", crashed=True)
-    hourly = JobSpec(Target("flows.mark"), cron="0 * * * *")
-    schedules.dispatch_due(app.backend, hourly, 1e9)
+    app.backend.write_record("cron", "hourly", b"[1e9,true]", None)
     marked = Settlement("default", results=[once.marker("ran", 600)])
     app.backend.settle(marked)
 
@@ -77,7 +74,7 @@ def test_keys_groups_ticks_markers_and_cancellations_move(app, database, flows):
     assert database.settle(marked).taken == {"ran"}
     app.drain("--connection", "database")
     assert (find(cancelled.id, connection="database").status(), names(app)) == ("cancelled", [])
-    assert schedules.dispatch_due(database, hourly, 1e9 + 3600)
+    assert database.read_records("cron")["hourly"].value == b"[1e9,true]"
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from queuekit.contracts import Envelope, StoredJob
 from queuekit.contracts.batching import batches
+from queuekit.contracts.queues import SCHEDULES
 from queuekit.contracts.spec import Headers
 from queuekit.ids import new_id
 from queuekit.settings.connections import Configuration
@@ -66,4 +67,9 @@ class App:
         wait_until(lambda: self.counts() == counts, timeout, lambda: f"{counts}: {self.counts()}")
 
     def wait_until_empty(self, timeout: float = 60) -> None:
-        wait_until(lambda: not self.backend.counts(), timeout, lambda: str(self.backend.counts()))
+        """Until it has no job, apart from the schedules' own."""
+
+        def queues():
+            return self.backend.counts().keys() - {SCHEDULES}
+
+        wait_until(lambda: not queues(), timeout, lambda: str(self.backend.counts()))

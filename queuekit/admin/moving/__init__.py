@@ -1,4 +1,4 @@
-"""Moves a store's jobs, results, cron marks and history to another store.
+"""Moves a store's jobs, results, schedules and history to another store.
 
 `queues` reads the jobs that can move, `transit` carries them, and `finished` carries what jobs
 have left behind. `lifecycle.moved` keeps a workflow going while its jobs are in both stores.
@@ -7,14 +7,13 @@ have left behind. `lifecycle.moved` keeps a workflow going while its jobs are in
 import secrets
 from collections.abc import Callable
 
-from queuekit.admin.moving import finished
+from queuekit.admin.moving import finished, schedules
 from queuekit.admin.moving.queues import STATES, QueueMove, wake_follow_ups
 from queuekit.admin.moving.transit import Transit
 from queuekit.contracts import Backend, Counts
 from queuekit.contracts.queues import is_internal, is_side_queue, main_queue
 from queuekit.errors import QueueError, WriteRefused
 from queuekit.lifecycle.moved import MOVE, MOVED, is_unfinished
-from queuekit.workflows import schedules
 
 __all__ = ["jobs_in", "move"]
 
@@ -28,11 +27,12 @@ def move(
 
     Jobs that arrive meanwhile may stay behind, so that it ends however fast they come. So do the
     jobs that the destination refuses, which are reported once all others have moved. With `queue`,
-    workflows stay too, because a part of one in another queue would be cut off from the rest.
+    schedules stay, and so do workflows, because a part of one in another queue would be cut off.
     """
     _refuse_same_store(source, destination)
     transit = Transit(source, destination)
-    schedules.merge(source, destination)
+    if not queue:
+        schedules.hand_over(source, destination)
     counts = jobs_in(source, queue)
     if side_queues := list(filter(is_side_queue, counts)):
         # A job that runs again in the destination must find that its first run has left a marker.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from queuekit.contracts.queues import is_internal, is_side_queue, main_queue
+from queuekit.contracts.queues import SCHEDULES, is_internal, is_side_queue, main_queue
 
 
 class DueQueues:
@@ -24,8 +24,8 @@ class DueQueues:
         return not is_internal(queue) and queue not in self.left
 
     def tidies(self, queue: str) -> bool:
-        """Whether this is a side queue whose jobs the worker runs."""
-        return is_side_queue(queue) and main_queue(queue) not in self.left
+        """Whether this is a queue of queuekit's own, whose jobs the supervisor runs itself."""
+        return queue == SCHEDULES or (is_side_queue(queue) and main_queue(queue) not in self.left)
 
     def leave(self, queues: set[str]) -> set[str]:
         """Leave just these queues to others, unless they were named. Returns the new ones."""

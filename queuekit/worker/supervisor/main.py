@@ -19,6 +19,7 @@ from queuekit.settings.connections import Configuration, configuration
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Ready
 from queuekit.worker.supervisor.background.commands import Commands
+from queuekit.worker.supervisor.background.declarations import Declarations
 from queuekit.worker.supervisor.background.earlier_release import report_earlier_release
 from queuekit.worker.supervisor.background.heartbeat import Heartbeat, worker_id
 from queuekit.worker.supervisor.background.metrics import Metrics
@@ -26,7 +27,6 @@ from queuekit.worker.supervisor.background.neighbours import Neighbours
 from queuekit.worker.supervisor.background.relayer import Relayer
 from queuekit.worker.supervisor.background.reloading import reload_on_change
 from queuekit.worker.supervisor.background.status_file import StatusFile
-from queuekit.worker.supervisor.background.ticker import Ticker
 from queuekit.worker.supervisor.background.upkeep import Upkeep
 from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.leasing.leases import Leases
@@ -147,6 +147,7 @@ class Supervisor:
         upkeep = Upkeep(
             client, packer(client.connection, self._collector.worker, self._collector.specs)
         )
+        declarations = Declarations(client, self._collector)
         leases = Leases(
             client,
             ready.rules,
@@ -154,11 +155,11 @@ class Supervisor:
             self._collector,
             upkeep.pack,
             due_queues,
+            declarations.digests,
             changed,
         )
-        heartbeat = Heartbeat(
-            options, client, self._pool, due_queues, leases.prefix, sorted(ready.specs)
-        )
+        code = sorted(ready.specs), declarations.digests
+        heartbeat = Heartbeat(options, client, self._pool, due_queues, leases.prefix, *code)
         banner.describe_worker(heartbeat.presence, client.backend.address, ready)
         await heartbeat.register()
         neighbours = Neighbours(client, self._collector, due_queues)
@@ -169,7 +170,6 @@ class Supervisor:
         early_reserve = EarlyReserve(due_queues.serves, changed)
         queue_watcher = QueueWatcher(client, leases.expect, early_reserve, commands.apply, changed)
         relayer = Relayer(self._threads, options.connection)
-        ticker = Ticker(client, self._collector.specs)
         balancer = Balancer(options, due_queues, self._pool)
         intake = Intake(options, client, due_queues, early_reserve, balancer, leases, changed)
         self._working = _Working(client, intake, leases, heartbeat, relayer)
@@ -188,7 +188,7 @@ class Supervisor:
             """Bring in jobs from every source, before `--stop-when-empty` decides to stop."""
             await recovery
             await relayer.catch_up()
-            await ticker.catch_up()
+            await declarations.catch_up(heartbeat.write_now)
             await queue_watcher.survey()
 
         async def take_jobs() -> None:
@@ -198,7 +198,12 @@ class Supervisor:
             await queue_watcher.survey()
             await self._take_jobs(intake, check_all_sources)
 
-        for duty in (take_jobs(), relayer.run(), ticker.run(), upkeep.run()):
+        for duty in (
+            take_jobs(),
+            relayer.run(),
+            declarations.run(heartbeat.write_now),
+            upkeep.run(),
+        ):
             self._begin(duty)
         self._begin(banner.describe_store(client))
         self._begin(report_earlier_release(client))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from queuekit.contracts import Attempts, State, StoredJob
-from queuekit.contracts.uniqueness import FREED, STARTED, in_mode
+from queuekit.contracts.uniqueness import STARTED, in_mode, takes_key
 from queuekit_sql.holders import Admission, Claim
 from queuekit_sql.inspecting import Inspecting
 from queuekit_sql.key_and_group import UNTIL_FINISHED, has_started_debounced, hold_of
@@ -85,7 +85,7 @@ class Clearing:
         claims = [
             Claim(row.id, in_mode(row.key, STARTED))
             for row in failed
-            if row.key[:1] not in ("", FREED) and not row.cancelled
+            if takes_key(row.key) and not row.cancelled
         ]
         if not claims:
             return Admission()

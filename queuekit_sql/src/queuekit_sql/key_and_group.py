@@ -34,7 +34,7 @@ def has_started_debounced(
 
 def wants_key(job: Envelope) -> bool:
     """Whether the job takes a key, either at its push or when its wait ends."""
-    has_key = job.key[:1] not in ("", uniqueness.FREED)
+    has_key = uniqueness.takes_key(job.key)
     return has_key and not job.cancelled and (job.wait is not None or not job.failed)
 
 

@@ -7,6 +7,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -51,6 +52,7 @@ class Heartbeat:
         due_queues: DueQueues,
         prefix: str,
         jobs: list[str],
+        schedules: Callable[[], dict[str, str]],
     ) -> None:
         host, self._has_id = socket.gethostname(), options.id is not None
         self.presence = Presence(
@@ -67,6 +69,7 @@ class Heartbeat:
         self._pool = pool
         self._due_queues = due_queues
         self._prefix = prefix
+        self._schedules = schedules
         self._writing_since = math.inf
         self._writing = threading.Lock()
         self._is_unregistered = False
@@ -88,6 +91,9 @@ class Heartbeat:
         await self._client.call_with_retries(
             self._write, self._current_presence(), raise_config_errors=True
         )
+
+    async def write_now(self) -> None:
+        await self._client.call_with_retries(self._write, self._current_presence())
 
     async def run(self) -> None:
         while True:
@@ -157,6 +163,7 @@ class Heartbeat:
             processes=len(loaded) or self.presence.processes,
             running=running,
             jobs=sorted(loaded[-1].specs) if loaded else self.presence.jobs,
+            schedules=self._schedules(),
             left=sorted(self._due_queues.left),
             unserved=max(round(now - self._pool.served_at(), 1), 0.0),
         )

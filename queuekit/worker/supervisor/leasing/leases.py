@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from operator import attrgetter
 from typing import Any
 
@@ -35,6 +35,7 @@ class Leases:
         collector: EndCollector,
         pack: Packer,
         due_queues: DueQueues,
+        schedules: Callable[[], dict[str, str]],
         changed: Notifier,
     ) -> None:
         self.prefix = secrets.token_hex(8)
@@ -50,7 +51,7 @@ class Leases:
         self._due_queues = due_queues
         settler = Settler(client.backend, pack, collector.specs, collector.worker)
         self._settling = SettleLoop(client, settler, collector, self.expect)
-        self.side_work = SideWork(client, settler, self.prefix, self.expect, changed)
+        self.side_work = SideWork(client, settler, self.prefix, self.expect, schedules, changed)
         self._isolation = Isolation(rules, pool, collector, self._settling, changed)
         self._renewer = Renewer(client, self.jobs, self._lose, pool.note_lease_end, changed)
         # Another worker can keep a batch's row locked, which must not hold up the other renewals.

@@ -1,17 +1,21 @@
-"""Reserves and runs the jobs of side queues, however busy the runners are."""
+"""Reserves and runs the jobs of side queues and the schedules, however busy the runners are."""
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from time import monotonic
 
-from queuekit.contracts import Reserved
-from queuekit.contracts.queues import main_queue
+from queuekit.contracts import BATCH_JOBS, Reserved
+from queuekit.contracts.queues import SCHEDULES, main_queue
 from queuekit.errors import ConfigError, ConnectionFailed, QueueError
 from queuekit.lifecycle import side_jobs
 from queuekit.lifecycle.settler import Settler
+from queuekit.liveness.heartbeats import live_workers
 from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.store_client import FIRST_PAUSE, StoreClient
+from queuekit.workflows.schedules import ticks
+from queuekit.workflows.schedules.entry import Fleet
 
 _AT_A_TIME = 100
 
@@ -23,8 +27,10 @@ class SideWork:
         settler: Settler,
         prefix: str,
         expect_jobs: Callable[[str], None],
+        schedules: Callable[[], dict[str, str]],
         changed: Notifier,
     ) -> None:
+        """`schedules` gives those that this worker declares, as its heartbeat lists them."""
         self.jobs: list[Reserved] = []
         self.is_busy = False
         self.rounds = 0
@@ -32,6 +38,7 @@ class SideWork:
         self._client = client
         self._settler = settler
         self._expect_jobs = expect_jobs
+        self._schedules = schedules
         self._changed = changed
         self._tokens = (f"{prefix}s{number:010x}" for number in count())
         self._due: dict[str, float] = {}
@@ -64,9 +71,11 @@ class SideWork:
         If the reserve fails, the next survey makes the queue due again.
         """
         client, token = self._client, next(self._tokens)
+        is_of_schedules = main_queue(queue) == SCHEDULES
+        limit = BATCH_JOBS if is_of_schedules else _AT_A_TIME
         try:
             got = await client.call(
-                client.backend.reserve, queue, _AT_A_TIME, token, client.connection.lease
+                client.backend.reserve, queue, limit, token, client.connection.lease
             )
         except (ConfigError, ConnectionFailed):
             return await asyncio.sleep(FIRST_PAUSE)
@@ -78,9 +87,25 @@ class SideWork:
             return await asyncio.sleep(FIRST_PAUSE)
         if got.wait is not None:
             self.expect(queue, monotonic() + got.wait)
-        if got.jobs:
-            self.jobs, self.rounds = got.jobs, self.rounds + 1
+        if not got.jobs:
+            return None
+        self.jobs, self.rounds = got.jobs, self.rounds + 1
+        if is_of_schedules:
+            fleet = partial(self._fleet, self._schedules())
+            woken = await client.call_with_retries(
+                ticks.run, self._settler, got, fleet, urgent=True
+            )
+        else:
             await client.call_with_retries(side_jobs.run, self._settler, got.jobs, urgent=True)
-            self.expect(queue, 0)
-            self._expect_jobs(main_queue(queue))
+            woken = {main_queue(queue)}
+        self.expect(queue, 0)
+        for each in woken:
+            self._expect_jobs(each)
         return None
+
+    def _fleet(self, own: dict[str, str]) -> Fleet:
+        """This worker counts as live also if an outage has just kept its heartbeat back."""
+        fleet = Fleet.of(live_workers(self._client.backend))
+        for id, digest in own.items():
+            fleet.schedules.setdefault(id, set()).add(digest)
+        return fleet
