@@ -2,7 +2,16 @@ import argparse
 import sys
 
 from benchmarks import pages, tables
-from benchmarks.conditions import history, idle, large_store, recovery, released, steady, throughput
+from benchmarks.conditions import (
+    crash,
+    history,
+    idle,
+    large_store,
+    recovery,
+    released,
+    steady,
+    throughput,
+)
 from benchmarks.stores import STORES, forget_settings, new_server
 
 CASES = {
@@ -13,6 +22,7 @@ CASES = {
     "idle": idle.measure,
     "steady": steady.measure,
     "recovery": recovery.measure,
+    "crash": crash.measure,
     "released": released.measure,
     "history": history.measure,
     "large-store": large_store.measure,

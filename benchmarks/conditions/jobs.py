@@ -1,6 +1,8 @@
 """Copied into each project. A runner counts its jobs, and reports as it stops."""
 
 import asyncio
+import os
+import random
 import time
 
 import ledger
@@ -57,6 +59,20 @@ def timed(sent: float, note: bool) -> None:
 def endless() -> None:
     ledger.record(id=queuekit.current_job().id)
     time.sleep(500)
+
+
+@queuekit.job
+def risky(seconds: float, crashes_within: tuple[float, float] | None = None) -> None:
+    ledger.record(began=True)
+    time.sleep(random.uniform(*crashes_within) if crashes_within else seconds)
+    if crashes_within:
+        os._exit(1)
+
+
+@queuekit.job
+def dispatching(count: int) -> None:
+    for _ in range(count):
+        numbered.dispatch(0)
 
 
 @queuekit.on("process_stop")

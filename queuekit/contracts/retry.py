@@ -80,6 +80,8 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     last_chance: int = 0
     """The number of crashes at which it began to run alone in its worker. If it has more, that
     worker was lost, and the job is to blame."""
+    company: tuple[int, int] = (0, 0)
+    """Its number of crashes when it was last one of many suspects, and the `company` it got."""
     progress: tuple[float, float | None] | None = None
     attempts: tuple[Attempt, ...] = ()
     """The latest ones, oldest first. Read them with `past_attempts`."""
@@ -230,8 +232,26 @@ def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outc
     return Outcome(job, "fail" if guilty else "release", attempts)
 
 
-def must_run_alone(job: Reserved, rules: Rules) -> bool:
-    return _on_last_chance(job, rules) or read_notes(job.attempts).interruptions >= 2
+def company(job: Reserved, rules: Rules) -> int:
+    """The most jobs, with this one, that its runner may have. 1 is alone, and 0 is no limit."""
+    notes = read_notes(job.attempts)
+    if notes.interruptions >= 2:
+        return 1
+    if not job.attempts or not _on_last_chance(job, rules):
+        return 0
+    return notes.company[1] if notes.company[0] == job.attempts.crashes else 1
+
+
+def is_suspect(crash: Outcome, rules: Rules) -> bool:
+    """Whether the job would run alone after this outcome of `after_crash`."""
+    return _on_last_chance(replace(crash.job, attempts=crash.attempts), rules)
+
+
+def in_company(crash: Outcome, most: int) -> Outcome:
+    """Let a suspect share a runner next time, because there are too many to try one by one."""
+    assert crash.attempts
+    notes = replace(read_notes(crash.attempts), company=(crash.attempts.crashes, most))
+    return replace(crash, attempts=replace(crash.attempts, notes=_encoded(notes)))
 
 
 def needs_whole_worker(job: Reserved, rules: Rules) -> bool:

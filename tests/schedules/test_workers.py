@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 import queuekit
 from queuekit.contracts.queues import SCHEDULES
 from queuekit.ids import derived_id
+from queuekit.settings.connections import configuration
 from queuekit.workflows.schedules import reading
 from tests.support import wait_until
 from tests.transactions.programs import Undo

@@ -48,6 +48,14 @@ def sleep(seconds: float, n: int = 0):
 
 
 @job
+def exit_later(seconds: list[float]):
+    """Each attempt crashes after its own time, and the last of them serves for all later ones."""
+    note("start")
+    time.sleep(seconds[min(current_job().attempt, len(seconds)) - 1])
+    os._exit(1)
+
+
+@job
 def gated(gate: str = "gate"):
     note("start")
     while not is_open(gate):

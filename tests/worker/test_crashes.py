@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -138,3 +139,17 @@ def test_a_job_that_must_run_alone_takes_the_first_runner_that_is_free(app):
         if record["pid"] == busier:
             app.open(f"g{n}")
     assert app.wait_for(1, id=alone)[0]["pid"] == busier
+
+
+@pytest.mark.stores("redis", "postgres")
+@pytest.mark.parametrize("seconds", [[0.2], [0.05, 0.45, 0.1]])
+def test_the_many_neighbours_of_a_crash_do_not_run_one_at_a_time(app, seconds):
+    before = app.send_many("sleep", [{"seconds": 1}] * 20, max_attempts=1)
+    poison = app.send("exit_later", seconds=seconds)
+    after = app.send_many("sleep", [{"seconds": 1}] * 19, max_attempts=1)
+    app.worker("--concurrency", 40)
+    app.wait_for_counts(0, 0, 0, 1, timeout=150)
+    assert app.job(poison).state == "failed"
+    assert {record["id"] for record in app.records(event="end")} == {*before, *after}
+    ends = [record["time"] for record in app.records(event="end")]
+    assert sum(later - earlier > 0.9 for earlier, later in pairwise(ends)) <= 12

@@ -1,6 +1,7 @@
 """Runs each job that is suspected of crashing runners alone in a runner, one job at a time.
 
-A job that is suspected of killing whole workers runs alone in the worker.
+A job that is suspected of killing whole workers runs alone in the worker. If there are many
+suspects, some run together or are only started a moment apart, as `runners.suspects` decides.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from time import monotonic
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.worker.supervisor.notifier import Notifier
+from queuekit.worker.supervisor.runners import suspects
 from queuekit.worker.supervisor.runners.pool import Pool
 from queuekit.worker.supervisor.runners.runner import Runner
 from queuekit.worker.supervisor.settling.collector import EndCollector
@@ -17,6 +19,7 @@ from queuekit.worker.supervisor.settling.settle_loop import SettleLoop
 
 _LONGEST_WAIT = 1.0
 """Seconds that suspects wait for their turn before they are handed back for another worker."""
+_LONGEST_STAGGER = 2.0
 
 
 class Isolation:
@@ -35,30 +38,50 @@ class Isolation:
         self._changed = changed
         self._waiting: deque[Reserved] = deque()
         self._next: list[Reserved] = []
-        """The job whose turn it is, if there is one, until a runner has it."""
+        """The jobs whose turn it is, until a runner has them."""
+        self._staggered: deque[Reserved] = deque()
         self._arrived = Notifier()
 
     def jobs(self) -> list[Reserved]:
-        return [*self._next, *self._waiting]
+        return [*self._next, *self._waiting, *self._staggered]
 
     @property
     def load(self) -> int:
-        return len(self._next) + len(self._waiting)
+        return len(self._next) + len(self._waiting) + len(self._staggered)
 
     def divert(self, jobs: list[Reserved]) -> list[Reserved]:
-        """Keep those that must run alone, and return the rest."""
-        alone = {j.id for j in jobs if j.attempts and retry.must_run_alone(j, self._rules)}
-        if not alone:
+        """Keep those that cannot simply go to a runner, and return the rest."""
+        if not (retried := [job for job in jobs if job.attempts]):
             return jobs
-        self._waiting += [job for job in jobs if job.id in alone]
+        apart = [job for job in retried if retry.company(job, self._rules)]
+        crashed = [job for job in retried if self._has_crashed_once(job)]
+        if len(crashed) + len(self._staggered) <= suspects.FEW:
+            crashed = []
+        if not (kept := {job.id for job in (*apart, *crashed)}):
+            return jobs
+        self._waiting += apart
+        self._staggered += crashed
         self._arrived.notify()
-        return [job for job in jobs if job.id not in alone]
+        return [job for job in jobs if job.id not in kept]
+
+    async def stagger(self) -> None:
+        while True:
+            await self._arrived.until(lambda: self._staggered)
+            gap = min(suspects.GAP, _LONGEST_STAGGER / len(self._staggered))
+            while self._staggered:
+                job = self._staggered.popleft()
+                if job.id in self._collector.cancelled:
+                    self._collector.hand_back([job])
+                else:
+                    self._pool.give([job])
+                await asyncio.sleep(gap)
+            self._changed.notify()
 
     async def run(self) -> None:
         while True:
             await self._arrived.until(lambda: self._waiting)
-            self._next = [self._waiting.popleft()]
-            turn = asyncio.ensure_future(self._run_alone(self._next[0]))
+            self._next = self._take_turn()
+            turn = asyncio.ensure_future(self._run_apart(self._next))
             try:
                 while not (await asyncio.wait([turn], timeout=_LONGEST_WAIT))[0]:
                     self._collector.hand_back(list(self._waiting), _LONGEST_WAIT)
@@ -69,20 +92,34 @@ class Isolation:
             self._next = []
             self._changed.notify()
 
-    async def _run_alone(self, job: Reserved) -> None:
-        pool = self._pool
-        pool.is_set_aside = pool.has_one_runner or retry.needs_whole_worker(job, self._rules)
+    def _has_crashed_once(self, job: Reserved) -> bool:
+        is_free = not (retry.company(job, self._rules) or retry.read_notes(job.attempts).company[0])
+        return is_free and suspects.seconds_to_crash(job) is not None
+
+    def _take_turn(self) -> list[Reserved]:
+        """Take the first waiting job, with those that may share its runner."""
+        most = retry.company(self._waiting[0], self._rules)
+        jobs = [job for job in self._waiting if retry.company(job, self._rules) == most][:most]
+        ids = {job.id for job in jobs}
+        self._waiting = deque(job for job in self._waiting if job.id not in ids)
+        return jobs
+
+    async def _run_apart(self, jobs: list[Reserved]) -> None:
+        pool, first = self._pool, jobs[0]
+        is_alone = retry.company(first, self._rules) == 1
+        needs_worker = is_alone and retry.needs_whole_worker(first, self._rules)
+        pool.is_set_aside = pool.has_one_runner or needs_worker
         while pool.is_set_aside and pool.load and any(each.serving for each in pool.runners):
             await self._changed.wait()
         if not (runner := await self._empty_runner()):
             pool.is_set_aside = False
-            self._collector.hand_back([job])
+            self._collector.hand_back(jobs)
             return
-        if await self._prepare_to_run_alone(job):
-            await self._run_on(runner, job)
+        if not is_alone or await self._prepare_to_run_alone(first):
+            await self._run_on(runner, jobs)
         runner.set_aside = pool.is_set_aside = False
         # If the next suspect killed the worker before the store had this end, both would be blamed.
-        await self._changed.until(lambda: all(each.id != job.id for each in self._settling.jobs()))
+        await self._changed.until(lambda: all(j.id != first.id for j in self._settling.jobs()))
 
     async def _empty_runner(self) -> Runner | None:
         """Stop giving jobs to the least busy runner, and return the first runner that is empty.
@@ -101,15 +138,21 @@ class Isolation:
             await self._changed.wait()
         return None
 
-    async def _run_on(self, runner: Runner, job: Reserved) -> None:
-        self._next = []
-        if runner.serving and job.id not in self._collector.cancelled:
-            job.start_by = 0  # It could never wait for an empty runner within its rate's margin.
-            runner.give([job], monotonic())
+    async def _run_on(self, runner: Runner, jobs: list[Reserved]) -> None:
+        self._next, cancelled = [], self._collector.cancelled
+        wanted = [job for job in jobs if runner.serving and job.id not in cancelled]
+        # The jobs may come from a worker whose runners have more slots.
+        wanted = wanted[: runner.concurrency]
+        ids = {job.id for job in wanted}
+        self._collector.hand_back([job for job in jobs if job.id not in ids])
+        if wanted:
+            for job in wanted:
+                job.start_by = (
+                    0  # It could never wait for an empty runner within its rate's margin.
+                )
+            runner.give(wanted, monotonic())
             self._pool.wake()
             await self._changed.until(lambda: runner.dead or not runner.sent.load)
-        else:
-            self._collector.hand_back([job])
 
     async def _prepare_to_run_alone(self, job: Reserved) -> bool:
         """Store what the retry rules note before a suspect runs, and return whether it may run.

@@ -60,7 +60,7 @@ class Leases:
     def duties(self) -> list[Coroutine[Any, Any, None]]:
         renewing = self._renewer.run(), self._side_renewer.run(), self._guard_slots()
         working = self._settling.run(self._changed), self.side_work.run(), self._isolation.run()
-        return [*working, *renewing]
+        return [*working, *renewing, self._isolation.stagger()]
 
     def expect(self, queue: str, at: float = 0) -> None:
         """Note that this queue may have a ready job at the time `at`, on the monotonic clock."""

@@ -79,10 +79,10 @@ class Pool:
         worth_it = any(room and runner.needs_jobs(self._round_trip) for room, runner in rooms)
         return sum(room for room, _ in rooms) if worth_it else 0
 
-    def give(self, jobs: list[Reserved], round_trip: float) -> None:
+    def give(self, jobs: list[Reserved], round_trip: float | None = None) -> None:
         """Share jobs among the runners, and hand back those for which there is no room.
 
-        `round_trip` is how long their reserve took.
+        `round_trip` is how long their reserve took, if they come straight from it.
         """
         now, start = monotonic(), 0
         loads = [runner.sent.load for runner in self.runners]
@@ -92,7 +92,8 @@ class Pool:
                 runner.give(jobs[start : start + count], now)
                 start += count
         self._collector.hand_back(jobs[start:])
-        self._round_trip += (round_trip - self._round_trip) / 4
+        if round_trip is not None:
+            self._round_trip += (round_trip - self._round_trip) / 4
         if not self._has_unstarted_jobs:
             self.wake()
 

@@ -32,6 +32,7 @@ from queuekit.worker.protocol import (
     Stop,
     ToSupervisor,
 )
+from queuekit.worker.supervisor.runners import suspects
 from queuekit.worker.supervisor.runners.prefetch import Prefetch
 from queuekit.worker.supervisor.runners.process import Process
 from queuekit.worker.supervisor.runners.sent_jobs import SentJobs
@@ -83,7 +84,7 @@ class Runner:
         """By id, the jobs of dead runners about which this one has yet to tell the application."""
         self._start_up = StartUp(self.process.pid)
         self._jobs_left = options.runner_jobs or sys.maxsize
-        self._concurrency = options.concurrency
+        self.concurrency = options.concurrency
         self._collector = collector
         self._changed = changed
         self.prefetch = Prefetch(options.concurrency)
@@ -105,15 +106,15 @@ class Runner:
         if not self.serving or self.set_aside or self.sent.is_taking_back:
             return 0
         load = self.sent.load
-        if load >= self._concurrency and now - self._finished_at > _WAIT_BEHIND_OTHERS:
+        if load >= self.concurrency and now - self._finished_at > _WAIT_BEHIND_OTHERS:
             return 0
         return max(
-            min(self._concurrency + self.prefetch.window(round_trip), self._jobs_left) - load, 0
+            min(self.concurrency + self.prefetch.window(round_trip), self._jobs_left) - load, 0
         )
 
     def needs_jobs(self, round_trip: float) -> bool:
         """Whether it has so few jobs left that it is time to reserve more."""
-        return self.sent.load <= self._concurrency + self.prefetch.reserve_at(round_trip)
+        return self.sent.load <= self.concurrency + self.prefetch.reserve_at(round_trip)
 
     def give(self, jobs: list[Reserved], now: float) -> None:
         self.has_worked, self._stalled_since = True, math.inf
@@ -180,7 +181,7 @@ class Runner:
             self._finished(len(done), sum(took), now)
             self._collector.succeeded(done, started, took)
         if since is not None and now - since > _WAIT_BEHIND_OTHERS:
-            full = len(self.sent.started()) >= self._concurrency
+            full = len(self.sent.started()) >= self.concurrency
             if full or now - since > _WAIT_WITH_ROOM:
                 self.sent.revoke(now)
                 self.prefetch.forget()
@@ -232,10 +233,13 @@ class Runner:
         if self.ready and not (self._stopped or self._killed):
             log.warning("Runner %d %s.", self.process.pid, ending)
         self._halts = {id: halt for id, halt in self._halts.items() if halt.error != LEASE_LOST}
-        for job, since in started:
-            outcome = self._after_death(job, ending, alone=len(started) == 1)
-            if job.id in self._halts or not self._killed:
-                self._collector.died(outcome, now - since)
+        outcomes = [self._after_death(job, ending, alone=len(started) == 1) for job, _ in started]
+        seconds = [now - since for _, since in started]
+        if self.ready and not (self._killed or self._halts):
+            outcomes = suspects.narrowed(outcomes, seconds, self.ready.rules)
+        for outcome, took in zip(outcomes, seconds, strict=True):
+            if outcome.job.id in self._halts or not self._killed:
+                self._collector.died(outcome, took)
             else:
                 self._collector.interrupted(outcome)
         ids = {job.id for job, _ in started}
