@@ -1,9 +1,12 @@
-"""What differs on Windows, where everything but a worker must run."""
+"""What kind of process this is, and what differs on Windows, where all but a worker must run."""
 
 import os
 import select
 import sys
 from collections.abc import Callable
+
+is_runner = False
+"""Whether this is one of a worker's runners. A fleet has many, so they keep no idle connection."""
 
 
 def can_run_workers() -> bool:

@@ -12,7 +12,7 @@ from contextvars import Context, copy_context
 from functools import partial
 
 from queuekit import application
-from queuekit.contracts import Outcome
+from queuekit.contracts import Outcome, system
 from queuekit.errors import ConfigError, QueueError
 from queuekit.execution import announce
 from queuekit.jobs import hooks
@@ -50,6 +50,7 @@ log = logging.getLogger("queuekit")
 
 def serve(socket: int, memory: int) -> None:
     faulthandler.enable()
+    system.is_runner = True
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A runner that is killed cannot flush its output.
         sys.stdout.reconfigure(line_buffering=True)

@@ -23,6 +23,7 @@ from queuekit_sql import forking
 from queuekit_sql.dialects import Dialect, Fault
 from queuekit_sql.options import BadOption
 from queuekit_sql.pool import Checkout, Pool
+from queuekit_sql.server_pool import NO_FREE_CONNECTION, ServerPool
 
 T = TypeVar("T")
 
@@ -52,6 +53,8 @@ class Database:
         self._timeout = timeout
         self._owned = owned
         self._pool = Pool(engine, dialect, owned=owned)
+        if owned and dialect.name != "sqlite":
+            self._pool = ServerPool(engine, dialect, timeout)
         self.driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         # SQLite has one writer. A lock hands over at once, where its busy handler would sleep.
         self.lock: AbstractContextManager[Any] = nullcontext()
@@ -117,6 +120,10 @@ class Database:
         ) as own:
             yield own
 
+    def own_connection(self) -> Any:
+        """A connection outside the pool. The caller closes its `dbapi_connection`."""
+        return self._pool.detach(self.connect())
+
     def connect(self) -> Checkout:
         try:
             return self._pool.take()
@@ -124,6 +131,11 @@ class Database:
             cause = _first_line(getattr(error, "orig", None) or error)
             if "invalid connection option" in cause:
                 raise self._wrong_option(cause) from None
+            if NO_FREE_CONNECTION.search(str(error)):
+                raise ConnectionFailed(
+                    f"{self.address} has had no free connection for {self._timeout:g} s: {cause}. "
+                    "Raise its max_connections, or put a pooler in front of it."
+                ) from error
             if _REFUSAL.search(cause):
                 raise LoginRefused(
                     f"Cannot connect to {self.address}: {cause}. Check the login and the TLS "

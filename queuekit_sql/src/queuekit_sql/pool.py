@@ -1,6 +1,5 @@
 """Checks connections out of an engine's pool, in autocommit mode, and skips closed ones."""
 
-import os
 import time
 from typing import Any
 
@@ -16,7 +15,7 @@ class Checkout:
         self.pooled = pooled
         self.session = Session(pooled.dbapi_connection, dialect.begin)
         self.info: dict[str, Any] = pooled.info
-        self.pid = os.getpid()
+        self.opened_at = self.idle_since = time.monotonic()
         socket = dialect.socket(pooled.dbapi_connection)
         self._readable = None if socket is None else readiness(socket)
 
@@ -30,42 +29,34 @@ class Pool:
         self._dialect = dialect
         self._owned = owned
         self._trusted_since = 0.0
-        self._keeps_spare = owned and dialect.name != "sqlite"
-        self._spare: list[Checkout] = []
-        """One connection stays checked out, because a checkout costs as much as a statement."""
 
     def take(self) -> Checkout:
         while True:
-            checkout, now = self._take_spare() or self._check_out(), time.monotonic()
+            checkout, now = self._check_out(), time.monotonic()
             used, checkout.info["queuekit_used"] = checkout.info.get("queuekit_used"), now
             since = max(self._trusted_since, now - self._dialect.longest_idle)
             if used is None or (used >= since and not checkout.hung_up()):
                 return checkout
-            checkout.pooled.invalidate()
+            self._close(checkout)
 
     def give_back(self, checkout: Checkout) -> None:
-        if self._keeps_spare and not self._spare:
-            checkout.session.committing = False
-            self._spare.append(checkout)
-        else:
-            checkout.pooled.close()
+        checkout.pooled.close()
 
     def discard(self, checkout: Checkout) -> None:
-        checkout.pooled.invalidate()
         self._trusted_since = time.monotonic()  # The idle connections lead to the same server.
+        self._close(checkout)
+
+    def detach(self, checkout: Checkout) -> Any:
+        """Take the connection out of the pool for good, and return the object that holds it."""
+        checkout.pooled.detach()
+        return checkout.pooled
 
     def close(self) -> None:
-        while checkout := self._take_spare():
-            checkout.pooled.close()
         if self._owned:
             self._engine.dispose()
 
-    def _take_spare(self) -> Checkout | None:
-        try:
-            checkout = self._spare.pop()
-        except IndexError:
-            return None
-        return checkout if checkout.pid == os.getpid() else None
+    def _close(self, checkout: Checkout) -> None:
+        checkout.pooled.invalidate()
 
     def _check_out(self) -> Checkout:
         pooled: Any = self._engine.raw_connection()

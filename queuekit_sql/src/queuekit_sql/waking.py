@@ -18,9 +18,8 @@ class _OnOwnConnection:
         self._open()
 
     def _open(self) -> None:
-        self._pooled = self._database.connect().pooled
+        self._pooled = self._database.own_connection()
         self._connection: Any = self._pooled.dbapi_connection
-        self._pooled.detach()
 
     def _guarded(self, step: Callable[[], Any]) -> Any:
         try:

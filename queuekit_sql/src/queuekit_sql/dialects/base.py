@@ -254,10 +254,12 @@ def on_conflict(insert: Any, overwrite: Sequence[str]) -> Any:
     return insert.on_conflict_do_update(index_elements=insert.table.primary_key, set_=values)
 
 
+MOST_CONNECTIONS = 16
+"""Calls that hang on a silent link must leave room for a renewal."""
 POOL: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
-    "pool_size": 8,
-    "max_overflow": 8,  # Calls that hang on a silent link must leave room for a renewal.
+    "pool_size": MOST_CONNECTIONS,
+    "max_overflow": 0,
     "pool_use_lifo": True,
     "pool_reset_on_return": None,
     "execution_options": {"queuekit": True},
