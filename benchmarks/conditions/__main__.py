@@ -4,9 +4,11 @@ import sys
 from benchmarks import pages, tables
 from benchmarks.conditions import (
     crash,
+    fleet,
     history,
     idle,
     large_store,
+    many_queues,
     recovery,
     released,
     steady,
@@ -23,6 +25,8 @@ CASES = {
     "steady": steady.measure,
     "recovery": recovery.measure,
     "crash": crash.measure,
+    "fleet": fleet.measure,
+    "many-queues": many_queues.measure,
     "released": released.measure,
     "history": history.measure,
     "large-store": large_store.measure,

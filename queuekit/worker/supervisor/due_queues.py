@@ -1,8 +1,12 @@
 """Tracks when each queue may next have a ready job, so that no reserve is wasted on it before."""
 
+import math
 from collections.abc import Sequence
+from itertools import islice
 
 from queuekit.contracts.queues import SCHEDULES, is_internal, is_side_queue, main_queue
+
+_MOST_AT_ONCE = 100
 
 
 class DueQueues:
@@ -14,7 +18,11 @@ class DueQueues:
         """
         self._served = list(queues)
         self._strict = strict and bool(queues)
-        self._due: dict[str, float] = {}
+        self._due: dict[str, None] = {}
+        """The queues that are due, in the order of their turns."""
+        self._later: dict[str, float] = {}
+        self._soonest = math.inf
+        """No queue in `_later` is due before this time."""
         self.left: set[str] = set()
         """The queues of other applications."""
 
@@ -30,7 +38,9 @@ class DueQueues:
     def leave(self, queues: set[str]) -> set[str]:
         """Leave just these queues to others, unless they were named. Returns the new ones."""
         before, self.left = self.left, queues.difference(self._served)
-        self._due = {queue: at for queue, at in self._due.items() if queue not in self.left}
+        for queue in self.left:
+            self._due.pop(queue, None)
+            self._later.pop(queue, None)
         return set() if self._served else self.left - before
 
     def expect(self, queue: str, at: float) -> None:
@@ -38,12 +48,16 @@ class DueQueues:
 
         That information can be stale, so it never postpones an earlier time.
         """
-        if self.serves(queue):
-            self._due[queue] = min(at, self._due.get(queue, at))
+        if queue not in self._due and self.serves(queue):
+            self._later[queue] = min(at, self._later.get(queue, at))
+            self._soonest = min(self._soonest, at)
 
     def due(self, now: float) -> list[str]:
-        order = self._served if self._strict else self._due
-        return [queue for queue in order if self._due.get(queue, now + 1) <= now]
+        """The first queues that are due. A worker may serve thousands, so it gives only some."""
+        self._advance(now)
+        if self._strict:
+            return [queue for queue in self._served if queue in self._due]
+        return list(islice(self._due, _MOST_AT_ONCE))
 
     def take(self, queue: str) -> None:
         """Forget the queue until it is expected again, which puts it behind the others."""
@@ -51,4 +65,11 @@ class DueQueues:
 
     def wait(self, now: float) -> float | None:
         """Return the seconds until a queue is due, or None if no queue is expected to be."""
-        return max(min(self._due.values()) - now, 0) if self._due else None
+        self._advance(now)
+        return 0 if self._due else self._soonest - now if self._later else None
+
+    def _advance(self, now: float) -> None:
+        if self._soonest <= now:
+            self._due |= dict.fromkeys(queue for queue, at in self._later.items() if at <= now)
+            self._later = {queue: at for queue, at in self._later.items() if at > now}
+            self._soonest = min(self._later.values(), default=math.inf)

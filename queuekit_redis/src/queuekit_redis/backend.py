@@ -48,6 +48,7 @@ from queuekit_redis import (
 from queuekit_redis.settings import read
 from queuekit_redis.store import Store
 from queuekit_redis.transport import Transport
+from queuekit_redis.unlisting import Unlister
 from queuekit_redis.watcher import Subscription
 
 
@@ -58,6 +59,7 @@ class RedisBackend(Backend):
         timeout = settings.number("REDIS_TIMEOUT", 5, 0.01)
         self._transport = Transport(servers, settings.prefix, timeout, self._admit)
         self._store = Store(self._transport)
+        self._unlister = Unlister(self._store)
         self._allow_eviction = settings.flag("QUEUE_ALLOW_EVICTION", False)
         self._replicas = settings.integer("REDIS_WAIT_REPLICAS", 0, 0, inherit=False)
         self.address = servers.address
@@ -100,7 +102,7 @@ class RedisBackend(Backend):
         leasing.pause(self._store, queue, seconds)
 
     def survey(self) -> Survey:
-        return leasing.survey(self._store)
+        return leasing.survey(self._store, self._unlister)
 
     def watch(self) -> Subscription:
         self._store.check_format()
@@ -172,6 +174,7 @@ class RedisBackend(Backend):
     def migrate(self, upgrade: Upgrade | None = None) -> None:
         view = copy(self)
         view._store, view._replicas = Store(self._transport, migrating=True), 0
+        view._unlister = Unlister(view._store)
         migrations.migrate(view._store, view, upgrade)
 
     def migration_script(self) -> str:

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from queuekit.contracts import BATCH_BYTES, BATCH_JOBS, Block, BlockEntry, HistorySize
 from queuekit.contracts.queues import main_queue
+from queuekit_redis.dormant import Dormant
 from queuekit_redis.store import Store
 
 _INDEX_PAGE = 4000
@@ -64,16 +65,26 @@ def read(store: Store, blocks: Sequence[BlockEntry]) -> dict[str, bytes]:
 
 
 def size(store: Store) -> HistorySize:
-    return _size(store.on_main_queues("history_index", (1, "oldest"))[0])
+    pages, _ = store.on_main_queues("history_index", (1, "oldest"))
+    dormant = _dormant(store, pages).values()
+    keys = [text.partition(b" ")[0].decode() for _, text in pages.values() if text]
+    total = sum(size for size, _ in pages.values()) + sum(each.history_bytes for each in dormant)
+    return HistorySize(total, min((*keys, *(each.oldest_key for each in dormant)), default=""))
 
 
 def trim(store: Store, before: str, most_bytes: int) -> HistorySize:
-    left = size(store)
+    left, args = size(store), (_TRIM_PAGE, "oldest")
     while left.bytes and (left.bytes > most_bytes or left.oldest_key < before):
-        pages, _ = store.on_main_queues("history_index", (_TRIM_PAGE, "oldest"))
-        if not _drop_oldest(store, pages, before, _size(pages).bytes - most_bytes):
-            return _size(pages)
+        pages, _ = store.on_main_queues("history_index", args)
+        dormant = _dormant(store, pages)
+        oldest = heapq.nsmallest(_TRIM_PAGE + 1, dormant, key=lambda q: dormant[q].oldest_key)
+        pages |= store.on_queues("history_index", oldest[:_TRIM_PAGE], *args)
+        unread = dormant[oldest[-1]].oldest_key if len(oldest) > _TRIM_PAGE else None
+        # Other workers trim too, so the excess is measured after the pages have been read.
+        dropped = _drop_oldest(store, pages, before, size(store).bytes - most_bytes, unread)
         left = size(store)
+        if not dropped:
+            break
     return left
 
 
@@ -88,8 +99,17 @@ def free(store: Store, queues: Sequence[str], wanted_bytes: int) -> int:
     return freed
 
 
-def _drop_oldest(store: Store, pages: dict[str, Any], before: str, excess: int) -> int:
-    """Delete the blocks in these pages that are too old, or are in the oldest `excess` bytes."""
+def _dormant(store: Store, listed: Container[str]) -> dict[str, Dormant]:
+    return {q: each for q, each in store.dormant().items() if each.history_ids and q not in listed}
+
+
+def _drop_oldest(
+    store: Store, pages: dict[str, Any], before: str, excess: int, unread: str | None = None
+) -> int:
+    """Delete the blocks in these pages that are too old, or are in the oldest `excess` bytes.
+
+    `unread` is the oldest key of the queues that have no page here.
+    """
     indexes = [
         [_Indexed(entry, q) for entry in text.splitlines()] for q, (_, text) in pages.items()
     ]
@@ -97,20 +117,14 @@ def _drop_oldest(store: Store, pages: dict[str, Any], before: str, excess: int) 
     last_known = min((index[-1] for index in indexes if len(index) == _TRIM_PAGE), default=None)
     doomed, dropped = defaultdict(list), 0
     for block in heapq.merge(*indexes):
-        if dropped >= excess and block.key >= before:
+        if (dropped >= excess and block.key >= before) or (unread and block.key > unread):
             break
         doomed[block.queue].append(block.entry)
         dropped += block.size
         if block == last_known:
             break
-    for queue, entries in doomed.items():
-        store.run("drop_history", queue, *entries)
+    store.run_listed([("drop_history", queue, entries) for queue, entries in doomed.items()])
     return dropped
-
-
-def _size(pages: dict[str, Any]) -> HistorySize:
-    keys = [text.partition(b" ")[0].decode() for _, text in pages.values() if text]
-    return HistorySize(sum(total for total, _ in pages.values()), min(keys, default=""))
 
 
 def _newest_first(
@@ -120,6 +134,9 @@ def _newest_first(
     args = count, "newest", before
     if queue is None:
         pages, _ = store.on_main_queues("history_index", args)
+        pages |= store.on_queues(
+            "history_index", _worth_reading(store, pages, limit, before, id), *args
+        )
     else:
         pages = {main_queue(queue): store.run("history_index", queue, *args)}
 
@@ -132,6 +149,23 @@ def _newest_first(
             _, text = store.run("history_index", queue, count, "newest", entries[-1].split()[0])
 
     return heapq.merge(*(index(name, text) for name, (_, text) in pages.items()), reverse=True)
+
+
+def _worth_reading(
+    store: Store, listed: Container[str], limit: int, before: str, id: str
+) -> list[str]:
+    """The dormant queues that may have one of the blocks that are asked for."""
+    before = before or "~"
+    found = [
+        (each.newest_key, queue)
+        for queue, each in store.dormant().items()
+        if (ids := each.history_ids) and (not id or ids[0] <= id <= ids[1])
+        if each.oldest_key < before and queue not in listed
+    ]
+    # Unless an id narrows it, a queue's newest block is sure to count if it comes before `before`.
+    sure = [] if id else [each for each in found if each[0] < before]
+    unsure = [each for each in found if id or each[0] >= before]
+    return [queue for _, queue in (*unsure, *heapq.nlargest(limit, sure))]
 
 
 def _including(entries: list[bytes], id: bytes) -> list[bytes]:

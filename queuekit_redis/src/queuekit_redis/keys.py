@@ -5,7 +5,8 @@ its side queue start with `<prefix>:{<queue>}:side:`, and no other key's name st
 A *line* is the ready jobs of one priority, or of one priority and group.
 
     meta                hash        paused_until, and the counters of groups.lua. A main queue also
-                                    has format (once it is listed), history_bytes and replicated.
+                                    has format (while it is listed), listing, unlistings,
+                                    history_bytes and replicated.
     jobs                hash        id -> record: name, headers and payload, a line each
     marks               hash        id -> JSON, only for a job that is not plain: see `Mark`
     attempts            hash        id -> JSON, for a job that has attempts
@@ -45,8 +46,10 @@ Only a main queue has these:
 
 What all queues share starts with `<prefix>:{@}:`.
 
-    meta                hash        format and migrated_to: see format.lua
-    queues              set         the names of the main queues
+    meta                hash        format and migrated_to (see format.lua), and dormant_version
+    queues              set         the names of the listed main queues
+    leaving             hash        such a name -> a token, while it is taken off: see unlisting.py
+    dormant             hash        the name of a queue that was taken off -> JSON: see `Dormant`
     records:<kind>      hash        key -> when it was written, when it expires, and the value
     ends                sorted set  a kind and key -> when it expires, unless that is never
 

@@ -20,6 +20,7 @@ from queuekit_redis import encoding
 from queuekit_redis.encoding import decoded, micros
 from queuekit_redis.keys import SHARED
 from queuekit_redis.store import Store, with_side_queues
+from queuekit_redis.unlisting import Unlister
 from queuekit_redis.writing import ids_by_token
 
 _FOR_EVER = 1e9
@@ -69,19 +70,23 @@ def reclaim(store: Store, queue: str, prefix: str, *, crashed: bool) -> int:
 
 
 def pause(store: Store, queue: str, seconds: float | None) -> None:
-    if seconds != 0:
-        store.register(queue)
-    store.run("pause", queue, micros(_FOR_EVER if seconds is None else seconds))
+    store.run_listed([("pause", queue, [micros(_FOR_EVER if seconds is None else seconds)])])
 
 
-def survey(store: Store) -> Survey:
+def survey(store: Store, unlister: Unlister) -> Survey:
     replies, (commands,) = store.on_main_queues("survey", (), ("read_records", SHARED, [COMMAND]))
     found = Survey({}, set(), {key.decode(): value for key, value, _ in commands}, {})
-    for queue, (paused, wait, cancelled) in with_side_queues(replies).items():
+    for queue, (paused, wait, cancelled, *_) in with_side_queues(replies).items():
         if paused:
             found.paused.add(queue)
         elif wait >= 0:
             found.waits[queue] = wait / 1e6
         for n in range(0, len(cancelled), 2):
             found.cancelled[cancelled[n].decode()] = cancelled[n + 1] == b"1"
+    unused = {q: both[0][3] for q, both in replies.items() if all(_is_unused(*r) for r in both)}
+    unlister.note(unused)
     return found
+
+
+def _is_unused(paused: int, wait: int, cancelled: list[bytes], unlistings: int = -1) -> bool:
+    return unlistings >= 0 and not paused

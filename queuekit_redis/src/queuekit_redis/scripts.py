@@ -25,6 +25,7 @@ _PRELUDES = {
     "expire_results": ("results",),
     "find": (*_MARKS, "locating", "describing"),
     "history_index": ("history",),
+    "mark_unlisted": ("queue", "results", "history"),
     "memory": ("queue", "results", "paging"),
     "migrate_2": (*_MARKS, "paging"),
     "push": (*_DELETING, "storing", "additions", "full"),

@@ -52,7 +52,7 @@ class Transport:
         self._admit = admit
         self._admitted: set[ConnectionPool] = set()
         self._spares = Spares(wanted=topology.allows_spares)
-        self._head = lru_cache(maxsize=4096)(self._build_head)
+        self._head = lru_cache(maxsize=1 << 15)(self._build_head)
 
     def run(self, name: str, queue: str, *args: Argument) -> Any:
         return self.run_all([(name, queue, args)])[0]

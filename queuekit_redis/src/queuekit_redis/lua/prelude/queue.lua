@@ -32,6 +32,11 @@ local function is_paused()
   return tonumber(call('HGET', meta, 'paused_until') or 0) > now
 end
 
+-- Whether it has jobs, or groups that it has yet to forget.
+local function is_in_use()
+  return call('EXISTS', jobs, resting) > 0
+end
+
 -- Microseconds until a reserve may find a job, or -1 if time alone will bring none.
 local function time_to_wait()
   if exists(lines) then return 0 end
