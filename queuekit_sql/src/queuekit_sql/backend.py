@@ -102,6 +102,7 @@ class SqlBackend(Backend):
     def reserve(
         self, queue: str, limit: int, token: str, seconds: float, margin: float = 0
     ) -> Reservation:
+        self._parts.surveying.note_reserve(queue)
         return self._run(self._parts.leasing.reserve, queue, limit, token, seconds, margin)
 
     def renew(self, jobs: Sequence[Reserved], seconds: float) -> set[str]:
@@ -109,6 +110,11 @@ class SqlBackend(Backend):
 
     def settle(self, settlement: Settlement) -> Conflicts:
         conflicts, changed_queues = self._run(self._parts.settling.settle, settlement)
+        if any(
+            each.action in ("release", "replace") and each.delay is None
+            for each in settlement.outcomes
+        ):
+            self._parts.leasing.put_back(settlement.queue)
         self.wake(changed_queues)
         return conflicts
 
@@ -125,6 +131,7 @@ class SqlBackend(Backend):
         while count == BATCH_JOBS:
             count = self._run(self._parts.leasing.reclaim, queue, prefix, crashed)
             total += count
+        self._parts.leasing.put_back(queue)
         self.wake([queue] if total else [])
         return total
 

@@ -65,9 +65,9 @@ def waited(rows: Rows, now: int) -> list[float]:
 class InOneStatement:
     """PostgreSQL locks, updates and returns the jobs in one round trip."""
 
-    def __init__(self, dialect: Dialect, *, skip_locked: bool) -> None:
+    def __init__(self, dialect: Dialect, *conditions: Any, skip_locked: bool) -> None:
         job = dialect.tables.jobs.c
-        first = first_in_order(dialect, READY, skip_locked=skip_locked)
+        first = first_in_order(dialect, READY, *conditions, skip_locked=skip_locked)
         columns = ADDRESS.label("address"), job.id, job.queue, job.cancelled, job.size
         locked = first.add_columns(*columns).subquery("locked").c
         before = func.sum(locked.size).over(rows=(None, 0)) - locked.size

@@ -1,5 +1,6 @@
 """Reserves jobs, and takes leases back."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,20 +12,29 @@ from queuekit_sql.by_order import InOrder, first_in_order
 from queuekit_sql.cancellations import Cancellations
 from queuekit_sql.claiming import MANY_JOBS, InOneStatement, InSteps, reserved, waited
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.floors import Floors
 from queuekit_sql.group_events import GroupEvents
+from queuekit_sql.long_transactions import LongTransactions
 from queuekit_sql.records import is_paused
 from queuekit_sql.session import Session
-from queuekit_sql.statement import Params, inline
+from queuekit_sql.statement import Params, Rows, Statement, inline
 from queuekit_sql.states import BECOME_READY, DELAYED, READY, RUNNING, WAITING_TO_RUN
 from queuekit_sql.tables import EVENTS, FOR_EVER, IN_TURN, LOCK, RESTING, micros
 from queuekit_sql.turns import Turns
 
 
 class Leasing:
-    def __init__(self, dialect: Dialect, group_events: GroupEvents, *, skip_locked: bool) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        group_events: GroupEvents,
+        long: LongTransactions | None,
+        *,
+        skip_locked: bool,
+    ) -> None:
         job, queue = dialect.tables.jobs.c, bindparam("queue_")  # type: ignore[var-annotated]
         crash = [(n, func.coalesce(n, inline(0)) + inline(1)) for n in (job.attempts, job.crashes)]
-        due = job.at <= dialect.now
+        due = job.at.between(bindparam("first_due"), dialect.now)
         owned = func.substr(job.token, inline(1), bindparam("length")) == bindparam("prefix")
         self._dialect, self._events = dialect, group_events
         self._cancellations = Cancellations(dialect)
@@ -60,7 +70,7 @@ class Leasing:
         # An index keeps the entries of recent jobs for a while after they have gone, and the look
         # must step over them all. This one takes for granted that a job is ready, and reads only
         # the others that are due.
-        only_due = due & (job.rank == inline(0))
+        only_due = (job.at <= dialect.now) & (job.rank == inline(0))
         due_firsts = [dialect.first_at(queue, state, None, only_due) for state in BECOME_READY]
         self._quick_look = dialect.compile(look.add_columns(inline(0), *due_firsts), prepared=True)
         self._backlogged: set[str] = set()
@@ -70,6 +80,7 @@ class Leasing:
         )
         claiming = InOneStatement if dialect.name == "postgresql" else InSteps
         self._claim = claiming(dialect, skip_locked=skip_locked)
+        self._floors = Floors(dialect, look, long, skip_locked=skip_locked) if long else None
 
     @cached_property
     def _take_turns(self) -> Turns:
@@ -88,31 +99,32 @@ class Leasing:
         self, session: Session, queue: str, limit: int, token: str, seconds: float, margin: float
     ) -> Reservation:
         params = {"queue_": queue, "limit": BATCH_JOBS, "token_": token, "lease": micros(seconds)}
-        is_quick = queue in self._backlogged
+        is_quick = queue in self._backlogged and not self._has_floors(queue)
         self._backlogged.discard(queue)
         look = self._quick_look if is_quick else self._look
-        ((now, paused, grouped, ready, *later),) = session.rows(look, params)
+        now, paused, grouped, ready, *later = self._first_times(session, params, look)
         if paused:
             return Reservation([], None)
         firsts = zip(BECOME_READY, later, strict=True)
-        if due := [state for state, at in firsts if at is not None and at <= now]:
-            for state in due:
-                self._sweep(session, self._make_ready[state], params)
+        if due := {state: at for state, at in firsts if at is not None and at <= now}:
+            for state, at in due.items():
+                self._sweep(session, self._make_ready[state], {**params, "first_due": at})
             session.commit()
-            ((now, _, grouped, ready, *later),) = session.rows(look, params)
+            self.put_back(queue, 0 if RUNNING in due else min(due.values()))
+            now, _, grouped, ready, *later = self._first_times(session, params, look)
 
         params |= {"limit": limit, "lease_end": now + micros(seconds)}
         group_due = FOR_EVER if grouped is None else self._group_due(session, params)
         if group_due <= now:
             return self._take_turns(session, params, margin)
-        rows = [] if ready is None else self._claim(session, params)
+        rows = [] if ready is None else self._claim_first(session, params)
         jobs = reserved(params, rows)
         if len(jobs) == limit or sum(len(j.payload) + len(j.headers) for j in jobs) >= BATCH_BYTES:
             if len(jobs) >= MANY_JOBS:
                 self._backlogged.add(queue)
             return Reservation(jobs, 0, waited(rows, now), now / 1e6)
         if is_quick:
-            ((now, _, _, ready, *later),) = session.rows(self._look, params)
+            now, _, _, ready, *later = self._first_times(session, params, self._look)
         times = [at for at in (*later, group_due) if at is not None and at < FOR_EVER]
         waits = [max(at - now, 0) / 1e6 for at in times]
         # Others may have locked ready jobs that they will not take after all.
@@ -126,6 +138,32 @@ class Leasing:
     def reclaim(self, session: Session, queue: str, prefix: str, crashed: bool) -> int:
         params = {"queue_": queue, "limit": BATCH_JOBS, "prefix": prefix, "length": len(prefix)}
         return self._sweep(session, self._reclaim[crashed], params)
+
+    def put_back(self, queue: str, at: int = 0) -> None:
+        """Note that jobs have regained their old places, from `at` on, and that it is committed."""
+        if self._floors:
+            self._floors.lower(queue, at)
+
+    def time_to_wait(self, session: Session, queue: str) -> float | None:
+        """What a survey would say about one queue."""
+        params = {"queue_": queue}
+        now, _, grouped, *firsts = self._first_times(session, params, self._look)
+        group_due = FOR_EVER if grouped is None else self._group_due(session, params)
+        first = min(at for at in (*firsts, group_due) if at is not None)
+        return None if first >= FOR_EVER else max(first - now, 0) / 1e6
+
+    def _has_floors(self, queue: str) -> bool:
+        return self._floors is not None and queue in self._floors
+
+    def _first_times(self, session: Session, params: Params, look: Statement) -> Sequence[Any]:
+        if self._floors:
+            return self._floors.look(session, params, look)
+        return session.rows(look, params)[0]
+
+    def _claim_first(self, session: Session, params: Params) -> Rows:
+        if self._floors and params["queue_"] in self._floors:
+            return self._floors.claim(session, params)
+        return self._claim(session, params)
 
     def _sweep(self, session: Session, sweep: InOrder, params: Params) -> int:
         session.begin()

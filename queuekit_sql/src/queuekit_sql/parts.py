@@ -9,6 +9,7 @@ from queuekit_sql.inspecting import Inspecting
 from queuekit_sql.leases import Leases
 from queuekit_sql.leasing import Leasing
 from queuekit_sql.listing import Listing
+from queuekit_sql.long_transactions import LongTransactions
 from queuekit_sql.pushing import Pushing
 from queuekit_sql.results import Results
 from queuekit_sql.settling import Settling
@@ -28,8 +29,13 @@ class Parts:
         return self._may_skip_locked and self._database.run(self._dialect.version)[1]
 
     @cached_property
+    def _long_transactions(self) -> LongTransactions | None:
+        return LongTransactions(self._dialect) if self._dialect.name == "postgresql" else None
+
+    @cached_property
     def leasing(self) -> Leasing:
-        return Leasing(self._dialect, self._pushing.group_events, skip_locked=self.skips_locked)
+        events, long = self._pushing.group_events, self._long_transactions
+        return Leasing(self._dialect, events, long, skip_locked=self.skips_locked)
 
     @cached_property
     def statements(self) -> Statements:
@@ -45,7 +51,11 @@ class Parts:
 
     @cached_property
     def surveying(self) -> Surveying:
-        return Surveying(self._dialect)
+        return Surveying(
+            self._dialect,
+            self._long_transactions,
+            lambda session, queue: self.leasing.time_to_wait(session, queue),
+        )
 
     @cached_property
     def inspecting(self) -> Inspecting:

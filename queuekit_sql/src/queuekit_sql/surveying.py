@@ -1,18 +1,23 @@
 """Answers a survey with one statement, whose cost does not grow with the number of jobs."""
 
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from sqlalchemy import BigInteger, cast, func, literal_column, null, select, union_all
 
 from queuekit.contracts import COMMAND, Survey
 from queuekit_sql.dialects import Dialect
+from queuekit_sql.long_transactions import LongTransactions
 from queuekit_sql.records import PAUSE
 from queuekit_sql.session import Session
-from queuekit_sql.statement import inline
+from queuekit_sql.statement import Statement, inline
 from queuekit_sql.states import RUNNING, TERMINATED
 from queuekit_sql.tables import FOR_EVER, key_text
 
 _WAIT, _CANCELLED = "@wait", "@cancelled"
+_RECENT_QUEUES = 20
 
 
 def _text(value: str) -> Any:
@@ -22,7 +27,12 @@ def _text(value: str) -> Any:
 class Surveying:
     """The statement's rows have a kind, a name, a number and a value."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        long: LongTransactions | None,
+        time_to_wait: Callable[[Session, str], float | None],
+    ) -> None:
         tables, now = dialect.tables, dialect.now
         record, job, listed = tables.records.c, tables.jobs.c, tables.cancellations.c
         controls = select(record.kind, record.name, cast(null(), BigInteger), record.value).where(
@@ -41,10 +51,44 @@ class Surveying:
             _text(_CANCELLED), listed.id, dialect.by_id(mark).scalar_subquery(), null()
         )
         self._survey = dialect.compile(union_all(controls, waits, cancelled), prepared=True)
+        self._without_waits = dialect.compile(union_all(controls, cancelled), prepared=True)
+        self._long, self._time_to_wait = long, time_to_wait
+        self._recent: deque[str] = deque(maxlen=_RECENT_QUEUES)
+        self._due_at: dict[str, float] = {}
+        self._start_again_at = 0.0
+
+    def note_reserve(self, queue: str) -> None:
+        if self._long and queue not in self._recent:
+            self._recent.append(queue)
 
     def survey(self, session: Session) -> Survey:
+        if self._long is None:
+            return self._read(session, self._survey)
+        if monotonic() < self._start_again_at:
+            return self._from_memory(session)
+        survey, again = self._long.read_from_start(
+            session, lambda: self._read(session, self._survey)
+        )
+        if again:
+            now = monotonic()
+            self._due_at = {queue: now + wait for queue, wait in survey.waits.items()}
+            self._start_again_at = again
+        return survey
+
+    def _from_memory(self, session: Session) -> Survey:
+        """A long transaction has made it slow to find the queues. Until the next whole survey, only
+        those from which this process has lately reserved are read again."""
+        survey, now = self._read(session, self._without_waits), monotonic()
+        waits: dict[str, float | None] = {q: max(at - now, 0) for q, at in self._due_at.items()}
+        waits |= {queue: self._time_to_wait(session, queue) for queue in tuple(self._recent)}
+        for queue, wait in waits.items():
+            if wait is not None and queue not in survey.paused:
+                survey.waits[queue] = wait
+        return survey
+
+    def _read(self, session: Session, statement: Statement) -> Survey:
         survey = Survey({}, set(), {}, {})
-        for kind, name, number, value in session.rows(self._survey):
+        for kind, name, number, value in session.rows(statement):
             kind, name = key_text(kind), key_text(name)
             if kind == PAUSE:
                 survey.paused.add(name)
