@@ -12,6 +12,7 @@ from benchmarks.conditions import (
     many_queues,
     recovery,
     released,
+    schedules,
     steady,
     throughput,
 )
@@ -28,6 +29,7 @@ CASES = {
     "crash": crash.measure,
     "fleet": fleet.measure,
     "long-transaction": long_transaction.measure,
+    "schedules": schedules.measure,
     "many-queues": many_queues.measure,
     "released": released.measure,
     "history": history.measure,

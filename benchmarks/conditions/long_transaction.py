@@ -22,7 +22,10 @@ def measure(server: Server) -> Rows:
         ", of priority 5": {"priority": 5},
         ", in a group": {"group": "g"},
     }.items():
-        with fresh(server) as app, closing(psycopg.connect(server.url)) as backup:
+        with (
+            fresh(server) as app,
+            closing(psycopg.connect(app.project.env["DATABASE_URL"])) as backup,
+        ):
             app.worker("--quiet")
             wait_until(lambda: app.backend.read_records("worker"))
             yield f"Server's CPU for one job{title}, ms: before", one_job(server, app, options)

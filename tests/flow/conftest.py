@@ -14,11 +14,12 @@ from tests.transactions.conftest import open_shop, shop  # noqa: F401
 def install(monkeypatch):
     """Gives a project the jobs of `flow_jobs.py`, and returns them for this process to dispatch."""
 
-    def install(app, more=""):
-        source = Path(__file__).with_name("flow_jobs.py").read_text() + more
+    def install(app, more="", source="flow_jobs.py"):
+        source = Path(__file__).with_name(source).read_text() + more
         spec = importlib.util.spec_from_file_location("jobs", app.project.write("jobs.py", source))
         module = importlib.util.module_from_spec(spec)
         monkeypatch.setitem(sys.modules, "ledger", ledger)
+        monkeypatch.setattr(ledger, "FILE", app.project.path / ledger.FILE.name)
         spec.loader.exec_module(module)
         app.project.env["QUEUE_IMPORTS"] = "jobs"
         queuekit.configure(**app.project.env)

@@ -20,8 +20,8 @@ _SLOW = 0.002
 """A query from the start of the index that takes so many seconds may be stepping over dead rows."""
 _CHECK_EVERY = 0.25
 _MANY_DEAD_ROWS = 1000
-_LEAST_PAUSE, _PAUSE_FOR_EACH_SECOND = 1.0, 50
-"""Such a query is then repeated so seldom that it takes a fiftieth of the time."""
+_LEAST_PAUSE, _PAUSE_FOR_EACH_SECOND = 1.0, 100
+"""Such a query is then repeated so seldom that it takes a hundredth of the time."""
 
 _OLDEST = """
     SELECT id::text FROM pg_stat_activity, unnest(ARRAY[backend_xid, backend_xmin]) AS id
