@@ -125,3 +125,9 @@ CONTENDERS = (
         ("dispatch", "bulk"),
     ),
 )
+
+DURABLE_PEERS = (
+    Contender("absurd", "Absurd", "", {}, ("absurd-sdk", "absurdctl", "psycopg[binary]")),
+    Contender("dbos", "DBOS", "", {}, ("dbos",)),
+)
+"""These are measured only by `conditions.durable`, which tries several settings of each."""

@@ -35,20 +35,20 @@ def version(contender: Contender) -> str:
         manifest = _node_modules(contender) / package / "package.json"
         return str(json.loads(manifest.read_text())["version"])
     script = f"from importlib.metadata import version; print(version({package!r}))"
-    return _run(_python(contender), "-c", script)
+    return _run(python(contender), "-c", script)
 
 
 def driver_command(contender: Contender) -> list[str]:
     if contender.runtime == "node":
         return ["node", str(ROOT / "benchmarks/adapters/driver.cjs"), contender.adapter]
-    return [_python(contender), "-m", "benchmarks.adapters.driver", contender.adapter]
+    return [python(contender), "-m", "benchmarks.adapters.driver", contender.adapter]
 
 
 def search_paths(contender: Contender) -> dict[str, str]:
     return {"PYTHONPATH": str(ROOT), "NODE_PATH": str(_node_modules(contender))}
 
 
-def _python(contender: Contender) -> str:
+def python(contender: Contender) -> str:
     return str(PEERS / contender.name / "bin/python") if contender.packages else sys.executable
 
 

@@ -7,6 +7,7 @@ from queuekit.dispatch.call import Call, adispatch_many, dispatch_many
 from queuekit.dispatch.handle import Handle, find
 from queuekit.dispatch.info import AttemptInfo, JobInfo
 from queuekit.dispatch.job import Job, dispatch_by_name, job
+from queuekit.dispatch.step_info import StepInfo
 from queuekit.errors import (
     BackendFull,
     ConfigError,
@@ -31,13 +32,16 @@ from queuekit.workflows.handles import BatchHandle, ChainHandle, find_batch
 from queuekit.workflows.workflow import Workflow, batch, chain
 
 if TYPE_CHECKING:
+    from queuekit import durable
     from queuekit.admin.api import Search, Stats, search, stats
     from queuekit.admin.schedules import Schedule, schedules
+    from queuekit.workflows.durable.emitting import aemit, emit
     from queuekit.workflows.schedules.api import aschedule, aunschedule, schedule, unschedule
 else:
     _LATER = {
         "admin.api": ("Search", "Stats", "search", "stats"),
         "admin.schedules": ("Schedule", "schedules"),
+        "workflows.durable.emitting": ("aemit", "emit"),
         "workflows.schedules.api": ("aschedule", "aunschedule", "schedule", "unschedule"),
     }
 
@@ -45,6 +49,8 @@ else:
         """Most programs only dispatch, so the rest is imported on first use."""
         from importlib import import_module
 
+        if name == "durable":
+            return import_module("queuekit.durable")
         for module, names in _LATER.items():
             if name in names:
                 return getattr(import_module(f"queuekit.{module}"), name)
@@ -77,9 +83,11 @@ __all__ = [
     "Secret",
     "SoftTimeout",
     "Stats",
+    "StepInfo",
     "Workflow",
     "WriteRefused",
     "adispatch_many",
+    "aemit",
     "aschedule",
     "aunschedule",
     "batch",
@@ -89,6 +97,8 @@ __all__ = [
     "current_job",
     "dispatch_by_name",
     "dispatch_many",
+    "durable",
+    "emit",
     "find",
     "find_batch",
     "job",

@@ -76,6 +76,21 @@ class Fail(Exception):
         self.reason = reason
 
 
+class WaitTimeout(TimeoutError):
+    """The event for which a durable job has waited did not come in time."""
+
+
+class Misuse(Fail, InvalidJob):
+    """A durable job has broken a rule. No retry can help, so the job fails at once."""
+
+
+class Unwind(BaseException):
+    """Stops a handler that is to wait, or that has nothing left to do. It is not an error.
+
+    It passes through `except Exception`. Catching it changes nothing about what the job does next.
+    """
+
+
 def without_password(text: str) -> str:
     """Mask the password in a URL, even a malformed one."""
     text = re.sub(r"^((?:[\w+]*:?//?)?[^:/]*:)(?!//).*@", r"\1***@", text, flags=re.DOTALL)

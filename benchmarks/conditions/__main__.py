@@ -4,6 +4,7 @@ import sys
 from benchmarks import pages, tables
 from benchmarks.conditions import (
     crash,
+    durable,
     fleet,
     history,
     idle,
@@ -27,6 +28,8 @@ CASES = {
     "steady": steady.measure,
     "recovery": recovery.measure,
     "crash": crash.measure,
+    "durable-steps": durable.steps,
+    "durable-waiting": durable.waiting,
     "fleet": fleet.measure,
     "long-transaction": long_transaction.measure,
     "schedules": schedules.measure,

@@ -10,6 +10,8 @@ import ledger
 import queuekit
 
 times: list[float] = []
+began: list[float] = []
+"""When the jobs began that note in `times` when they end."""
 
 
 @queuekit.job
@@ -75,7 +77,27 @@ def dispatching(count: int) -> None:
         numbered.dispatch(0)
 
 
+async def nothing() -> int:
+    return 0
+
+
+@queuekit.job
+def steps(count: int) -> None:
+    began.append(time.time())
+    for number in range(count):
+        queuekit.durable.step(f"step {number}", int)
+    empty()
+
+
+@queuekit.job
+async def async_steps(count: int) -> None:
+    began.append(time.time())
+    for number in range(count):
+        await queuekit.durable.astep(f"step {number}", nothing)
+    empty()
+
+
 @queuekit.on("process_stop")
 def report() -> None:
     if times:
-        ledger.record(jobs=len(times), first=times[0], last=times[-1])
+        ledger.record(jobs=len(times), first=(began or times)[0], last=times[-1])

@@ -37,10 +37,17 @@ def cancel(connection: str, id: str, *, terminate: bool = False) -> Literal["job
     return "job" if Handle(id, "", connection).cancel(terminate=terminate) else None
 
 
-def retry(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
+def retry(
+    store: Backend,
+    ids: Sequence[str],
+    progress: Progress = _unobserved,
+    *,
+    from_start: bool = False,
+) -> set[str]:
     """Make those that are failed ready, with fresh attempts, and return their ids."""
-    revived = _change_failed(store, ids, partial(retrying.retry, store), progress)
-    return revived | _change_uncommitted(store, ids, revived, partial(retrying.retry, store))
+    change = partial(retrying.retry, store, from_start=from_start)
+    revived = _change_failed(store, ids, change, progress)
+    return revived | _change_uncommitted(store, ids, revived, change)
 
 
 def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved) -> set[str]:
@@ -50,9 +57,16 @@ def forget(store: Backend, ids: Sequence[str], progress: Progress = _unobserved)
     return forgotten | _change_uncommitted(store, ids, forgotten, change)
 
 
-def retry_all(store: Backend, queue: str | None = None, progress: Progress = _unobserved) -> int:
+def retry_all(
+    store: Backend,
+    queue: str | None = None,
+    progress: Progress = _unobserved,
+    *,
+    from_start: bool = False,
+) -> int:
     """It leaves the jobs whose transaction may not have committed."""
-    return _sweep(store, ranges(store, queue, ["failed"]), partial(retrying.retry, store), progress)
+    change = partial(retrying.retry, store, from_start=from_start)
+    return _sweep(store, ranges(store, queue, ["failed"]), change, progress)
 
 
 def waiting(store: Inspection, queue: str) -> list[JobRange]:

@@ -8,6 +8,7 @@ from queuekit.contracts.workflow import BATCH
 from queuekit.history import upkeep
 from queuekit.lifecycle import results
 from queuekit.lifecycle.debouncing import LAST_RUN
+from queuekit.lifecycle.durable.events import EVENT
 
 
 def forget_finished(store: Backend, id: str) -> bool:
@@ -31,7 +32,7 @@ def _results_of_jobs(store: Backend, queue: str | None) -> Iterator[list[KeptRes
     for page in pages(store.scan_results):
         own = (each for each in page if queue in (None, each.queue))
         decoded = ((each, results.decode(each.value)) for each in own)
-        yield [each for each, kept in decoded if kept and kept.name not in (BATCH, LAST_RUN)]
+        yield [each for each, kept in decoded if kept and kept.name not in (BATCH, LAST_RUN, EVENT)]
 
 
 def delete_results(store: Backend, kept: Sequence[KeptResult]) -> int:

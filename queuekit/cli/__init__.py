@@ -52,7 +52,14 @@ app = typer.Typer(
 )
 for command in (
     _work_where_possible,
-    *(stats.stats, dispatching.dispatch, listing.jobs, showing.show, listing.failed),
+    *(
+        stats.stats,
+        dispatching.dispatch,
+        dispatching.emit,
+        listing.jobs,
+        showing.show,
+        listing.failed,
+    ),
     *(
         changing.cancel,
         changing.run_now,

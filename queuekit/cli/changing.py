@@ -65,6 +65,9 @@ def run_now(
 def retry(
     ids: Annotated[list[str] | None, _IDS] = None,
     every: Annotated[bool, typer.Option("--all", help="Every failed job.")] = False,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Forget the steps that durable jobs have saved.")
+    ] = False,
     queue: QueueOption = None,
     connection: ConnectionOption = None,
     json: JsonOption = False,
@@ -78,7 +81,7 @@ def retry(
     if ids:
         wanted = typed.ids(ids)
         with progress("Retrying") as report:
-            retried = changing.retry(store, wanted, report)
+            retried = changing.retry(store, wanted, report, from_start=from_start)
         if retried or json:
             _report("Retried", len(retried), "failed job", json)
         _refuse_the_rest(store, wanted, retried, "failed")
@@ -86,7 +89,7 @@ def retry(
     queue = typed.queue_filter(store, queue)
     failed = total(ranges(store, queue, ["failed"]))
     with progress("Retrying") as report:
-        count = changing.retry_all(store, queue, report)
+        count = changing.retry_all(store, queue, report, from_start=from_start)
     _report("Retried", count, "failed job", json)
     if count < failed:
         output.note(

@@ -1,4 +1,4 @@
-"""`queuekit dispatch`."""
+"""`queuekit dispatch` and `queuekit emit`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from queuekit.admin import emitting
 from queuekit.cli import output, typed
-from queuekit.cli.connecting import load_jobs, load_settings
+from queuekit.cli.connecting import connect, load_jobs, load_settings
 from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
 from queuekit.dispatch.job import dispatch_by_name
 from queuekit.errors import InvalidJob, suggestion
@@ -69,13 +70,40 @@ def dispatch(
         output.note(f"This project has no job {name}, so the name and arguments were not checked.")
 
 
-def _parse(text: str) -> dict[str, Any]:
+def emit(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as approved:42.")],
+    value: Annotated[
+        str,
+        typer.Argument(metavar="[JSON]", help="Its value, or - for stdin.", show_default=False),
+    ] = "",
+    keep: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Keep it so long, and not for 7 days.")
+    ] = None,
+    connection: ConnectionOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Send an event to the durable jobs that wait for it."""
+    name, data = typed.unquoted(name), emitting.parse_value(_typed_json(value))
+    is_new = emitting.emit(connect(connection), name, data, keep)
+    if json:
+        output.as_json({"event": name, "first": is_new})
+    elif is_new:
+        output.say(f"Emitted {name}.")
+    else:
+        output.say(f"{name} has been emitted before, and its first value stays.")
+
+
+def _typed_json(text: str) -> str:
     if text == "-":
         data = sys.stdin.buffer.read()
         text = data.decode(detect_encoding(data), "surrogateescape")
     text = text.strip()
-    if text[:1] == text[-1:] == "'":  # cmd.exe does not remove single quotes.
-        text = text[1:-1]
+    # cmd.exe does not remove single quotes.
+    return text[1:-1] if text[:1] == text[-1:] == "'" else text
+
+
+def _parse(text: str) -> dict[str, Any]:
+    text = _typed_json(text)
     try:
         return msgspec.json.decode(text or "{}", type=dict[str, Any])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -33,8 +33,9 @@ def move(
     output.say(f"Moved {plural(moved, 'job')} from {source.address} to {destination.address}.")
     left = {name: in_any_state(counts) for name, counts in moving.jobs_in(source, queue).items()}
     if own := sum(count for name, count in left.items() if not is_side_queue(name)):
-        causes = "in an ordered group that the old workers run, running"
-        causes += ", just dispatched or in a workflow" if queue else " or just dispatched"
+        causes = (
+            "running, just dispatched or in a workflow" if queue else "running or just dispatched"
+        )
         output.say(f"Left behind, because {causes}: {plural(own, 'job')}.")
     if side := sum(left.values()) - own:
         output.say(f"Batches and follow-ups left behind: {side:,}.")
@@ -45,3 +46,4 @@ def move(
         )
     elif left:
         output.say("Let the old workers finish, and run this again until nothing is left behind.")
+        output.say("An ordered group stays whole until those workers have stopped.")

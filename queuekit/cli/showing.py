@@ -12,6 +12,7 @@ from queuekit.cli.connecting import open_store
 from queuekit.cli.options import ConnectionOption, IdArgument, JsonOption
 from queuekit.cli.output import duration, moment
 from queuekit.dispatch.info import AttemptInfo, JobInfo
+from queuekit.dispatch.step_info import StepInfo
 
 _MOMENTS = {
     "waiting": "Waiting since",
@@ -20,6 +21,8 @@ _MOMENTS = {
     "running": "Lease ends",
     "failed": "Failed",
 }
+_LONGEST_VALUE = 100
+"""`--json` has the whole of a step's value."""
 
 
 def show(id: IdArgument, connection: ConnectionOption = None, json: JsonOption = False) -> None:
@@ -82,6 +85,9 @@ def _show_job(job: JobInfo, json: bool) -> None:
         output.section(title, arguments(job, 2))
     if job.result is not None:
         output.section("Result", dumps(job.result, indent=2, ensure_ascii=False))
+    if job.steps:
+        output.say()
+        output.table(("Step", "Kind", "State", "At", "Value"), map(_step_row, job.steps))
     if job.attempts:
         output.say()
         titles = ("Attempt", "Started", "Seconds", "Worker", "Outcome", "Error")
@@ -98,6 +104,15 @@ def _state(job: JobInfo) -> str:
         ran = "did not run to its end" if job.attempts else "never started"
         return f"cancelled (its handler {'ran to its end' if job.ran_to_end else ran})"
     return job.state
+
+
+def _step_row(step: StepInfo) -> list[str]:
+    if step.state == "waiting":
+        detail = f"until {moment(step.until)}" if step.until else step.job or ""
+    else:
+        detail = step.error or ("" if step.value is None else dumps(step.value, ensure_ascii=False))
+    cut = detail if len(detail) <= _LONGEST_VALUE else f"{detail[:_LONGEST_VALUE]}..."
+    return [step.name, step.kind, step.state, moment(step.at), cut]
 
 
 def _attempt_row(attempt: AttemptInfo) -> list[str]:

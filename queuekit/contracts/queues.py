@@ -5,6 +5,9 @@ _SIDE = "@side:"
 SCHEDULES = "@schedules"
 """Has a waiting job for each schedule. Its side queue has the changes to them."""
 
+EVENTS = "@events"
+"""Events are kept as its results. Its side queue has those that have yet to be delivered."""
+
 OLD_WORKFLOW_QUEUE = "@workflow"
 """Producers of format 1 announce their batches here. Only `queuekit migrate` takes them in."""
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from queuekit.contracts.job import Attempts
+from queuekit.contracts.job import Attempts, Wait
 from queuekit.contracts.lease import Outcome, Reserved
 from queuekit.contracts.spec import LIMITS, Headers, JobSpec, read_headers
 
@@ -18,6 +18,7 @@ KEPT_ATTEMPTS = 20
 LOST = "Its worker was lost, or did not renew its lease in time"
 _LONGEST_TRACEBACK = 8000
 _TO_CLEAN_UP = 30.0
+_MOST_AWAITED = 20
 
 
 class Rules(Struct, frozen=True):
@@ -45,7 +46,7 @@ class Rules(Struct, frozen=True):
         return replace(self, **changes)
 
 
-AttemptOutcome = Literal["returned", "failed", "released", "crashed", "lost", "unknown"]
+AttemptOutcome = Literal["returned", "failed", "released", "waited", "crashed", "lost", "unknown"]
 
 
 class Attempt(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -66,6 +67,14 @@ class Raised(Struct, array_like=True, frozen=True, gc=False):
     number: int
     class_path: str
     traceback: str
+
+
+class Awaited(Struct, array_like=True, frozen=True, gc=False):
+    """Something for which a durable job waits, by the name that its handler has given."""
+
+    kind: Literal["sleep", "event", "call"]
+    name: str
+    deadline: float | None = None
 
 
 class Notes(Struct, omit_defaults=True, frozen=True):
@@ -92,6 +101,8 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     """Only a job that keeps its details has these. See `lifecycle.details`."""
     running: tuple[float, str] | None = None
     """Likewise: the start and the worker of the run that followed the listed ones."""
+    awaits: tuple[Awaited, ...] = ()
+    """If its last run has ended in a wait: the first few of the things that it waits for."""
 
 
 _decode_notes = msgspec.json.Decoder(Notes).decode
@@ -190,6 +201,23 @@ def after_failure(
 def after_release(job: Reserved, delay: float) -> Outcome:
     """The handler raised `Release`: a run is over, but nothing failed."""
     return Outcome(job, "release", _amended(job, "released"), delay)
+
+
+def after_wait(job: Reserved, wait: Wait, awaits: tuple[Awaited, ...] = ()) -> Outcome:
+    """A durable handler has unwound, and is to start again when the wait is over."""
+    return Outcome(job, "wait", _amended(job, "waited", awaits=awaits[:_MOST_AWAITED]), wait=wait)
+
+
+def after_saving(job: Reserved) -> Attempts | None:
+    """The attempts of a job that has saved a step, which forgives its failures and crashes.
+
+    None if there is nothing to forgive.
+    """
+    if not (job.attempts and (job.attempts.crashes or read_notes(job.attempts).failures)):
+        return None
+    attempts = _amended(job, failures=0, failing_since=0, traceback="", company=(0, 0))
+    notes = replace(read_notes(attempts), counted=(attempts.count, 0))
+    return Attempts(attempts.count, 0, "", _encoded(notes))
 
 
 def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
@@ -302,7 +330,7 @@ def _amended(
     notes = read_notes(past)
     error = " ".join(_storable(error[:2000]).split())[:500]
     listed, count, crashes = _listed(past, notes), past.count, past.crashes
-    reset: dict[str, Any] = {"last_chance": 0, "progress": None, "running": None}
+    reset: dict[str, Any] = {"last_chance": 0, "progress": None, "running": None, "awaits": ()}
     if ended:
         number = listed[-1].number + 1 if listed else 1
         listed = (*listed, Attempt(number, ended, error))[-KEPT_ATTEMPTS:]

@@ -7,6 +7,9 @@ from queuekit.contracts.job import Envelope
 
 T = TypeVar("T")
 
+COMPLETIONS = "queuekit_completions"
+"""The table that `complete_in` keeps in the application's database, whatever the prefix is."""
+
 
 class Address(NamedTuple):
     """A database, as the application spells it."""

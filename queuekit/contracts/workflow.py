@@ -61,6 +61,16 @@ class Link(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """Whether that job needs the value which this one returns."""
 
 
+class Caller(Struct, array_like=True, frozen=True, gc=False):
+    """The durable job that waits for the end of a workflow."""
+
+    queue: str
+    id: str
+    called: str
+    """The id of the workflow's first job."""
+    is_ordered: bool = False
+
+
 class Place(Struct, omit_defaults=True, frozen=True, gc=False):
     """The place of a job, or of a batch, in its workflow."""
 
@@ -75,8 +85,9 @@ class Place(Struct, omit_defaults=True, frozen=True, gc=False):
     index: int = 0
     """The member's position in its part."""
     callback_of: Link | None = None
+    caller: Caller | None = None
 
     @property
     def gives_value(self) -> bool:
         receiver = self.next or self.batch
-        return receiver is not None and receiver.takes_value
+        return receiver.takes_value if receiver else self.caller is not None

@@ -10,14 +10,26 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from queuekit.admin import batches, browsing, bulk, changing, forgetting, schedules, steering
+from queuekit.admin import (
+    batches,
+    browsing,
+    bulk,
+    changing,
+    emitting,
+    forgetting,
+    schedules,
+    steering,
+)
 from queuekit.dashboard import parameters, questions
 from queuekit.dashboard.changes import BulkChange, Work
 from queuekit.dashboard.rendering import root
 from queuekit.dashboard.site import Site
 from queuekit.dispatch.info import info_of
+from queuekit.errors import InvalidJob
 from queuekit.history.reading import HistoryReader
+from queuekit.jobs.secrets import Secrets
 from queuekit.lifecycle import retrying
+from queuekit.lifecycle.durable.saved import progress_of
 
 
 class _Done(NamedTuple):
@@ -52,6 +64,8 @@ def _apply(request: Request, site: Site, verb: str) -> _Done | None:
             return _change_job(site, verb, parameters.required_id(request))
         case "cancel" | "terminate":
             return _cancel(site, verb, parameters.required_id(request))
+        case "emit":
+            return _emit(request, site)
         case "pause":
             steering.pause(site.store, queue := _queue(request))
             return _Done(verb, f"the queue {queue}", 1)
@@ -84,6 +98,26 @@ def _change_job(site: Site, verb: str, id: str) -> _Done:
     return _Done(verb, name, int(changed))
 
 
+def _emit(request: Request, site: Site) -> _Done:
+    """The event is given by its step's number, because the page may hide a part of its name."""
+    jobs = list(browsing.find(site.store, [parameters.required_id(request)]))
+    progress = next(iter(progress_of(site.store, jobs).values()), None)
+    steps = dict(enumerate(progress.steps(), 1)) if progress else {}
+    step = steps.get(parameters.number(request, "step") or 0)
+    if not (progress and step in progress.open_waits() and step):
+        return _Done("emit", "that event", 0)
+    try:
+        value = emitting.parse_value(_form(request).get("value", [""])[0])
+        emitting.emit(site.connection, step.name, value)
+    except InvalidJob as error:
+        raise HTTPException(400, str(error)) from None
+    return _Done("emit", f"the event {Secrets(jobs[0]).scrub(step.name)}", 1)
+
+
+def _form(request: Request) -> dict[str, list[str]]:
+    return parse_qs(request.state.queuekit_form.decode(errors="replace"))
+
+
 def _change_schedule(request: Request, site: Site, verb: str) -> _Done:
     action = cast(schedules.Action, verb.removesuffix("-schedule"))
     schedule = questions.find_schedule(request, site)
@@ -110,7 +144,7 @@ def _cancel(site: Site, verb: str, id: str) -> _Done | None:
 
 def _change_many(request: Request, site: Site, verb: str) -> _Done | None:
     queries, asked = questions.queries_for(request, site, verb), parameters.number(request, "asked")
-    form = parse_qs(request.state.queuekit_form.decode(errors="replace"))
+    form = _form(request)
     selection = bulk.Selection(
         queries,
         asked / 1e6 if asked else time.time(),

@@ -11,6 +11,7 @@ _OF_ONE = {
     "cancelling": ("Asked {} to stop. It is being cancelled.", ""),
     "terminate": ("Cancelled {}, and told the workers to stop it now.", "{} had already ended."),
     "run-now": ("Made {} ready to run now.", "Did nothing: {} is no longer delayed."),
+    "emit": ("Sent {}.", "Did nothing: the job does not wait for {}."),
     "pause": ("Paused {}. Its running jobs finish, and no more start.", ""),
     "resume": ("Resumed {}.", "Did nothing: {} was not paused."),
     "pause-schedule": ("Paused {}. Its jobs that are already dispatched still run.", ""),

@@ -14,6 +14,7 @@ _OUTCOMES = {
     "returned": ("succeeded", "returned"),
     "failed": ("failed", "failed"),
     "released": ("delayed", "released"),
+    "waited": ("waiting", "began to wait"),
     "crashed": ("failed", "crashed"),
     "lost": ("failed", "worker lost"),
     "unknown": ("plain", "not recorded"),

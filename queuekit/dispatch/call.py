@@ -116,6 +116,16 @@ def adispatch_many(calls: Iterable[Call[R]]) -> Coroutine[Any, Any, list[Handle[
     return _prepare_many(calls, blocking=False).asend()
 
 
+def dispatch_own_job(
+    job: Envelope, connection: str | None, transaction: Any, after_commit: bool, blocking: bool
+) -> Dispatch:
+    """Prepare the dispatch of one of queuekit's own jobs, which joins a transaction as any does."""
+    dispatch, store = Dispatch(None), configuration().connection(connection)
+    handle: Handle[None] = Handle(job.id, job.queue, store.name, job.name)
+    route_jobs([(store, transaction, after_commit, [job], [handle])], dispatch, blocking)
+    return dispatch
+
+
 def _prepare_one(call: Call[Any], *, blocking: bool) -> Dispatch:
     route = call.route
     connection = configuration().connection(route.target.connection)

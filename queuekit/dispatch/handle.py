@@ -78,12 +78,14 @@ class Handle(Struct, Generic[R], gc=False):
         in_store = partial(cancelling.cancel_ids, Settler(self._store), [self.id])
         return cancel_everywhere(self, in_store, terminate=terminate)
 
-    def retry(self) -> bool:
+    def retry(self, *, from_start: bool = False) -> bool:
         """Make a failed job ready, with all its attempts to come.
 
         False if it is not failed, or has to stay so because another job holds its unique key.
+        A durable job goes on after its saved steps, unless it is to run `from_start`.
         """
-        return bool(retrying.retry(self._store, self._store.find([self.id], small=True)))
+        found = self._store.find([self.id], small=True)
+        return bool(retrying.retry(self._store, found, from_start=from_start))
 
     def run_now(self) -> bool:
         """Make a delayed job ready. False if it is not delayed."""

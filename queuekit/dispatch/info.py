@@ -3,6 +3,7 @@
 Its texts are users' own, so escape them wherever they are shown.
 """
 
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, overload
@@ -18,9 +19,12 @@ from queuekit.contracts.retry import Attempt, AttemptOutcome, past_attempts, rea
 from queuekit.contracts.spec import Headers, read_headers
 from queuekit.contracts.workflow import BATCH
 from queuekit.dispatch.outbox_rows import OUTBOX, state_of, unwrap
+from queuekit.dispatch.step_info import StepInfo, describe_wait, steps_of
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.jobs.secrets import Hider, Secrets
 from queuekit.lifecycle import results, retrying
+from queuekit.lifecycle.durable.saved import progress_of
+from queuekit.lifecycle.durable.waiting import awaited_by
 from queuekit.lifecycle.status import status_of
 
 JobState = Literal[
@@ -82,6 +86,8 @@ class JobInfo(Struct):
     """`done` and `total`, as a running job last reported them."""
     corrupt_payload: str | None = None
     """In place of `arguments` that cannot be read."""
+    steps: list[StepInfo] = []
+    """Those of a durable job that is still stored. A search leaves them out."""
 
 
 def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
@@ -93,6 +99,8 @@ def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
             info.state, info.cancelling = status, job.cancelled and status == job.state
         if retrying.uncommitted_starts(store, [job]):
             info.error, info.uncommitted = retrying.UNCOMMITTED, True
+        if not is_internal(job.queue) and (progress := progress_of(store, [job]).get(id)):
+            info.steps = steps_of(job, progress, time.time())
         return info
     record, kept = history.find(id), results.read(store, id)
     if record:
@@ -192,6 +200,8 @@ def _attempt_info(each: Attempt) -> AttemptInfo:
 
 
 def _waits_for(job: StoredJob, headers: Headers) -> str | None:
+    if awaits := awaited_by(job):
+        return describe_wait(job, awaits)
     if job.state != "waiting":
         return None
     if not job.wait:

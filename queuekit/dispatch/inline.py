@@ -70,7 +70,7 @@ async def _run_to_the_end(jobs: Sequence[Envelope], blocking: bool) -> None:
     from queuekit.memory.sharing import SharingResults
 
     own, connection = SharingResults(shared_store()), configuration().connection("sync")
-    own.push([_at_once(job) for job in jobs])
+    own.push([at_once(job) for job in jobs])
     pack = _upkeep(shared_store()).around(packer(connection), connection.history)
     # With no specs, nothing is dispatched for a failure, which reaches the caller instead.
     host = _Sync("sync", Rules(), Settler(own, pack, {}))
@@ -88,7 +88,8 @@ async def _run_to_the_end(jobs: Sequence[Envelope], blocking: bool) -> None:
         raise raised
 
 
-def _at_once(job: Envelope) -> Envelope:
+def at_once(job: Envelope) -> Envelope:
+    """The job without its delay, key and group, none of which apply here."""
     if job.name not in handlers and not is_internal(job.queue):
         raise InvalidJob(
             f"The sync connection runs jobs in this process, which has no job {job.name!r}. "
@@ -100,15 +101,17 @@ def _at_once(job: Envelope) -> Envelope:
 
 def _exception(job: Reserved, result: RunResult) -> BaseException | None:
     """What the caller is to get. A member's exception is only logged, and its batch goes on."""
-    if not result.outcome:
+    if not result.outcome or result.ending == "waiting":
         return None
     if (error := result.exception) is None or isinstance(error, Mismatch):
         return InvalidJob(f"{job.name}: {error or result.error}")
     place = read_headers(job.headers).place
-    if not (place and place.batch and isinstance(error, Exception)):
+    if not (place and (place.batch or place.caller) and isinstance(error, Exception)):
         return error
     try:
         raise error
     except Exception:
-        log_exception(job, "%s failed. Its batch goes on.", job.name)
+        log_exception(
+            job, "%s failed. Its %s goes on.", job.name, "batch" if place.batch else "caller"
+        )
     return None

@@ -16,7 +16,7 @@ from queuekit.errors import Fail, suggestion
 from queuekit.execution import headers, reporting, sentry
 from queuekit.execution.middleware import call_through
 from queuekit.execution.run_result import SUCCEEDED, RunResult, after_exception, ending_of
-from queuekit.jobs import tracing
+from queuekit.jobs import exceptions, tracing
 from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import Handler, handlers
 from queuekit.jobs.hooks import listeners, middlewares
@@ -50,6 +50,7 @@ A guard that raises `Fail` as it exits fails a job that had succeeded.
 
 _find_handler, _set_running = handlers.get, running.set  # Looked up once, and not for each job.
 _UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
+_LOST_VALUE = Value(b"", "the run that completed it was lost, together with its value")
 _STOP_ITERATION_ERROR = ("coroutine raised StopIteration",)
 """Python replaces a handler's `StopIteration` by this error as it passes through this module."""
 
@@ -79,7 +80,9 @@ def execute(job: Reserved, host: Host) -> Any:
             # the main cost of a short job.
             args, kwargs = handler.arguments.decode(job.payload)
             value = handler.function(*args, **kwargs) if kwargs else handler.function(*args)
-            if value is None and not (run.is_async or handler.spec.keep_result or guards):
+            if value is None and not (
+                run.is_async or handler.spec.keep_result or guards or run.unwinding
+            ):
                 return SUCCEEDED
             rest = _end_with_value(run, handler, value)
     except BaseException as error:
@@ -256,6 +259,13 @@ async def _completed(run: Run, value: Any) -> Any:
 
 
 def _success(run: Run, handler: Handler, value: Any) -> RunResult:
+    """A handler that has swallowed an `Unwind` and returned ends as if it had let it pass."""
+    if run.unwinding:
+        if outcome := run.unwinding():
+            return RunResult("waiting" if outcome.wait else "released", outcome=outcome)
+        if not handler.returned.may_be_none:
+            return RunResult("succeeded", None, _LOST_VALUE)
+        value = None
     place = read_headers(run.job.headers).place
     is_passed_on = place is not None and place.gives_value
     if handler.spec.keep_result or is_passed_on:
@@ -267,6 +277,8 @@ def _failure(run: Run, error: BaseException) -> RunResult:
     """Return the result of a run that raised, or raise the error if the host passes it on."""
     if run.host.lets_through(error):
         raise error
+    if run.unwinding and exceptions.only_unwinds(error) and not run.host.why_stopped(run.job):
+        return _success(run, handlers[run.job.name], None)
     if isinstance(error.__cause__, StopIteration) and error.args == _STOP_ITERATION_ERROR:
         error = error.__cause__
     return after_exception(run, error)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.queues import is_side_queue
 from queuekit.contracts.retry import Rules
-from queuekit.errors import InvalidJob, SoftTimeout
+from queuekit.errors import InvalidJob, SoftTimeout, Unwind
 from queuekit.execution.executor import execute, is_async
 from queuekit.execution.run_result import RunResult
 from queuekit.history.finished import Finished
@@ -19,6 +19,7 @@ from queuekit.ids import new_id
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host
 from queuekit.lifecycle import debouncing, previous, side_jobs
+from queuekit.lifecycle.durable import requests
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.requeuing import with_key_and_group
 from queuekit.lifecycle.settler import Settler
@@ -90,6 +91,10 @@ class InProcess(Host):
     def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
         self.settler.settle(Ends([], [retry.with_progress(job, done, total)]))
 
+    async def ask(self, job: Reserved, request: Any, *, blocking: bool) -> requests.Answer:
+        question = requests.Question(job.id, job.queue, job.token, request)
+        return requests.answer(self.settler.store, [question])[0]
+
     async def run(self, job: Reserved, *, blocking: bool) -> RunResult:
         """Run a job. If `blocking`, this never suspends, and otherwise it leaves the loop free."""
         context = self.new_context()
@@ -143,7 +148,9 @@ class InProcess(Host):
         if asyncio and isinstance(error, asyncio.CancelledError):
             task = asyncio.current_task() if asyncio._get_running_loop() else None
             return bool(task and task.cancelling())
-        return not isinstance(error, Exception | SystemExit | SoftTimeout | BaseExceptionGroup)
+        return not isinstance(
+            error, Exception | SystemExit | SoftTimeout | Unwind | BaseExceptionGroup
+        )
 
 
 async def _await(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -15,7 +15,7 @@ from queuekit.jobs.secrets import Secrets
 from queuekit.lifecycle import details
 from queuekit.lifecycle.results import Value
 
-Ending = Literal["released", "retrying", "failed", "deferred"]
+Ending = Literal["released", "waiting", "retrying", "failed", "deferred"]
 """How a run ended, if not in success."""
 
 LEASE_LOST = "Its lease was lost"
@@ -30,7 +30,7 @@ class RunResult(Struct):
     kept: Value | None = None
     """The encoded value, if the job keeps its result or the next step needs it."""
     outcome: Outcome | None = None
-    """What to tell the store, if the job was released, deferred, retried or failed."""
+    """What to tell the store, unless the job has finished."""
     exception: BaseException | None = None
     stopped: bool = False
     """Whether a timeout or a crash ended the run, and not an exception of the handler's own."""
@@ -45,7 +45,7 @@ class RunResult(Struct):
     def error(self) -> str:
         """One line about the failure, without secrets."""
         attempts = self.outcome.attempts if self.outcome else None
-        return attempts.error if attempts and self.ending != "released" else ""
+        return attempts.error if attempts and self.ending not in ("released", "waiting") else ""
 
 
 SUCCEEDED = RunResult("succeeded")

@@ -1,7 +1,7 @@
 """The running job, as the application's code sees it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from numbers import Real
@@ -15,6 +15,9 @@ from queuekit.jobs.arguments import Corrupt, Mismatch
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Run, running
 from queuekit.jobs.secrets import Secrets
+
+completer: Callable[[], Any] = NotImplemented
+"""Gives the module behind `complete_in`. The code that follows transactions sets this."""
 
 
 def read_arguments(job: Any) -> Mapping[str, Any]:
@@ -31,10 +34,10 @@ def read_arguments(job: Any) -> Mapping[str, Any]:
 class RunningJob:
     """A job as its handler, its middleware and listeners see it."""
 
-    __slots__ = ("_arguments", "_host", "_job")
+    __slots__ = ("_arguments", "_host", "_job", "_run")
 
     def __init__(self, run: Run) -> None:
-        self._job, self._host = run.job, run.host
+        self._run, self._job, self._host = run, run.job, run.host
         self._arguments: Mapping[str, Any] | None = None
 
     @property
@@ -91,6 +94,19 @@ class RunningJob:
             if not isinstance(number, int | float | Real) or not math.isfinite(number):
                 raise QueueError(f"progress() takes numbers, such as (3, 10), and not {number!r}.")
         self._host.note_progress(self._job, done, total)
+
+    def complete_in(self, transaction: Any) -> None:
+        """Let this database transaction commit only once, however often the job runs.
+
+        `transaction` is a SQLAlchemy session or connection, a Django connection or its alias, or a
+        psycopg connection. If another run has committed, the handler stops here, the transaction
+        rolls back, and the job has succeeded.
+        """
+        completer().complete(self._run, transaction)
+
+    async def acomplete_in(self, transaction: Any) -> None:
+        """`complete_in` for an `AsyncSession` or an `AsyncConnection`."""
+        await completer().acomplete(self._run, transaction)
 
     def __repr__(self) -> str:
         return f"<RunningJob {self.name} {self.id} attempt {self.attempt}>"

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, cast
 
-from queuekit.errors import Fail, Release
+from queuekit.errors import Fail, Release, Unwind
 from queuekit.jobs.arguments import Corrupt
 
 _OWN_CODE = f"{Path(__file__).parents[1]}/"
@@ -32,10 +32,15 @@ def releases(error: BaseException) -> list[Release]:
     return requests if len(requests) == len(found) else []
 
 
+def only_unwinds(error: BaseException) -> bool:
+    """Whether an error is nothing but a durable job's way of stopping its handler."""
+    return all(isinstance(each, Unwind) for each in causes(error))
+
+
 def describe(error: BaseException) -> str:
     """The exception's type and message. A group is described by what went wrong inside it."""
     found = causes(error)
-    first, *others = [each for each in found if not isinstance(each, Release)] or found
+    first, *others = [each for each in found if not isinstance(each, Release | Unwind)] or found
     if isinstance(first, Fail | Corrupt):
         text = _message(first)
     else:

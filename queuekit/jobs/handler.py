@@ -11,7 +11,6 @@ from weakref import WeakSet
 from queuekit.contracts import Reserved, uniqueness
 from queuekit.contracts.spec import JobSpec, read_headers
 from queuekit.errors import InvalidJob
-from queuekit.jobs.annotations import Annotation
 from queuekit.jobs.arguments import Arguments, Uses
 from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.definitions import Definition, is_in_class, is_wrapped, label_of
@@ -71,8 +70,7 @@ class Handler:
 
     @cached_property
     def returned(self) -> Returned:
-        parameters = parameters_of(self.function)
-        return Returned(Annotation(parameters.returns, parameters.scope).type)
+        return Returned.of(self.function)
 
     def check(self) -> None:
         """Raises `InvalidJob` if a worker would not run what a plain call of this job runs."""

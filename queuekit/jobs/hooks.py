@@ -10,7 +10,7 @@ from queuekit.contracts import Envelope
 from queuekit.errors import ConfigError, suggestion
 from queuekit.jobs.current_job import RunningJob, read_arguments
 
-EventName = Literal["started", "succeeded", "released", "retrying", "failed"]
+EventName = Literal["started", "succeeded", "released", "waiting", "retrying", "failed"]
 ProcessEvent = Literal["process_start", "process_stop"]
 F = TypeVar("F", bound=Callable[..., Any])
 Middleware = TypeVar("Middleware", bound=Callable[[RunningJob], Iterator[None]])

@@ -38,6 +38,10 @@ class UnscheduleOptions(TypedDict, total=False):
     after_commit: bool
 
 
+class EmitOptions(UnscheduleOptions, total=False):
+    keep: Duration
+
+
 class JobOptions(_SharedOptions, ScheduleOptions, total=False):
     name: str
     backoff: Duration | Sequence[Duration]
@@ -145,6 +149,14 @@ def _name(value: object) -> str:
     return value.strip()
 
 
+def step_name(value: object, function: str) -> str:
+    """The name of a durable step or of an event, which `function` takes as its first argument."""
+    try:
+        return "".join(_name(value))
+    except ValueError as rule:
+        raise ValueError(f"{function} takes a name first, and {_shown(value)} {rule}.") from None
+
+
 def seconds(value: object) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
@@ -156,6 +168,12 @@ def seconds(value: object) -> float:
 def _positive_seconds(value: object) -> float:
     if seconds(value) == 0:
         raise ValueError("is ambiguous: give a time above 0, or None for no limit")
+    return seconds(value)
+
+
+def _keep(value: object) -> float:
+    if seconds(value) == 0:
+        raise ValueError("must be above 0, or no job could get the event")
     return seconds(value)
 
 
@@ -197,7 +215,7 @@ def _middleware(value: object) -> tuple[Callable[..., Any], ...]:
     return functions
 
 
-def _moment(value: object) -> float:
+def moment(value: object) -> float:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         raise ValueError("must be a datetime with a time zone, such as datetime.now(UTC)")
     if value.year >= 2200:
@@ -243,7 +261,7 @@ def _interval(value: object) -> float:
 
 def _expiry(value: object) -> datetime | float:
     if isinstance(value, datetime):
-        _moment(value)
+        moment(value)
         return value
     try:
         return _positive_seconds(value)
@@ -293,6 +311,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "name": _name,
     "queue": queue_name,
     "connection": _name,
+    "keep": _keep,
     "priority": lambda value: _whole(value, -100, 100, "must be a whole number from -100 to 100"),
     "max_attempts": _max_attempts,
     "timeout": _positive_seconds,
@@ -318,7 +337,7 @@ _RULES: dict[str, Callable[[Any], object]] = {
     "keep_result": _nonzero_seconds,
     "history": _history,
     "delay": seconds,
-    "at": _moment,
+    "at": moment,
     "transaction": lambda value: value,
     "after_commit": _flag,
     "metadata": metadata.checked,

@@ -1,12 +1,15 @@
 """A handler's return value, for a job that keeps its result or passes it to the next step."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from queuekit.jobs import values
+from queuekit.jobs.annotations import Annotation
 from queuekit.jobs.codec import UNANNOTATED, Codec
+from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.running import current_connection
 from queuekit.jobs.sizes import Meter
 from queuekit.jobs.tags import Tag
@@ -22,6 +25,16 @@ class Returned:
 
     def __init__(self, type_: Any) -> None:
         self._codec = Codec(type_)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Returned":
+        parameters = parameters_of(function)
+        return cls(Annotation(parameters.returns, parameters.scope).type)
+
+    @property
+    def may_be_none(self) -> bool:
+        """Whether the function has no return annotation, or one that says None."""
+        return self._codec.type in (Any, None, type(None))
 
     def encode(self, value: Any, always_tag: bool = False) -> tuple[bytes, str]:
         """Return the value's JSON and its note.

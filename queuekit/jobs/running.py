@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from msgspec import Struct
 
-from queuekit.contracts import Reserved
+from queuekit.contracts import Outcome, Reserved
 from queuekit.contracts.retry import Rules
+from queuekit.errors import Misuse, Unwind
 
 T = TypeVar("T")
 
@@ -58,6 +59,10 @@ class Host:
         """Run a coroutine on an event loop, in the current context, and block until it ends."""
         raise NotImplementedError
 
+    async def ask(self, job: Reserved, request: Any, *, blocking: bool) -> Any:
+        """Have the store answer a durable job's request. If `blocking`, this does not suspend."""
+        raise NotImplementedError
+
 
 class Run(Struct, gc=False):
     """One run of a job, in one place."""
@@ -66,13 +71,41 @@ class Run(Struct, gc=False):
     host: Host
     is_async: bool = False
     """Whether it runs as a task of an event loop. Otherwise nothing that it awaits may suspend."""
+    journal: Any = None
+    """Its saved steps and its waits, once it has used `durable`."""
+    has_completed: bool = False
+    """Whether it has called `complete_in`."""
+    unwinding: Callable[[], Outcome | None] | None = None
+    """Set by `unwind`."""
 
     @property
     def owns_process(self) -> bool:
         return self.host.owns_process
 
+    def unwind(self, outcome: Callable[[], Outcome | None]) -> NoReturn:
+        """Stop the handler. Once it has ended, `outcome` says what becomes of the job.
+
+        An outcome of None means that the job has succeeded in an earlier run.
+        """
+        self.unwinding = self.unwinding or outcome
+        raise Unwind
+
+    def check_may_begin(self, what: str) -> None:
+        """Raise unless the handler may begin a step, a wait or its completion here."""
+        if self.unwinding:
+            raise Unwind
+        if self.has_completed:
+            raise Misuse(f"{what} comes after complete_in(), which must be a job's last effect.")
+        if (step := in_step.get(None)) and step[0] is self:
+            raise Misuse(
+                f"{what} is inside the step {step[1]!r}, which would skip it once it is saved. "
+                "Move it to the handler."
+            )
+
 
 running: ContextVar[Run] = ContextVar("queuekit.running")
+in_step: ContextVar[tuple[Run, str]] = ContextVar("queuekit.in_step")
+"""The run and the name of the durable step whose function is calling."""
 
 
 def current_connection() -> str | None:

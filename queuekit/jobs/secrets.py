@@ -29,6 +29,7 @@ from queuekit.jobs.values import DEEPEST
 log = logging.getLogger("queuekit")
 
 HIDDEN = "[hidden]"
+WHOLE_VALUE = "@value"
 
 _SECRET_NAME = re.compile(
     r"pass_?(?:word|wd|phrase|code)|(?:secret|token|credential)s?(?:_|$)"
@@ -126,6 +127,20 @@ class Secrets:
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", HIDDEN, text)
         return _hide_in_urls(text, [])
 
+    def hide_in_value(self, name: str, value: Any, marked: tuple[str, ...] = ()) -> Any:
+        """Hide a saved value as an argument of that name would be, and the job's secrets in it."""
+        hider = Hider(marked)
+        if hider.is_secret(name) or WHOLE_VALUE in marked:
+            return None if value is None else HIDDEN
+        return self._scrub_texts(hider.hide(value)) if self else hider.hide(value)
+
+    def _scrub_texts(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.scrub(key): self._scrub_texts(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._scrub_texts, value))
+        return self.scrub(value) if isinstance(value, str) else value
+
     def scrub_cut(self, text: str) -> str:
         """Like `scrub`, for a text that may have been cut off in the middle of a secret."""
         text = self.scrub(text)
@@ -216,7 +231,11 @@ def _spellings(value: str) -> Iterator[str]:
 def marked_names(function: Callable[..., Any]) -> tuple[str, ...]:
     """The names to hide in its payloads, besides those that look secret by themselves."""
     own, captured = parameters_of(function), _captured_by(inspect.unwrap(function))
-    names = _marked(own, declared_parameters(function), *captured)
+    hints = (
+        ({name: one.annotation for name, one in each.by_name.items()}, each.scope)
+        for each in (own, declared_parameters(function), *captured)
+    )
+    names = _marked(hints)
 
     def is_secret(name: str) -> bool:
         return name in names or is_secret_name(name)
@@ -234,6 +253,11 @@ def marked_names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(sorted(names - {""}))
 
 
+def marked_in_value(hint: Any, scope: dict[str, Any]) -> tuple[str, ...]:
+    """The names to hide in a value with this annotation. `WHOLE_VALUE` stands for all of it."""
+    return tuple(sorted(_marked([({WHOLE_VALUE: hint}, scope)])))
+
+
 def _captured_by(function: Any) -> list[Parameters]:
     """Return the parameters of the functions that a wrapper may pass its `*args` to.
 
@@ -245,8 +269,11 @@ def _captured_by(function: Any) -> list[Parameters]:
     return [declared_parameters(each) for each in captured if type(each) is FunctionType]
 
 
-def _marked(*parameters: Parameters) -> set[str]:
-    """Return the names of the parameters, and of their types' fields, that are marked `Secret`."""
+def _marked(annotated: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> set[str]:
+    """Return the names, and those of their types' fields, that are marked `Secret`.
+
+    The annotations come by name, together with the scope in which they were written.
+    """
     names: set[str] = set()
     seen: set[type] = set()
 
@@ -289,8 +316,8 @@ def _marked(*parameters: Parameters) -> set[str]:
     def collect(hints: dict[str, Any], scope: dict[str, Any]) -> None:
         names.update([name for name, hint in hints.items() if is_marked(hint, scope)])
 
-    for each in parameters:
-        collect({name: one.annotation for name, one in each.by_name.items()}, each.scope)
+    for hints, scope in annotated:
+        collect(hints, scope)
     return names
 
 

@@ -84,7 +84,7 @@ def inside(span: Any, job: Reserved | None = None) -> Iterator[None]:
         except BaseException as error:
             if exceptions.releases(error):
                 span.set_attribute("messaging.queuekit.job.released", True)
-            elif span.is_recording():
+            elif span.is_recording() and not exceptions.only_unwinds(error):
                 _record(span, error, job)
             raise
 

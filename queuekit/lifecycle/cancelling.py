@@ -18,6 +18,7 @@ from queuekit.history.finished import Finished
 from queuekit.lifecycle import batch_state, batches, moved
 from queuekit.lifecycle.batch_state import Summary
 from queuekit.lifecycle.changes import Changes
+from queuekit.lifecycle.durable import events, saved
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.results import Value
 from queuekit.lifecycle.settler import Settler
@@ -43,6 +44,7 @@ def cancel(
     jobs = [job for job in jobs if not (job.cancelled and job.state == "delayed")]
     marked = _mark(store, jobs, states, terminate)
     in_turn = [job for job in marked if not batches.awaits_turn(job)]
+    _cancel_calls_and_waits(settler, in_turn, terminate)
     if idle := [job for job in in_turn if job.state != "running" and job.name != BATCH]:
         for changes in settler.settle(Ends([Finished("cancelled", idle)])).written:
             _discard_later_steps(settler, changes)
@@ -54,6 +56,22 @@ def cancel(
             for ids in pages(members, BATCH_JOBS):
                 cancel_ids(settler, ids, terminate=terminate)
     return marked
+
+
+def _cancel_calls_and_waits(settler: Settler, jobs: Sequence[StoredJob], terminate: bool) -> None:
+    """For durable jobs. The write that ends one also cancels its calls, in case this is cut off."""
+    begun = {j.id: j for j in jobs if j.name != BATCH and (j.attempts or j.state == "running")}
+    progress = saved.progress_of(settler.store, list(begun.values()))
+    for ids in pages(
+        (span for each in progress.values() for span in each.open_calls()), BATCH_JOBS
+    ):
+        cancel_ids(settler, ids, terminate=terminate)
+    listeners = [
+        events.Listener(begun[id].queue, id, wait.name)
+        for id, each in progress.items()
+        for wait in each.open_waits()
+    ]
+    events.stop_listening(settler.store, listeners)
 
 
 def cancel_batch(settler: Settler, id: str, *, terminate: bool = False) -> bool:

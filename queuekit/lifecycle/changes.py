@@ -20,6 +20,7 @@ from queuekit.errors import BackendFull
 from queuekit.history.finished import Finished, Packer
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.batch_state import MemberEnd, MemberState, ends_signal
+from queuekit.lifecycle.durable import saved
 from queuekit.lifecycle.follow_ups import FollowUp
 from queuekit.lifecycle.results import EndState, Value
 
@@ -62,16 +63,26 @@ class Changes:
         self._member_ends: dict[Link, list[MemberEnd]] = defaultdict(list)
 
     def follow(self, place: Place, end: End, value: Value = previous.NONE) -> None:
-        """Start the next step, or else tell the batch how its member has ended."""
+        """Start the next step, or else tell the batch or the caller how the workflow has ended.
+
+        For a failure, the value's note is the error.
+        """
         if end == "succeeded" and place.next:
             self.signals.append(previous.start_signal(place.next, value))
             return
         if end not in ("succeeded", "failed"):
             self.discard += place.later
         if batch := place.batch:
-            given = value if batch.takes_value and value is not previous.NONE else None
+            is_given = batch.takes_value and end == "succeeded" and value is not previous.NONE
+            given = value if is_given else None
             ended = MemberEnd(place.part, place.index, _MEMBER_STATES[end], given)
             self._member_ends[batch].append(ended)
+        elif caller := place.caller:
+            signal = saved.end_of_call(caller, end, value)
+            if caller.is_ordered:
+                self.follow_ups.append(FollowUp(signals=[signal], ends_delay=True))
+            else:
+                self.signals.append(signal)
 
     def write(self, store: Backend, pack: Packer) -> Conflicts:
         """Returns the conflicts that kept it from being written, which are never `absent` ones."""

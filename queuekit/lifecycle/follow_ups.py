@@ -4,6 +4,7 @@ The write stores it as a job of its side queue, so it is never lost. Any worker 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,14 @@ FOLLOW_UP = "@follow-up"
 LONGEST_PAUSE = 30.0
 SAME_STORE = ""
 """As a `connection`: the store that has the follow-up, by whatever name a worker knows it."""
+
+
+class Recheck(NamedTuple):
+    """A delayed job that is to be ready at once if its signals have this weight."""
+
+    queue: str
+    id: str
+    weight: int
 
 
 class FollowUp(Struct, omit_defaults=True):
@@ -41,6 +50,9 @@ class FollowUp(Struct, omit_defaults=True):
     """All the jobs of the workflow which `signals` starts. They must be stored before this is."""
     queues: Sequence[str] = ()
     """The main queues of those jobs, if they travel through an outbox."""
+    ends_delay: bool = False
+    recheck: Recheck | None = None
+    """These two are for `durable.waiting`. The first applies to the jobs that get `signals`."""
 
     def as_job(self, queue: str, id: str = "") -> Envelope:
         return Envelope(id or new_id(), side_queue(queue), FOLLOW_UP, msgspec.msgpack.encode(self))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from queuekit.contracts import Backend, Signal, StoredJob
+from queuekit.contracts import Backend, Settlement, Signal, StoredJob
 from queuekit.contracts import retry as policy
 from queuekit.contracts.batching import by_queue, chunks, sized
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.spec import read_headers
+from queuekit.lifecycle import previous
+from queuekit.lifecycle.durable import saved
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
 
 UNCOMMITTED = (
@@ -43,14 +45,24 @@ def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, S
     return {id: failed[first] for id, first in first_ids.items() if first in failed}
 
 
-def retry(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
+def retry(store: Backend, jobs: Sequence[StoredJob], *, from_start: bool = False) -> set[str]:
     """Returns the ids of those that it has revived. They keep only their list of past attempts.
 
-    A workflow whose transaction may not have committed is revived by any of its jobs.
+    A workflow whose transaction may not have committed is revived by any of its jobs. With
+    `from_start`, durable jobs forget their saved steps.
     """
+    if from_start:
+        _forget_steps(store, [job for job in jobs if job.state == "failed"])
     starts = uncommitted_starts(store, jobs)
     revived = _revive(store, {job.id: job for job in (*jobs, *starts.values())}.values())
     return {job.id for job in jobs if starts.get(job.id, job).id in revived}
+
+
+def _forget_steps(store: Backend, jobs: Sequence[StoredJob]) -> None:
+    for queue, own in by_queue(jobs).items():
+        signals = previous.stored_signals(store, queue, [job.id for job in own])
+        for some in chunks([(each.id, each.name) for each in signals if saved.is_own(each)]):
+            store.settle(Settlement(queue, consumed=some))
 
 
 def _revive(store: Backend, jobs: Iterable[StoredJob]) -> set[str]:

@@ -15,8 +15,10 @@ from queuekit.history.finished import Finished, Packer
 from queuekit.jobs.handler import handlers
 from queuekit.lifecycle import debouncing, details, previous, refusals, requeuing, results
 from queuekit.lifecycle.changes import Changes
+from queuekit.lifecycle.durable import saved, waiting
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.failure_jobs import failure_job
+from queuekit.lifecycle.follow_ups import FollowUp
 from queuekit.lifecycle.results import EndState, Kept, Value
 from queuekit.settings.connections import configuration
 
@@ -125,6 +127,7 @@ class Settler:
         outcomes = [
             debouncing.retaking_key(each) if each.job.key else each for each in ends.outcomes
         ]
+        outcomes = [waiting.keeping_order(each, changes.follow_ups) for each in outcomes]
         sent, changes.outcomes = requeuing.place_successors(self.store, outcomes, self._is_ordered)
         changes.done += sent
         for outcome in changes.outcomes:
@@ -140,6 +143,10 @@ class Settler:
             changes.removed += map(_id, jobs)
         if state == "succeeded" and not (values or any(map(_headers, jobs))):
             return
+        if state == "cancelled":
+            progress = saved.progress_of(self.store, jobs).values()
+            if called := [span for each in progress for span in each.open_calls()]:
+                changes.follow_ups.append(FollowUp(cancel=called))
         for at, job in enumerate(jobs):
             headers, value = read_headers(job.headers), values.get(job.id)
             if headers.keep or value or state != "succeeded":
@@ -154,7 +161,7 @@ class Settler:
         headers, spec = read_headers(job.headers), self._spec(job.name)
         self.keep(changes, job, headers, "failed", Value(b"", error), attempts=outcome.attempts)
         if headers.place:
-            changes.follow(headers.place, "failed")
+            changes.follow(headers.place, "failed", Value(b"", error))
         if spec and (declared := spec.on_failure):
             destination = declared.target.connection, declared.target.queue
             changes.jobs[destination].append(failure_job(declared, job, error))

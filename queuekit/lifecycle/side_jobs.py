@@ -15,9 +15,11 @@ from queuekit.contracts import (
     Reserved,
     Settlement,
 )
+from queuekit.contracts.queues import EVENTS, main_queue
 from queuekit.contracts.workflow import BATCH, split_spans
 from queuekit.errors import ConfigError, QueueError, WriteRefused
 from queuekit.lifecycle import batch_runs, batches, moved, once, refusals, starting, tasks
+from queuekit.lifecycle.durable import events, waiting
 from queuekit.lifecycle.follow_ups import (
     FOLLOW_UP,
     LONGEST_PAUSE,
@@ -32,8 +34,16 @@ from queuekit.settings.connections import configuration
 log = logging.getLogger("queuekit")
 
 
-def run(settler: Settler, jobs: Sequence[Reserved]) -> None:
-    """Run and settle jobs of one side queue. After an error, the call can be repeated."""
+def run(settler: Settler, jobs: Sequence[Reserved]) -> set[str]:
+    """Run and settle jobs of one side queue. After an error, the call can be repeated.
+
+    Returns queues in which that may have made a job ready.
+    """
+    if main_queue(jobs[0].queue) == EVENTS:
+        failures, woken = events.run(settler.store, jobs)
+        failed = {each.job.id for each in failures}
+        settle(settler.store, [job for job in jobs if job.id not in failed], failures)
+        return woken
     ids = [job.id for job in jobs if job.name == BATCH]
     signals = batches.read_signals(settler.store, jobs[0].queue, ids) if ids else {}
     done, outcomes = [], []
@@ -50,6 +60,7 @@ def run(settler: Settler, jobs: Sequence[Reserved]) -> None:
     settle(settler.store, done, [])
     for outcome in outcomes:
         settle(settler.store, [], [outcome])
+    return {main_queue(jobs[0].queue)}
 
 
 def settle(store: Backend, done: list[Reserved], outcomes: list[Outcome]) -> None:
@@ -75,6 +86,9 @@ def _follow_up(settler: Settler, job: Reserved) -> Outcome | None:
         return _dispatch(settler.store, job, work)
     if work.signals:
         return _signal(settler.store, job, work)
+    if work.recheck:
+        waiting.recheck(settler.store, work.recheck)
+        return None
     return _do_task(settler, job, work)
 
 
@@ -94,7 +108,10 @@ def _signal(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
     """A signal for a job that is gone is a repeat, unless the job may be in another store."""
     if work.starts:
         starting.remove_guard(store, job.queue, work.starts)
-    if not (absent := moved.attempt(store, lambda: store.signal(work.signals).absent)):
+    absent = moved.attempt(store, lambda: store.signal(work.signals).absent)
+    for signal in work.signals if work.ends_delay else ():
+        store.end_delay(signal.queue, [signal.id])
+    if not absent:
         return None
     left = [each for each in work.signals if each.id in absent]
     return moved.put_off(job, replace(work, signals=left))

@@ -12,6 +12,7 @@ from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import BATCH
 from queuekit.history.reading import FinishedJob, HistoryReader
 from queuekit.lifecycle import results
+from queuekit.lifecycle.durable.waiting import awaited_by
 from queuekit.lifecycle.results import Kept
 
 Status = State | Literal["succeeded", "cancelled", "expired", "unknown"]
@@ -37,6 +38,8 @@ def status_of(job: StoredJob) -> Status:
         return job.state
     if job.cancelled:
         return "cancelled"
+    if awaited_by(job):
+        return "waiting"
     expires_at = read_headers(job.headers).expires_at
     return "expired" if has_expired(job, expires_at, time.time()) else job.state
 

@@ -18,6 +18,7 @@ from queuekit.execution import finish
 from queuekit.history import upkeep
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import DispatchOptions, Duration, check
+from queuekit.lifecycle.durable.waiting import FOR_EVER
 from queuekit.lifecycle.settler import Settler
 from queuekit.settings.connections import configuration, stand_in
 from queuekit.testing.matching import Pattern, Where, describe_dispatches, name_of
@@ -33,7 +34,7 @@ Arguments = Mapping[str, Any] | None
 _TOLERANCE = 5e-4
 """Times that differ by less than this many seconds count as equal, to allow for rounding."""
 _LEASE = 1e9
-_NO_ERRORS = ("released", "cancelled")
+_NO_ERRORS = ("released", "waiting", "cancelled")
 _REMOVABLE: tuple[State, ...] = ("ready", "delayed", "waiting", "failed")
 
 
@@ -213,7 +214,7 @@ class FakeQueue:
         sender.flush()
         for name, store in list(self._stores.items()):
             for queue, wait in sorted(store.survey().waits.items()):
-                if main_queue(queue) != SCHEDULES:
+                if main_queue(queue) != SCHEDULES and wait < FOR_EVER / 2:
                     yield name, queue, wait
 
     def _tick(self) -> float:

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from queuekit.errors import ConfigError
+from queuekit.jobs import current_job
 from queuekit.transactions.patching import Unsupported
 
 
@@ -68,6 +69,7 @@ _awaited: dict[str, Framework] = {}
 def follow_frameworks() -> None:
     follow(_SQLALCHEMY)
     follow(_DJANGO)
+    current_job.completer = lambda: import_module(f"{__package__}.completing.completion")
 
 
 def follow(framework: Framework) -> None:

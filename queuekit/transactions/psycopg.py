@@ -32,13 +32,7 @@ class Direct:
         return _known.setdefault(self._connection, Known())
 
     def cursor(self) -> Any:
-        """Not the connection's own kind, whose rows or placeholders may be anything."""
-        if not hasattr(self._connection, "pgconn"):
-            return self._connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
-        psycopg = sys.modules["psycopg"]
-        kind = psycopg.AsyncCursor if self.is_async else psycopg.Cursor
-        cursor = kind(self._connection, row_factory=psycopg.rows.tuple_row)
-        return _Blocking(cursor, self._on_loop) if self.is_async else cursor
+        return plain_cursor(self._connection, self._loop if self.is_async else None)
 
     def wait(self, work: Callable[[], T]) -> T:
         return work()
@@ -58,17 +52,35 @@ class Direct:
 
     async def awrite(self) -> None:
         self._loop = asyncio.get_running_loop()
-        writing = asyncio.ensure_future(asyncio.to_thread(self.write))
-        try:
-            await asyncio.shield(writing)
-        except asyncio.CancelledError:
-            # Or the rows could follow the caller's rollback, into its next transaction.
-            await asyncio.gather(writing, return_exceptions=True)
-            raise
+        await write_on_thread(self.write)
 
-    def _on_loop(self, coroutine: Any) -> Any:
-        assert self._loop
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+async def write_on_thread(write: Callable[[], None]) -> None:
+    """If the caller is cancelled, this still waits for the end of the write. Otherwise its rows
+    could follow the caller's rollback, into the next transaction."""
+    writing = asyncio.ensure_future(asyncio.to_thread(write))
+    try:
+        await asyncio.shield(writing)
+    except asyncio.CancelledError:
+        await asyncio.gather(writing, return_exceptions=True)
+        raise
+
+
+def plain_cursor(connection: Any, loop: asyncio.AbstractEventLoop | None) -> Any:
+    """Not the connection's own kind, whose rows or placeholders may be anything.
+
+    An async connection needs its `loop`, and the cursor is then for another thread.
+    """
+    if not hasattr(connection, "pgconn"):
+        return connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
+    psycopg = sys.modules["psycopg"]
+    kind = psycopg.AsyncCursor if loop else psycopg.Cursor
+    cursor = kind(connection, row_factory=psycopg.rows.tuple_row)
+    return (
+        _Blocking(cursor, lambda c: asyncio.run_coroutine_threadsafe(c, loop).result())
+        if loop
+        else cursor
+    )
 
 
 class _Blocking:

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from queuekit.contracts import Attempts, Outcome, Reserved
+from queuekit.contracts import Attempts, Outcome, Reserved, Wait
 from queuekit.contracts.retry import Rules
 from queuekit.contracts.spec import JobSpec
 from queuekit.execution.run_result import Ending
+from queuekit.lifecycle.durable.requests import Answer, Question
 from queuekit.lifecycle.results import Value
 from queuekit.worker.options import Options
 
@@ -53,6 +54,12 @@ class Announce(Message):
     """Tell the application what became of a job whose runner died."""
 
     outcome: Outcome
+
+
+class Answered(Message):
+    """Each answer comes with the number of its question."""
+
+    answers: list[tuple[int, Answer]]
 
 
 class Stop(Message):
@@ -107,6 +114,7 @@ class Report(Message):
     attempts: Attempts | None
     delay: float | None
     failure: bool
+    wait: Wait | None
 
 
 class Returned(Message):
@@ -130,13 +138,19 @@ class Requeued(Message):
     group: str
 
 
+class Asked(Message):
+    """Durable handlers need the store. Each question comes with a number."""
+
+    questions: list[tuple[int, Question]]
+
+
 class Progressed(Message):
     id: str
     done: float
     total: float | None
 
 
-ToRunner = Start | RunJobs | Cancel | Interrupt | CancelledJobs | Announce | Stop
+ToRunner = Start | RunJobs | Cancel | Interrupt | CancelledJobs | Announce | Answered | Stop
 ToSupervisor = (
     Loading
     | Ready
@@ -149,6 +163,7 @@ ToSupervisor = (
     | Expired
     | Requeued
     | Progressed
+    | Asked
 )
 
 _encode = msgspec.msgpack.Encoder().encode

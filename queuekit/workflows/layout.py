@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from queuekit.contracts import Envelope, Wait
 from queuekit.contracts.queues import side_queue
 from queuekit.contracts.spec import Headers, read_headers
-from queuekit.contracts.workflow import BATCH, Link, Place, Span
+from queuekit.contracts.workflow import BATCH, Caller, Link, Place, Span
 from queuekit.dispatch.call import Call, CallWithPrevious
 from queuekit.dispatch.dispatch_hooks import attach_metadata
 from queuekit.jobs.hooks import dispatch_hooks
@@ -64,7 +64,7 @@ def calls_in(node: Node) -> Iterator[Call[Any]]:
 
 class Layout:
     def __init__(self, prefix: str, most_value_bytes: int, inherited: Mapping[str, Any]) -> None:
-        """`inherited` is the metadata of the job that adds these to its batch."""
+        """`inherited` is the metadata of the job that calls these, or adds them to its batch."""
         self._prefix = prefix
         self._most_value_bytes = most_value_bytes
         self._inherited = inherited
@@ -74,11 +74,13 @@ class Layout:
         """The first number that is not taken."""
         self._callbacks: deque[tuple[Node, int, Place, Mapping[str, Any]]] = deque()
 
-    def workflow(self, root: Composite) -> tuple[Link, list[Envelope]]:
+    def workflow(
+        self, root: Composite, caller: Caller | None = None
+    ) -> tuple[Link, list[Envelope]]:
         """Return a link to the workflow's first job, and all its jobs in the order of their ids."""
         self._end = root.size
         _refuse_previous(root)
-        self._lay_out(root, 0, 1, Place(), {})
+        self._lay_out(root, 0, 1, Place(caller=caller), {})
         return self._link(root, 0), self._finish()
 
     def added(self, members: Sequence[Node], batch: Link) -> tuple[Part, list[Envelope]]:

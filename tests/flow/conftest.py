@@ -1,12 +1,9 @@
-import importlib.util
-import sys
 from pathlib import Path
 
 import pytest
 
-import queuekit
 from tests.dispatch.in_process import memory, root  # noqa: F401
-from tests.support import ledger
+from tests.support import installing
 from tests.transactions.conftest import open_shop, shop  # noqa: F401
 
 
@@ -16,14 +13,7 @@ def install(monkeypatch):
 
     def install(app, more="", source="flow_jobs.py"):
         source = Path(__file__).with_name(source).read_text() + more
-        spec = importlib.util.spec_from_file_location("jobs", app.project.write("jobs.py", source))
-        module = importlib.util.module_from_spec(spec)
-        monkeypatch.setitem(sys.modules, "ledger", ledger)
-        monkeypatch.setattr(ledger, "FILE", app.project.path / ledger.FILE.name)
-        spec.loader.exec_module(module)
-        app.project.env["QUEUE_IMPORTS"] = "jobs"
-        queuekit.configure(**app.project.env)
-        return module
+        return installing.install(app, source, monkeypatch)
 
     return install
 

@@ -7,6 +7,7 @@ from queuekit.admin import doctor
 from queuekit.admin.migration import batches, upgrade
 from queuekit.admin.migration.lock import Lock
 from queuekit.contracts import Attempts, Outcome, Settlement
+from queuekit.contracts.queues import SCHEDULES
 from queuekit.execution.headers import OTHER_RELEASE
 from queuekit.liveness.heartbeats import live_workers
 from queuekit.settings.connections import configuration
@@ -79,7 +80,11 @@ def test_the_workflows_of_an_old_producer_are_reported_and_then_taken_in(shop, b
     ends = "1", "2", "3", ".then"
     labels = [name + end for name in ("opening last", "member last") for end in ends]
     labels += ["plain", "f1", "f2", "c1", "c2", "c3"]
-    wait_until(lambda: not backend.counts(), 30, lambda: f"the queues: {backend.counts()}")
+    wait_until(
+        lambda: backend.counts().keys() <= {SCHEDULES},
+        30,
+        lambda: f"the queues: {backend.counts()}",
+    )
     assert ran(shop) == sorted(labels)
     assert not errors() and not migrate().converted
 

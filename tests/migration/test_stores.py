@@ -10,6 +10,7 @@ import sqlalchemy
 import queuekit
 from queuekit import metrics
 from queuekit.admin.migration import format1, lock
+from queuekit.contracts.queues import SCHEDULES
 from queuekit.contracts.spec import check_headers
 from queuekit.errors import JobFailed
 from queuekit.settings.connections import Configuration
@@ -93,6 +94,7 @@ def test_everything_goes_on_where_format_1_stopped(half_done, shop, store, backe
         "returned",
     ]
     assert {queue: each.ready + each.delayed for queue, each in backend.counts().items()} == {
+        SCHEDULES: 0,
         "later": 1,
         "paused": 1,
     }
@@ -125,7 +127,9 @@ def wait_until_only(backend, queues):
     def is_drained():
         counts = backend.counts()
         later = counts["later"]
-        return counts.keys() == queues and not (later.ready or later.running or later.waiting)
+        return counts.keys() - {SCHEDULES} == queues and not (
+            later.ready or later.running or later.waiting
+        )
 
     wait_until(is_drained, 30, lambda: f"the queues to drain: {backend.counts()}")
 

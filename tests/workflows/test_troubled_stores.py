@@ -100,7 +100,7 @@ def test_an_on_failure_job_waits_for_its_store_and_holds_up_no_other(
     own_store.server.stop()
     queuekit.dispatch_many([flows.alarming.bind()] * 3 + [flows.mark.bind("plain")] * 3)
     worker = app.worker()
-    worker.wait_for_output("on_failure job cannot be dispatched yet", 60)
+    worker.wait_for_output("flows.alarm cannot be dispatched yet", 60)
     app.wait_for_counts(0, 0, 0, 3)
     own_store.server.start()
     wait_until(lambda: app.backend.counts().keys() == {"default"}, 60)

@@ -7,11 +7,11 @@ have left behind. `lifecycle.moved` keeps a workflow going while its jobs are in
 import secrets
 from collections.abc import Callable
 
-from queuekit.admin.moving import finished, schedules
+from queuekit.admin.moving import durable, finished, schedules
 from queuekit.admin.moving.queues import STATES, QueueMove, wake_follow_ups
 from queuekit.admin.moving.transit import Transit
 from queuekit.contracts import Backend, Counts
-from queuekit.contracts.queues import is_internal, is_side_queue, main_queue
+from queuekit.contracts.queues import EVENTS, is_internal, is_side_queue, main_queue
 from queuekit.errors import QueueError, WriteRefused
 from queuekit.lifecycle.moved import MOVE, MOVED, is_unfinished
 
@@ -49,6 +49,8 @@ def move(
     if is_unfinished(source):
         _finish_if_empty(source, destination)
     transit.refused |= finished.copy_results(source, destination, queue)
+    if not queue:
+        durable.reconnect_events(source, destination)
     finished.move_history(source, destination, queue)
     if transit.refused:
         id, error = next(iter(transit.refused.items()))
@@ -60,11 +62,12 @@ def move(
 
 
 def jobs_in(store: Backend, queue: str | None) -> dict[str, Counts]:
-    """The counts of one queue or of all, with their side queues and without the outbox."""
+    """The counts of one queue or of all, with their side queues and undelivered events."""
     return {
         name: counts
         for name, counts in sorted(store.counts().items())
-        if queue in (None, main_queue(name)) and not is_internal(main_queue(name))
+        if queue in (None, main_queue(name))
+        if main_queue(name) == EVENTS or not is_internal(main_queue(name))
     }
 
 

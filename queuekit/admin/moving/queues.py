@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
+from queuekit.admin.moving.durable import carry_in_parts
 from queuekit.admin.moving.transit import IN_TRANSIT, Packed, Transit, named
 from queuekit.contracts import (
     BATCH_BYTES,
@@ -27,6 +28,7 @@ from queuekit.contracts.spec import read_headers
 from queuekit.contracts.workflow import BATCH
 from queuekit.errors import QueueError
 from queuekit.lifecycle import debouncing, starting
+from queuekit.lifecycle.durable.waiting import awaited_by
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
 from queuekit.lifecycle.moved import ELSEWHERE, MOVE
 from queuekit.liveness.heartbeats import live_workers
@@ -81,7 +83,8 @@ class QueueMove:
             return False
         if job.state != "failed" and grouping.is_ordered(job.group) and self._runs_here(job.group):
             return False
-        return self._with_workflows or not _is_in_workflow(job)
+        needs_others = any(each.kind != "sleep" for each in awaited_by(job))
+        return self._with_workflows or not (needs_others or _is_in_workflow(job))
 
     def _runs_here(self, group: str) -> bool:
         """Whether the source may yet run a job of this ordered group, beside one that has moved."""
@@ -103,9 +106,13 @@ class QueueMove:
         elif len(jobs) > 1:
             self._move_with_signals(jobs[: len(jobs) // 2])
             self._move_with_signals(jobs[len(jobs) // 2 :])
+        elif jobs[0].name != BATCH:
+            job = jobs[0]
+            if not carry_in_parts(self._transit, self._envelope(job, True), _as_seen(job, 0)):
+                self._staying.add(job.id)
         else:
             self._staying.add(jobs[0].id)
-            if jobs[0].name == BATCH and jobs[0].attempts:
+            if jobs[0].attempts:
                 # Its next run adds these signals to its state, after which it can move.
                 self._source.signal([Signal(self._queue, jobs[0].id)])
 

@@ -70,7 +70,7 @@ class Transit:
     def carry(self, packed: Packed, seen: Sequence[Unchanged]) -> None:
         """Jobs that are no longer as `seen` stay where they are."""
         if packed.is_linked:
-            self._announce()
+            self.announce()
         try:
             while packed.jobs and (changed := self._take_and_deliver(packed, seen)):
                 self.conflicts += 1
@@ -96,12 +96,13 @@ class Transit:
                     self.refused[job.id] = WriteRefused(f"Its packed jobs are corrupt: {error}")
                     continue
                 if packed.is_linked:
-                    self._announce()
+                    self.announce()
                 with suppress(WriteRefused):  # They are back in the source, to be tried singly.
                     self._deliver(job.id, packed, is_first_try=False)
         return found
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Tell both stores that a workflow's jobs may be in the other. See `lifecycle.moved`."""
         if not self._has_announced:
             for store in (self.source, self.destination):
                 store.write_record(MOVE, MOVED, b"", None)

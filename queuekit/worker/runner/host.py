@@ -7,11 +7,14 @@ from typing import Any, NoReturn, TypeVar
 
 from queuekit.contracts import Reserved
 from queuekit.contracts.retry import Rules
+from queuekit.errors import QueueError
 from queuekit.execution import sentry
 from queuekit.execution.executor import may_time_out_softly
 from queuekit.jobs.running import Host, running
 from queuekit.jobs.secrets import log_exception
+from queuekit.lifecycle.durable.requests import Answer, Question
 from queuekit.worker.runner import orm
+from queuekit.worker.runner.asking import Asking
 from queuekit.worker.runner.channel import Channel
 from queuekit.worker.runner.loop import loop_thread
 from queuekit.worker.runner.progress import Progress
@@ -34,6 +37,7 @@ class RunnerHost(Host):
         self.sentry = sentry.Delivery()
         self.forked = False
         """Whether this is a child that a handler has forked, and no longer the runner."""
+        self.asking = Asking(channel)
         self._progress = Progress(channel)
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
@@ -42,6 +46,12 @@ class RunnerHost(Host):
 
     def note_progress(self, job: Reserved, done: float, total: float | None) -> None:
         self._progress(job, done, total)
+
+    async def ask(self, job: Reserved, request: Any, *, blocking: bool) -> Answer:
+        if self.forked:
+            raise QueueError("A process that a job has forked cannot use `durable`.")
+        question = Question(job.id, job.queue, job.token, request)
+        return self.asking.ask(question) if blocking else await self.asking.ask_from_loop(question)
 
     def why_stopped(self, job: Reserved) -> str:
         return self.stopped.get((job.id, job.token), "")

@@ -214,5 +214,5 @@ def _message(slot: int, result: RunResult) -> Message | None:
         return Requeued(slot, *result.key_and_group)
     outcome = result.outcome
     assert outcome
-    facts = outcome.action, outcome.attempts, outcome.delay, outcome.failure
+    facts = outcome.action, outcome.attempts, outcome.delay, outcome.failure, outcome.wait
     return Report(slot, result.ending, *facts)

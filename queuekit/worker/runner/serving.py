@@ -25,6 +25,7 @@ from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
     Announced,
+    Answered,
     Cancel,
     CancelledJobs,
     Interrupt,
@@ -74,10 +75,11 @@ def serve(socket: int, memory: int) -> None:
     host = RunnerHost(options.connection, ready.rules, channel)
     host.worker = options.worker_id(os.getppid())
     run_queue = RunQueue(board, channel, host, state, options.concurrency)
+    # This comes first, because a listener that is told of a dead runner's job may end this one.
+    channel.send(ready)
     listen = partial(_handle_messages, channel, run_queue, host, copy_context())
     threading.Thread(target=listen, name="queuekit", daemon=True).start()
     start_real_thread(guard_group_slots, board)  # It must run also while a greenlet does not yield.
-    channel.send(ready)
     run_queue.serve()
     for hook in hooks.process_hooks["process_stop"]:
         try:
@@ -125,6 +127,8 @@ def _handle_messages(
             match message:
                 case RunJobs(slot, jobs):
                     run_queue.add(slot, jobs)
+                case Answered(answers):
+                    host.asking.pass_on(answers)
                 case Cancel(id, error):
                     run_queue.cancel(id, error)
                 case Interrupt(id, text):

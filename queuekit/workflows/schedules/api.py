@@ -7,15 +7,12 @@ from msgspec.structs import replace
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.spec import read_headers
-from queuekit.dispatch.call import Call
+from queuekit.dispatch.call import Call, dispatch_own_job
 from queuekit.dispatch.dispatch import Dispatch
 from queuekit.dispatch.dispatch_hooks import attach_metadata
-from queuekit.dispatch.handle import Handle
-from queuekit.dispatch.routing import route_jobs
 from queuekit.errors import InvalidJob
 from queuekit.jobs.handler import handlers
 from queuekit.jobs.options import ScheduleOptions, UnscheduleOptions, check
-from queuekit.settings.connections import configuration
 from queuekit.workflows.schedules.changes import Define, as_job
 from queuekit.workflows.schedules.definition import Definition, Timing
 
@@ -70,13 +67,13 @@ def _scheduling(id: str, call: Call[Any], given: Mapping[str, Any], *, blocking:
         *(call.payload, call.key, call.group),
     )
     way = target.connection, route.transaction, route.after_commit
-    return _dispatch(Define(id, definition), *way, blocking)
+    return dispatch_own_job(as_job(Define(id, definition)), *way, blocking)
 
 
 def _unscheduling(id: str, given: Mapping[str, Any], *, blocking: bool) -> Dispatch:
     options = check(given, UnscheduleOptions, "unschedule()")
     way = options.get("connection"), options.get("transaction"), options.get("after_commit", True)
-    return _dispatch(Define(_own_id(id)), *way, blocking)
+    return dispatch_own_job(as_job(Define(_own_id(id))), *way, blocking)
 
 
 def _own_id(id: str) -> str:
@@ -102,13 +99,3 @@ def _check_call(call: Call[Any], label: str) -> None:
             f"{label} decides when its job runs. Remove delay and at from the call, and give "
             "expires as a duration."
         )
-
-
-def _dispatch(
-    change: Define, connection: str | None, transaction: Any, after_commit: bool, blocking: bool
-) -> Dispatch:
-    dispatch, store = Dispatch(None), configuration().connection(connection)
-    job = as_job(change)
-    handle: Handle[None] = Handle(job.id, job.queue, store.name, job.name)
-    route_jobs([(store, transaction, after_commit, [job], [handle])], dispatch, blocking)
-    return dispatch

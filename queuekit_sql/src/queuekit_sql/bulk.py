@@ -43,7 +43,7 @@ class Bulk:
             return session.many(self._statement(names, None, True), params)
         # PostgreSQL gets one array for each column, or a single value if all rows share it.
         varying = tuple(n for n, values in columns.items() if values.count(values[0]) < len(values))
-        arrays = {f"{n}_": encode(v).decode() if n in varying else v[0] for n, v in columns.items()}
+        arrays = as_arrays(columns, varying)
         may_fail = len(columns[names[0]]) >= _MANY and not session.in_transaction
         if self._overwrite or not (may_fail and self._all_new(session, names, varying, arrays)):
             session.count(self._statement(names, varying, True), arrays)
@@ -73,13 +73,23 @@ class Bulk:
         columns = [self._table.c[name] for name in names]
         if arrays is None:
             return self._dialect.compile(insert.values({c: new(c.key, c.type) for c in columns}))
-        values: list[Any] = []
-        for column in columns:
-            type_: Any = Text() if column.type.python_type is str else column.type
-            value: Any = new(column.key, type_)
-            if column.key in arrays:  # JSON is written far faster than the driver's arrays.
-                value = func.json_array_elements_text(cast(cast(new(column.key), Text), JSON))
-                if column.type.python_type is bytes:
-                    value = func.decode(value, literal_column("'base64'"))
-            values.append(cast(value, type_))
-        return self._dialect.compile(insert.from_select(names, select(*values)))
+        return self._dialect.compile(from_arrays(insert, names, arrays))
+
+
+def as_arrays(columns: Mapping[str, Sequence[Any]], varying: Sequence[str]) -> dict[str, Any]:
+    """The parameters for `from_arrays`."""
+    return {f"{n}_": encode(v).decode() if n in varying else v[0] for n, v in columns.items()}
+
+
+def from_arrays(insert: Any, names: Sequence[str], varying: Sequence[str]) -> Any:
+    """PostgreSQL's INSERT, with an array for each column that varies, or else one value."""
+    values: list[Any] = []
+    for column in (insert.table.c[name] for name in names):
+        type_: Any = Text() if column.type.python_type is str else column.type
+        value: Any = new(column.key, type_)
+        if column.key in varying:  # JSON is written far faster than the driver's arrays.
+            value = func.json_array_elements_text(cast(cast(new(column.key), Text), JSON))
+            if column.type.python_type is bytes:
+                value = func.decode(value, literal_column("'base64'"))
+        values.append(cast(value, type_))
+    return insert.from_select(names, select(*values))

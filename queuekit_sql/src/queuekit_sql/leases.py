@@ -1,13 +1,15 @@
-"""Renews and deletes leased jobs without reading them first. Each statement checks their tokens."""
+"""Changes leased jobs without reading them first. Each statement checks their tokens."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
+from msgspec.json import encode
 from sqlalchemy import (
     ColumnElement,
     Integer,
+    Text,
     any_,
     bindparam,
     case,
@@ -18,11 +20,12 @@ from sqlalchemy import (
     null,
     select,
 )
+from sqlalchemy.dialects.postgresql import JSONB
 
-from queuekit.contracts import Block, Reserved
+from queuekit.contracts import Block, Reserved, Signal
 from queuekit.contracts.queues import main_queue
 from queuekit_sql import history
-from queuekit_sql.dialects import Dialect
+from queuekit_sql.dialects import Dialect, Fault
 from queuekit_sql.session import Session
 from queuekit_sql.signals import Signals, path_of
 from queuekit_sql.statement import Params, Statement, inline
@@ -56,6 +59,7 @@ class Leases:
         self._delete = when_held(uncancelled)
         self._delete_unsignalled = when_held(uncancelled.where(job.signal_count == null()))
         self._finish = cache(self._build_finish)
+        self._save = cache(self._build_save)
 
     def renew(self, session: Session, jobs: Sequence[Reserved], seconds: float) -> set[str]:
         stale: set[str] = set()
@@ -93,10 +97,23 @@ class Leases:
         params = {**params, "suffix": path_of(queue, ""), "count": len(jobs)}
         if block:
             params |= history.values(main_queue(queue), block)
+        return self._all_or_nothing(session, self._finish(one_token, block is not None), params)
+
+    def save(self, session: Session, jobs: Sequence[Reserved], signals: Sequence[Signal]) -> bool:
+        """On PostgreSQL: store new signals without weight for these jobs, in one round trip.
+
+        If it returns False, nothing has changed.
+        """
+        _, _, params = self._statement(jobs, False)
+        counts = encode(Counter(signal.id for signal in signals)).decode()
+        params = {**params, **self._signals.arrays(signals), "counts": counts, "count": len(jobs)}
+        return self._all_or_nothing(session, self._save(), params)
+
+    def _all_or_nothing(self, session: Session, statement: Statement, params: Params) -> bool:
         try:
-            session.count(self._finish(one_token, block is not None), params)
+            session.count(statement, params)
         except Exception as error:
-            if _MISMATCH not in str(error):
+            if _MISMATCH not in str(error) and self._dialect.fault(error) is not Fault.EXISTS:
                 raise
             session.committing = False
             return False
@@ -134,11 +151,8 @@ class Leases:
         return dialect.in_turn(dialect.among(job.id, "ids") & held)
 
     def _build_finish(self, one_token: bool, has_block: bool) -> Statement:
-        """A statement can undo itself only by failing, so on a mismatch it makes a cast fail.
-
-        It does not see a signal that was stored while it waited for a job's lock. It does see the
-        job's latest count of signals, so that case is a mismatch too.
-        """
+        """It does not see a signal that was stored while it waited for a job's lock. It does see
+        the job's latest count of signals, so that case is a mismatch too."""
         dialect = self._dialect
         jobs, signals = dialect.tables.jobs, dialect.tables.signals
         # A token belongs to one queue. Naming that too would lead the planner to a slower scan.
@@ -152,8 +166,30 @@ class Leases:
         signals_dropped = select(func.count()).select_from(dropped.cte("dropped")).scalar_subquery()
         signals_had = func.coalesce(func.sum(deleted.c.signal_count), inline(0))
         mismatch = (func.count() != bindparam("count")) | (signals_had != signals_dropped)
-        failure = cast(func.concat(literal_column(f"'{_MISMATCH}'"), func.count()), Integer)
-        query = select(case((mismatch, failure))).select_from(deleted)
+        query = select(_failing_if(mismatch)).select_from(deleted)
         if has_block:
             query = query.add_cte(history.insertion(dialect).cte("stored"))
         return dialect.compile(query, prepared=True)
+
+    def _build_save(self) -> Statement:
+        jobs = self._dialect.tables.jobs
+        added = cast(cast(cast(bindparam("counts"), Text), JSONB).op("->>")(jobs.c.id), Integer)
+        counted = (
+            jobs.update()
+            .where(self._held(False))
+            .values(
+                signal_count=func.coalesce(jobs.c.signal_count, inline(0)) + added,
+                signal_weight=func.coalesce(jobs.c.signal_weight, inline(0)),
+            )
+        )
+        query = select(_failing_if(func.count() != bindparam("count")))
+        query = query.select_from(counted.returning(jobs.c.id).cte("counted"))
+        return self._dialect.compile(
+            query.add_cte(self._signals.insertion().cte("stored")), prepared=True
+        )
+
+
+def _failing_if(mismatch: Any) -> Any:
+    """A statement can undo itself only by failing, so on a mismatch this makes a cast fail."""
+    failure = cast(func.concat(literal_column(f"'{_MISMATCH}'"), func.count()), Integer)
+    return case((mismatch, failure))

@@ -42,6 +42,7 @@ class ServerPool(Pool):
     def __init__(self, engine: Engine, dialect: Dialect, timeout: float) -> None:
         super().__init__(engine, dialect, owned=True)
         self._timeout = timeout
+        self._was_closed = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -77,14 +78,15 @@ class ServerPool(Pool):
         if self._pid != os.getpid():
             self._start_afresh()
         with self._changed:
-            idle, self._idle = self._idle, []
+            idle, self._idle, self._was_closed = self._idle, [], True
         for checkout in idle:
             self._close(checkout)
         super().close()
 
     @property
     def _kept(self) -> int:
-        return 0 if system.is_runner else 1
+        """Background work can use a pool after `close`, and nobody would close it again."""
+        return 0 if system.is_runner or self._was_closed else 1
 
     def _is_too_old(self, checkout: Checkout, now: float) -> bool:
         lifetime = _CROWDED_LIFETIME if now < self._crowded_until else _LIFETIME

@@ -41,6 +41,10 @@ class Settling:
     def settle(self, session: Session, settlement: Settlement) -> tuple[Conflicts, set[str]]:
         """Also returns the queues in which a reserve may now find something new."""
         queue, main = settlement.queue, main_queue(settlement.queue)
+        if self._sql.dialect.name == "postgresql" and _only_saves_steps(settlement):
+            kept = [outcome.job for outcome in settlement.outcomes]
+            if self._leases.save(session, kept, settlement.signals):
+                return Conflicts(), set()
         special = [job for job in settlement.done if job.key or job.group or job.cancelled]
         limited = [job for job in special if grouping.has_limits(job.group)]
         keys = [(queue, job.id, job.key) for job in special if job.key]
@@ -172,6 +176,18 @@ def _only_deletes_and_inserts(settlement: Settlement) -> bool:
         or settlement.signals
         or any(job.key for job in settlement.jobs)
         or any(result.exclusive for result in settlement.results)
+    )
+
+
+def _only_saves_steps(settlement: Settlement) -> bool:
+    """Whether it keeps some leases as they are, and just gives each job signals without weight."""
+    queue, outcomes, signals = settlement.queue, settlement.outcomes, settlement.signals
+    return (
+        bool(signals)
+        and settlement == Settlement(queue, outcomes=outcomes, signals=signals)
+        and all(each.action == "keep" and each.attempts is None for each in outcomes)
+        and all(each.name and not each.weight and each.queue == queue for each in signals)
+        and {each.id for each in signals} == {each.job.id for each in outcomes}
     )
 
 

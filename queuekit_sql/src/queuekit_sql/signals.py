@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from queuekit.contracts import Page, Signal
-from queuekit_sql.bulk import Bulk
+from queuekit_sql.bulk import Bulk, as_arrays, from_arrays
 from queuekit_sql.dialects import Dialect
 from queuekit_sql.paging import Pages, make_cursor, read_cursor
 from queuekit_sql.session import Session
@@ -53,12 +53,16 @@ class Signals:
 
     def insert(self, session: Session, signals: Sequence[Signal]) -> None:
         self._dialect.require_room(session, (len(signal.value) for signal in signals))
-        rows = [
-            (job + s.name, job, s.name, s.weight, len(s.value), s.value)
-            for s in signals
-            for job in [path_of(s.queue, s.id)]
-        ]
-        self._insert.rows(session, _COLUMNS, rows)
+        self._insert.rows(session, _COLUMNS, _rows(signals))
+
+    def insertion(self) -> Any:
+        """On PostgreSQL, the INSERT as a part of another statement. It fails on a repeated name."""
+        return from_arrays(self._dialect.tables.signals.insert(), _COLUMNS, _COLUMNS)
+
+    def arrays(self, signals: Sequence[Signal]) -> dict[str, Any]:
+        """The parameters for `insertion`."""
+        columns = zip(*_rows(signals), strict=True)
+        return as_arrays(dict(zip(_COLUMNS, columns, strict=True)), _COLUMNS)
 
     def delete(self, session: Session, paths: Collection[str]) -> None:
         if paths:
@@ -87,3 +91,11 @@ class Signals:
         if more:
             return Page(signals, make_cursor(rows[-1][:2]))
         return Page(signals, make_cursor([last_job, ""]) if last_name and later else None)
+
+
+def _rows(signals: Sequence[Signal]) -> list[tuple[Any, ...]]:
+    return [
+        (job + s.name, job, s.name, s.weight, len(s.value), s.value)
+        for s in signals
+        for job in [path_of(s.queue, s.id)]
+    ]

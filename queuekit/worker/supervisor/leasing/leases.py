@@ -60,7 +60,8 @@ class Leases:
     def duties(self) -> list[Coroutine[Any, Any, None]]:
         renewing = self._renewer.run(), self._side_renewer.run(), self._guard_slots()
         working = self._settling.run(self._changed), self.side_work.run(), self._isolation.run()
-        return [*working, *renewing, self._isolation.stagger()]
+        answering = self._pool.answering.duties(self._client, self._lost_leases)
+        return [*working, *renewing, *answering, self._isolation.stagger()]
 
     def expect(self, queue: str, at: float = 0) -> None:
         """Note that this queue may have a ready job at the time `at`, on the monotonic clock."""
@@ -163,12 +164,14 @@ class Leases:
         self._lost = (self._lost | leases) & {(job.id, job.token) for job in self.jobs()}
         self._pool.halt_lost(leases)
 
-    async def _still_held(self, jobs: list[Reserved]) -> list[Reserved]:
-        """Wait until renewals are up to date, and return the jobs whose leases were not lost."""
+    async def _lost_leases(self) -> set[tuple[str, str]]:
+        """Wait until renewals are up to date, and return the ids and tokens that were lost."""
         await self._changed.until(lambda: not self._renewer.behind)
-        return (
-            [job for job in jobs if (job.id, job.token) not in self._lost] if self._lost else jobs
-        )
+        return self._lost
+
+    async def _still_held(self, jobs: list[Reserved]) -> list[Reserved]:
+        lost = await self._lost_leases()
+        return [job for job in jobs if (job.id, job.token) not in lost] if lost else jobs
 
     async def _guard_slots(self) -> None:
         """Stop the runners that fill a group's slots when the leases are about to end unrenewed.

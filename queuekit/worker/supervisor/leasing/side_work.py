@@ -96,8 +96,9 @@ class SideWork:
                 ticks.run, self._settler, got, fleet, urgent=True
             )
         else:
-            await client.call_with_retries(side_jobs.run, self._settler, got.jobs, urgent=True)
-            woken = {main_queue(queue)}
+            woken = await client.call_with_retries(
+                side_jobs.run, self._settler, got.jobs, urgent=True
+            )
         self.expect(queue, 0)
         for each in woken:
             self._expect_jobs(each)

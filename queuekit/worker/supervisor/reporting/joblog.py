@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from queuekit.contracts import Outcome, Reserved, StoredJob
 from queuekit.contracts.retry import read_notes
+from queuekit.dispatch.step_info import describe_wait
 from queuekit.execution.run_result import Ending
 
 log = logging.getLogger("queuekit")
@@ -20,6 +21,7 @@ _Job = Reserved | StoredJob
 _LEVELS = {
     "done": logging.INFO,
     "released": logging.INFO,
+    "waiting": logging.INFO,
     "cancelled": logging.INFO,
     "expired": logging.WARNING,
     "deferred": logging.WARNING,
@@ -45,6 +47,9 @@ class JobLog:
         fields: dict[str, Any] = {"seconds": round(took, 6), "delay": outcome.delay}
         if ending == "released":
             return _write(ending, job, again, **fields)
+        if ending == "waiting":
+            awaited = describe_wait(job, read_notes(attempts).awaits)
+            return _write(ending, job, f"for {awaited}" if awaited else again, **fields)
         fields["error"] = attempts.error
         if ending == "deferred":
             return _write(ending, job, f"{again}: {attempts.error}", **fields)

@@ -14,6 +14,7 @@ from queuekit.worker.supervisor.notifier import Notifier
 from queuekit.worker.supervisor.runners.prefetch import share
 from queuekit.worker.supervisor.runners.process import reap_orphans
 from queuekit.worker.supervisor.runners.runner import Runner
+from queuekit.worker.supervisor.settling.answering import Answering
 from queuekit.worker.supervisor.settling.collector import EndCollector
 from queuekit.worker.supervisor.store_client import pauses
 
@@ -26,6 +27,7 @@ _POLL_EVERY = 0.1
 class Pool:
     def __init__(self, options: Options, collector: EndCollector, changed: Notifier) -> None:
         self.runners: list[Runner] = []
+        self.answering = Answering()
         self.is_set_aside = False
         """Whether all the runners are kept empty, for a job that must be the worker's only one."""
         self._options = options
@@ -214,12 +216,15 @@ class Pool:
         missing = self._size - sum(not runner.retired for runner in self.runners)
         try:
             while missing > 0 and now >= self._spawn_at:
-                self.runners.append(Runner(self._options, self._collector, self._on_message))
+                self.runners.append(self._new_runner())
                 self.note_lease_end(self._lease_end)
                 missing -= 1
         except OSError as error:
             self._delay_next_start(f"Cannot start a runner: {error}.")
         return missing > 0
+
+    def _new_runner(self) -> Runner:
+        return Runner(self._options, self._collector, self.answering, self._on_message)
 
     def _on_message(self) -> None:
         self._loaded = self._loaded or next((r.ready for r in self.runners if r.ready), None)
@@ -259,9 +264,7 @@ class Pool:
         runner = next((each for each in self.runners if not each.retired), None)
         if runner is None and not self._size:
             try:
-                self.runners.append(
-                    runner := Runner(self._options, self._collector, self._on_message)
-                )
+                self.runners.append(runner := self._new_runner())
                 runner.retire()
             except OSError:
                 unannounced.clear()

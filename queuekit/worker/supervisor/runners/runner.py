@@ -11,11 +11,14 @@ from typing import NamedTuple
 from queuekit.contracts import Outcome, Reserved, retry
 from queuekit.contracts.retry import Rules
 from queuekit.execution.run_result import LEASE_LOST, TERMINATED
+from queuekit.lifecycle.durable.requests import Question, Save
 from queuekit.lifecycle.requeuing import with_key_and_group
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import (
     Announce,
     Announced,
+    Answered,
+    Asked,
     Cancel,
     CancelledJobs,
     Expired,
@@ -37,6 +40,7 @@ from queuekit.worker.supervisor.runners.prefetch import Prefetch
 from queuekit.worker.supervisor.runners.process import Process
 from queuekit.worker.supervisor.runners.sent_jobs import SentJobs
 from queuekit.worker.supervisor.runners.start_up import StartUp
+from queuekit.worker.supervisor.settling.answering import Answering
 from queuekit.worker.supervisor.settling.collector import EndCollector, throttles
 
 log = logging.getLogger("queuekit")
@@ -68,7 +72,11 @@ class _Halt(NamedTuple):
 
 class Runner:
     def __init__(
-        self, options: Options, collector: EndCollector, changed: Callable[[], None]
+        self,
+        options: Options,
+        collector: EndCollector,
+        answering: Answering,
+        changed: Callable[[], None],
     ) -> None:
         self.process = Process(options, self._receive)
         self.sent = SentJobs(self.process.board)
@@ -86,6 +94,7 @@ class Runner:
         self._jobs_left = options.runner_jobs or sys.maxsize
         self.concurrency = options.concurrency
         self._collector = collector
+        self._answering = answering
         self._changed = changed
         self.prefetch = Prefetch(options.concurrency)
         self._finished_at = self._announces_first_until = -math.inf
@@ -287,13 +296,29 @@ class Runner:
         self._finished(1, took, monotonic())
         return job, since, took
 
+    def _pass_on(self, questions: list[tuple[int, Question]]) -> None:
+        for number, question in questions:
+            request = question.request
+            if isinstance(request, Save) and request.attempts:
+                # A later timeout or crash must count from these too.
+                for job in (job for job, _ in self.sent.started() if job.id == question.id):
+                    job.attempts = request.attempts
+            self._answering.add(self._reply, number, question)
+
+    def _reply(self, answered: Answered) -> None:
+        if not self.dead:
+            self.process.send(answered)
+
     def _receive(self, message: ToSupervisor) -> None:
         match message:
+            case Asked(questions):
+                self._pass_on(questions)
+                return
             case Idle():
                 self.collect(monotonic())
-            case Report(slot, ending, action, attempts, delay, failure):
+            case Report(slot, ending, action, attempts, delay, failure, wait):
                 job, since, took = self._take_reported(slot)
-                outcome = Outcome(job, action, attempts, delay, failure)
+                outcome = Outcome(job, action, attempts, delay, failure, wait=wait)
                 if throttles(outcome):
                     self.sent.revoke(monotonic())
                     self.prefetch.forget()
