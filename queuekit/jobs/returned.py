@@ -71,6 +71,8 @@ class Returned:
         """Rebuild the value as the annotated type or, if that fails, without the annotation."""
         tag: Tag = msgspec.json.decode(note, type=Tag) if note else None
         for codec in (self._codec, UNANNOTATED):
-            with suppress(TypeError, ValueError, msgspec.DecodeError):
+            try:
                 return codec.decode(encoded, tag)
+            except (TypeError, ValueError, msgspec.DecodeError):
+                continue
         return msgspec.json.decode(encoded)

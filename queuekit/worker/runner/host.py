@@ -26,7 +26,9 @@ T = TypeVar("T")
 class RunnerHost(Host):
     owns_process = True
 
-    def __init__(self, connection: str | None, rules: Rules, channel: Channel) -> None:
+    def __init__(
+        self, connection: str | None, rules: Rules, channel: Channel, concurrency: int
+    ) -> None:
         super().__init__(connection, rules)
         self.scopes = orm.keep_connections_alive()
         self.cancelled: set[str] = set()
@@ -37,7 +39,7 @@ class RunnerHost(Host):
         self.sentry = sentry.Delivery()
         self.forked = False
         """Whether this is a child that a handler has forked, and no longer the runner."""
-        self.asking = Asking(channel)
+        self.asking = Asking(channel, concurrency)
         self._progress = Progress(channel)
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 

@@ -1,6 +1,7 @@
 """A runner's life: load the application, run what the supervisor sends, stop."""
 
 import faulthandler
+import gc
 import inspect
 import io
 import logging
@@ -72,7 +73,8 @@ def serve(socket: int, memory: int) -> None:
     termination.leave_signals_to_supervisor()
     channel.reopen()
     state.note_start()
-    host = RunnerHost(options.connection, ready.rules, channel)
+    gc.freeze()  # Each full collection would otherwise walk through all that has been imported.
+    host = RunnerHost(options.connection, ready.rules, channel, options.concurrency)
     host.worker = options.worker_id(os.getppid())
     run_queue = RunQueue(board, channel, host, state, options.concurrency)
     # This comes first, because a listener that is told of a dead runner's job may end this one.

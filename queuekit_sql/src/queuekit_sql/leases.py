@@ -172,11 +172,20 @@ class Leases:
         return dialect.compile(query, prepared=True)
 
     def _build_save(self) -> Statement:
+        """The ids are in a subquery, which hides their number from the planner. It would otherwise
+        make a new plan for each call with few of them, which takes longer than the write. The
+        counts are in one so that they are parsed once, and not for each row."""
         jobs = self._dialect.tables.jobs
-        added = cast(cast(cast(bindparam("counts"), Text), JSONB).op("->>")(jobs.c.id), Integer)
+        ids = func.string_to_array(
+            select(bindparam("ids")).scalar_subquery(), literal_column("' '")
+        )
+        lease = jobs.c.id + literal_column("':'") + jobs.c.token
+        held = (jobs.c.id == any_(ids)) & self._dialect.in_set(lease, "held")
+        counts = select(cast(cast(bindparam("counts"), Text), JSONB)).scalar_subquery()
+        added = cast(counts.op("->>")(jobs.c.id), Integer)
         counted = (
             jobs.update()
-            .where(self._held(False))
+            .where(self._dialect.in_turn(held))
             .values(
                 signal_count=func.coalesce(jobs.c.signal_count, inline(0)) + added,
                 signal_weight=func.coalesce(jobs.c.signal_weight, inline(0)),
