@@ -3,8 +3,8 @@
 -- Deletes up to BATCH jobs that are in no sorted set any more, but not their signals.
 local function delete_records(ids)
   call('HDEL', jobs, unpack(ids))
-  if exists(marks) then
-    call('HDEL', marks, unpack(ids))
+  -- Only a job with a mark has attempts or a head.
+  if exists(marks) and call('HDEL', marks, unpack(ids)) > 0 then
     if exists(attempts) then call('HDEL', attempts, unpack(ids)) end
     if exists(heads) then call('HDEL', heads, unpack(ids)) end
   end
