@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-matrix lint bench setup
+.PHONY: demo test test-all test-celery test-matrix lint bench setup
 
 demo: $(READY)
 	$(BIN)/python examples/demo/run.py
@@ -19,6 +19,9 @@ test: $(READY)
 test-all: $(READY)
 	$(BIN)/python -m tests.servers.install
 	$(BIN)/pytest -n $(PYTEST_WORKERS) --servers=all $(PYTEST_FLAGS)
+
+test-celery: $(READY)
+	$(BIN)/python -m tests.celery.upstream
 
 test-matrix: $(READY)
 	$(BIN)/python -m tests.matrix -n $(PYTEST_WORKERS) $(PYTEST_FLAGS)

@@ -32,6 +32,11 @@ class _Protected(logging.Logger):
                 print(f"A logging handler raised {kind}: {record.getMessage()}", file=sys.stderr)
 
 
+def is_logged_by_supervisor(record: logging.LogRecord) -> bool:
+    """Celery's record of a failure is marked, because its tracer also logs other errors."""
+    return is_final_failure(record) or getattr(record, "is_task_failure", False)
+
+
 def is_final_failure(record: logging.LogRecord) -> bool:
     """Whether the record reports a job that has failed for good. Django logs that for its tasks."""
     return record.name in (FAILURES, "django.tasks") and record.levelno == logging.ERROR

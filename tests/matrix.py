@@ -36,6 +36,9 @@ SHORT_SUITE = [
     # The libraries that an application brings.
     "worker/test_process.py::test_jobs_run_under_gevent",
     "worker/test_reporting.py::test_sentry_hears_of_each",
+    *("celery/test_tasks.py::test_tasks_and_canvases_run_beside_jobs", "celery/test_sentry.py"),
+    "celery/test_endings.py::test_a_task_that_had_ended_before_the_crash_keeps_its_end",
+    "celery/test_endings.py::test_a_crash_or_a_time_limit_fails_the_result_and_what_follows",
     "backends/test_sql_django.py",
     "backends/test_sql_schema.py::test_the_alembic_filter_hides_only_queuekits_tables",
     # The command and the dashboard.

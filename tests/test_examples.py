@@ -63,7 +63,12 @@ def serve_flask(project, port):
     return server, "application/x-www-form-urlencoded", urlencode
 
 
-SHOPS = {"fastapi_shop": serve_fastapi, "flask_shop": serve_flask, "django_shop": serve_django}
+SHOPS = {
+    "fastapi_shop": serve_fastapi,
+    "flask_shop": serve_flask,
+    "django_shop": serve_django,
+    "celery_shop": serve_django,
+}
 
 
 def is_listening(port):
@@ -91,7 +96,7 @@ def test_only_an_accepted_order_gets_a_receipt(shop, own_store, make_project, po
 
     assert order("bob", "declined") == 402
     assert order("ada", "good") == 201
-    worker = project.worker("--processes", 1)
+    worker = project.worker("--processes", 1, *["--celery", "shop"] * (shop == "celery_shop"))
     worker.wait_for_output("Receipt to ada@example.com for order 1: tea", 60)
     assert order("bob", "declined") == 402
     own_store.server.stop()  # the READMEs say that Redis may be down; SQLite has nothing to stop

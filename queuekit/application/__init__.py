@@ -7,15 +7,16 @@ them, and `agreement.py` checks that no code which was left out would choose ano
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import invalidate_caches
+from importlib import import_module, invalidate_caches
 from pathlib import Path
+from typing import Any
 
 from queuekit.application import django, files, importing
 from queuekit.application.agreement import Disagreement
 from queuekit.application.loading import Loading
 from queuekit.settings.connections import configuration
 
-__all__ = ["Disagreement", "load", "load_settings"]
+__all__ = ["Disagreement", "celery_worker", "load", "load_settings"]
 
 log = logging.getLogger("queuekit")
 
@@ -25,14 +26,23 @@ def _log_warning(message: str) -> None:
     log.warning(message)
 
 
-def load(imports: Sequence[str] = (), warn: Callable[[str], None] = _log_warning) -> list[str]:
+def celery_worker(app: str | None) -> Any:
+    """The `queuekit.celery.worker.Worker` for `--celery APP`, if that is given."""
+    return import_module("queuekit.celery.worker").Worker(app) if app else None
+
+
+def load(
+    imports: Sequence[str] = (),
+    warn: Callable[[str], None] = _log_warning,
+    import_first: Callable[[], None] | None = None,
+) -> list[str]:
     """Import the application as a worker needs it, and return the names of its modules.
 
     Nothing that is imported meanwhile can dispatch a job. It raises `Disagreement` if it cannot
     tell which store the application uses.
     """
     with _loading(imports, warn) as loading:
-        names = loading.everything()
+        names = loading.everything(import_first)
         django.adopt_tasks(names)
         django.leave_logging_to_root()
     return names

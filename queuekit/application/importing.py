@@ -68,15 +68,17 @@ def import_one(module: Module, root: Path) -> None:
 
 
 @contextmanager
-def explained(name: str, root: Path) -> Iterator[None]:
+def explained(
+    name: str, root: Path, other_way: str = "choose the modules with --import or QUEUE_IMPORTS"
+) -> Iterator[None]:
     """Turn any error in this block into a `ConfigError` that explains the failed import."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise ConfigError(_explain(name, error, root)) from error
+        raise ConfigError(_explain(name, error, root, other_way)) from error
 
 
-def _explain(name: str, error: BaseException, root: Path) -> str:
+def _explain(name: str, error: BaseException, root: Path, other_way: str) -> str:
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     if missing and f"{name}.".startswith(f"{missing}."):
         return (
@@ -94,10 +96,7 @@ def _explain(name: str, error: BaseException, root: Path) -> str:
         remedy = "Install that package or correct the import"
     else:
         remedy = "Correct that"
-    return (
-        f"Cannot import {name}{_place(error, root)}: {problem}. "
-        f"{remedy}, or choose the modules with --import or QUEUE_IMPORTS."
-    )
+    return f"Cannot import {name}{_place(error, root)}: {problem}. {remedy}, or {other_way}."
 
 
 def _place(error: BaseException, root: Path) -> str:

@@ -50,10 +50,13 @@ class Loading:
         self._modules: list[str] = []
         self._environment = dict(os.environ)
 
-    def everything(self) -> list[str]:
+    def everything(self, import_first: Callable[[], None] | None = None) -> list[str]:
         """Import the jobs and hooks, and return the names of the modules that were imported."""
         self._read_django_settings()
         self._set_up_django()
+        if import_first:
+            import_first()
+            self.notice_environment()
         self._import_named()
         if self._searches:
             self._import_found(jobs=True)

@@ -13,12 +13,16 @@ from queuekit.contracts import Backend
 from queuekit.settings.connections import Connection, configuration
 
 
-def load_jobs(imports: Sequence[str] | None, warn: Callable[[str], None] = note) -> list[str]:
+def load_jobs(
+    imports: Sequence[str] | None,
+    warn: Callable[[str], None] = note,
+    import_first: Callable[[], None] | None = None,
+) -> list[str]:
     """Import the application as a worker does, and return the names of its modules."""
     from queuekit import application
 
     with redirect_stdout(sys.stderr):
-        return application.load(imports or (), warn)
+        return application.load(imports or (), warn, import_first)
 
 
 def load_settings(imports: Sequence[str] | None = None) -> None:

@@ -4,7 +4,7 @@ import typer
 
 from queuekit.cli import output
 from queuekit.cli.connecting import load_jobs
-from queuekit.cli.options import ConnectionOption, ImportOption, JsonOption
+from queuekit.cli.options import CeleryOption, ConnectionOption, ImportOption, JsonOption
 from queuekit.contracts import Finding
 from queuekit.errors import QueueError
 from queuekit.jobs.handler import handlers
@@ -15,10 +15,11 @@ from queuekit.text import plural
 def doctor(
     imports: ImportOption = None,
     connection: ConnectionOption = None,
+    celery: CeleryOption = None,
     json: JsonOption = False,
 ) -> None:
     """Check the set-up, and say how to fix what is wrong."""
-    findings = _examine(imports, connection)
+    findings = _examine(imports, connection, celery)
     errors = sum(each.level == "error" for each in findings)
     if json:
         output.as_json({"ok": not errors, "findings": findings})
@@ -27,9 +28,9 @@ def doctor(
     raise typer.Exit(int(bool(errors)))
 
 
-def _examine(imports: list[str] | None, connection: str | None) -> list[Finding]:
+def _examine(imports: list[str] | None, connection: str | None, app: str | None) -> list[Finding]:
     from queuekit.admin.doctor import as_finding, examine, frameworks, guarded, versions
-    from queuekit.application import Disagreement
+    from queuekit.application import Disagreement, celery_worker
 
     findings, names = [versions()], None
 
@@ -37,7 +38,10 @@ def _examine(imports: list[str] | None, connection: str | None) -> list[Finding]
         findings.append(as_finding("application", "warning", message))
 
     try:
-        findings.append(_summary(load_jobs(imports, warn)))
+        celery = celery_worker(app)
+        modules = load_jobs(imports, warn, celery and celery.load)
+        findings += [_summary(modules)] if handlers or not celery else []
+        findings += celery.examine() if celery else []
         names = set(handlers)
     except QueueError as error:
         findings.append(as_finding("application", "error", str(error)))

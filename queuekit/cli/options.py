@@ -27,3 +27,9 @@ OffsetOption = Annotated[int, typer.Option(min=0, metavar="N", help="Skip so man
 CursorOption = Annotated[
     str, typer.Option("--cursor", metavar="CURSOR", help="Go on where a listing has stopped.")
 ]
+CeleryOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="APP", help="A Celery application, as `celery -A` takes it.", show_default=False
+    ),
+]

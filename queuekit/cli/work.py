@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from queuekit.cli import typed
-from queuekit.cli.options import ConnectionOption
+from queuekit.cli.options import CeleryOption, ConnectionOption
 from queuekit.errors import ConfigError
 
 
@@ -29,6 +29,7 @@ def work(
         list[str] | None,
         _flag("--import", metavar="MODULE", help="Modules that hold jobs. [found by a search]"),
     ] = None,
+    celery: CeleryOption = None,
     id: Annotated[
         str | None,
         _flag(metavar="NAME", help="A lasting name, by which a restart takes its jobs back."),
@@ -48,8 +49,11 @@ def work(
         str | None, _flag(metavar="MB", help="Replace a runner that has grown past this.")
     ] = None,
     grace: Annotated[
-        float, _flag(metavar="SECONDS", help="For running jobs to finish after a signal. [25]")
-    ] = 25,
+        float | None,
+        _flag(
+            metavar="SECONDS", help="For running jobs after a signal. [25; no limit with --celery]"
+        ),
+    ] = None,
     stop_when_empty: Annotated[
         bool, _flag("--stop-when-empty", help="Exit once nothing is ready.")
     ] = False,
@@ -95,6 +99,7 @@ def work(
         connection=connection,
         queues=_queues(queue or []),
         imports=tuple(imports or ()),
+        celery=celery,
         processes=processes or max(default_processes(), min_processes or 1),
         concurrency=concurrency,
         id=None if id is None else _id(id),
@@ -104,7 +109,7 @@ def work(
         runner_jobs=runner_jobs,
         max_time=max_time,
         memory=None if memory is None else _bytes(memory),
-        grace=grace,
+        grace=grace if grace is not None else math.inf if celery else Options().grace,
         stop_when_empty=stop_when_empty,
         log_format=_choice("--log-format", log_format, "text", "json"),
         quiet=quiet,

@@ -103,6 +103,8 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     """Likewise: the start and the worker of the run that followed the listed ones."""
     awaits: tuple[Awaited, ...] = ()
     """If its last run has ended in a wait: the first few of the things that it waits for."""
+    is_reported: bool = False
+    """Whether the handler has told its framework of the failure that ended its last run."""
 
 
 _decode_notes = msgspec.json.Decoder(Notes).decode
@@ -159,6 +161,17 @@ def with_exception(failure: Outcome, class_path: str) -> Outcome:
     raised = Raised(notes.attempts[-1].number, _storable(class_path), notes.traceback)
     notes = replace(notes, raised=(*notes.raised, raised)[-KEPT_ATTEMPTS:])
     return replace(failure, attempts=replace(failure.attempts, notes=_encoded(notes)))
+
+
+def as_reported(failure: Outcome) -> Outcome:
+    assert failure.attempts
+    notes = replace(read_notes(failure.attempts), is_reported=True)
+    return replace(failure, attempts=replace(failure.attempts, notes=_encoded(notes)))
+
+
+def was_interrupted(job: Reserved) -> bool:
+    """Whether a run may have been cut off, since the job's dispatch or its retry by an operator."""
+    return bool(job.attempts and (job.attempts.crashes or read_notes(job.attempts).interruptions))
 
 
 def afresh(attempts: Attempts | None) -> Attempts | None:
@@ -331,6 +344,7 @@ def _amended(
     error = " ".join(_storable(error[:2000]).split())[:500]
     listed, count, crashes = _listed(past, notes), past.count, past.crashes
     reset: dict[str, Any] = {"last_chance": 0, "progress": None, "running": None, "awaits": ()}
+    reset["is_reported"] = False
     if ended:
         number = listed[-1].number + 1 if listed else 1
         listed = (*listed, Attempt(number, ended, error))[-KEPT_ATTEMPTS:]

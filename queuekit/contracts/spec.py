@@ -40,6 +40,8 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     """The context of the span that dispatched it."""
     extra: str = ""
     """A framework's own notes, such as those on a Django task."""
+    task_id: str = ""
+    """The id under which a framework such as Celery keeps its state. See `lifecycle.notices`."""
     metadata: dict[str, Any] = {}
     """The application's own notes, as plain JSON data."""
 
@@ -125,6 +127,8 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     timezone: str = "UTC"
     every: float = 0
     overlap: Literal["allow", "skip"] = "allow"
+    may_repeat: bool = True
+    """If not, its handler asks `retry.was_interrupted`, so even a shutdown must leave a mark."""
 
     @property
     def is_scheduled(self) -> bool:

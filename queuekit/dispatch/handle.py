@@ -133,7 +133,7 @@ class Handle(Struct, Generic[R], gc=False):
             patience = float("inf") if timeout is None else options.seconds(timeout)
         except ValueError as rule:
             raise InvalidJob(f"timeout={timeout!r} {rule}.") from None
-        if callers.is_held([self.id]):
+        if any(job.id == self.id for job in callers.held_jobs()):
             raise QueueError(
                 f"{self.name} {self.id} is held until its transaction commits, and the code that "
                 "waits for its result is inside that transaction. Commit first, or dispatch it "

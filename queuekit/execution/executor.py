@@ -287,4 +287,6 @@ def _failure(run: Run, error: BaseException) -> RunResult:
 def _without_handler(job: Reserved) -> Exception:
     if not job.name:
         return Corrupt("Corrupt payload: the stored job has no name")
+    if read_headers(job.headers).task_id:
+        return Mismatch(f"This worker has no task named {job.name}. Does --celery name its app?")
     return Mismatch(f"This worker has no job named {job.name}.{suggestion(job.name, handlers)}")

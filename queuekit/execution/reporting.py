@@ -37,7 +37,7 @@ def report_failure(run: Run, result: RunResult, *, logged_by_framework: bool) ->
     """
     job = run.job
     result.reported = error = _exception_of(run, result)
-    if not run.owns_process:
+    if not run.owns_process or run.is_reported:
         return
     if Secrets(job):
         exceptions.hide_local_variables(error)

@@ -85,6 +85,8 @@ def after_exception(run: Run, error: BaseException) -> RunResult:
     )
     if handler and not why_stopped and details.are_kept(read_headers(job.headers), handler.spec):
         outcome = retry.with_exception(outcome, exceptions.class_path(type(error)))
+    if run.is_reported:
+        outcome = retry.as_reported(outcome)
     return RunResult(
         ending_of(outcome), outcome=outcome, exception=error, stopped=bool(why_stopped)
     )

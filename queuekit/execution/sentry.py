@@ -45,7 +45,8 @@ async def own_scope(run: Run) -> AsyncIterator[None]:
         attempt = RunningJob(run).attempt
         scope.set_tag("queuekit.job", job.name)
         scope.set_context("queuekit", {"id": job.id, "queue": job.queue, "attempt": attempt})
-        scope.add_event_processor(process)
+        # Here it runs last, also after the processor that adds a Celery task's arguments.
+        sdk.Scope.get_current_scope().add_event_processor(process)
         yield
 
 

@@ -9,6 +9,8 @@ from functools import lru_cache
 from queuekit.errors import suggestion
 
 _DAY = 86400
+_LONGEST_CYCLE = 41
+"""Years within which every date falls on every weekday."""
 _ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -26,11 +28,11 @@ def expression(value: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _checked(text: str) -> str:
-    from cronsim import CronSim, CronSimError
+    from cronsim import CronSimError
 
     text = _ALIASES.get(text.lower(), text)
     try:
-        next(CronSim(text, datetime.now(UTC)))
+        next(_matches(text, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
         raise ValueError(
             f"is not a schedule ({str(error).lower() or 'it never fires'}). Give minute, hour, "
@@ -115,12 +117,34 @@ def _wildcard_ticks(cron: str, zone: tzinfo, after: int) -> Iterator[float]:
 
 
 def _wall_clock_times(cron: str, after: int) -> Iterator[datetime]:
-    from cronsim import CronSim, CronSimError
+    from cronsim import CronSimError
 
     try:
-        return CronSim(cron, datetime.fromtimestamp(after, UTC).replace(tzinfo=None))
+        return _matches(cron, datetime.fromtimestamp(after, UTC).replace(tzinfo=None))
     except CronSimError as error:
         raise ValueError(f"{cron!r} is not a cron expression ({error})") from None
+
+
+def _matches(cron: str, after: datetime) -> Iterator[datetime]:
+    """A `+` before the weekday means that the day of the month must match too, and not either."""
+    from cronsim import CronSim
+
+    *fields, weekday = cron.split() or [""]
+    if not weekday.startswith("+"):
+        return CronSim(cron, after)
+    by_date = " ".join([*fields, "*"])
+    by_weekday = " ".join([*fields[:-2], "*", *fields[-1:], weekday[1:]])
+    CronSim(by_date, after), CronSim(by_weekday, after)  # These raise if either is wrong.
+
+    def of_both(start: datetime) -> Iterator[datetime]:
+        while start.year < after.year + _LONGEST_CYCLE:
+            times = [next(CronSim(each, start), datetime.max) for each in (by_date, by_weekday)]
+            if times[0] == times[1] != datetime.max:
+                yield (start := times[0])
+            else:
+                start = max(times) - timedelta(seconds=1)
+
+    return of_both(after.replace(tzinfo=None))
 
 
 def _offset(zone: tzinfo, at: int) -> int:

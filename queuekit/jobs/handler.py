@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 from queuekit.contracts import Reserved, uniqueness
 from queuekit.contracts.spec import JobSpec, read_headers
-from queuekit.errors import InvalidJob
+from queuekit.errors import InvalidJob, SoftTimeout
 from queuekit.jobs.arguments import Arguments, Uses
 from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.definitions import Definition, is_in_class, is_wrapped, label_of
@@ -33,6 +33,7 @@ class Handler:
         "middleware",
         "spec",
     )
+    soft_timeout_error: ClassVar[type[BaseException]] = SoftTimeout
 
     def __init__(
         self,

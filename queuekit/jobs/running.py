@@ -77,6 +77,8 @@ class Run(Struct, gc=False):
     """Whether it has called `complete_in`."""
     unwinding: Callable[[], Outcome | None] | None = None
     """Set by `unwind`."""
+    is_reported: bool = False
+    """Whether the handler has told its framework how it ends. That also logs a failure."""
 
     @property
     def owns_process(self) -> bool:

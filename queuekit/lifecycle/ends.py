@@ -112,7 +112,8 @@ class Ends(Struct):
 
     def _fits(self) -> bool:
         """A failed job's payload may be written again for its `on_failure` job, and any job's
-        for its details. A debounced job is written again for its retry, and has a second result."""
+        for its details or its notice. A debounced job is written again for its retry, and has a
+        second result."""
         rewritten = (each.job for each in self.outcomes if each.action != "release" or each.job.key)
         size = sum(len(job.payload) for job in rewritten)
         size += sum(len(each.attempts.notes) for each in self.outcomes if each.attempts)
@@ -121,7 +122,8 @@ class Ends(Struct):
             size += sum(len(value.json) + len(value.note) for value in values if value)
         if self.values or any(map(_headers, self.jobs())):
             jobs = [job for job in self.jobs() if job.id in self.values or '"extra"' in job.headers]
-            size += details.most_bytes(jobs)
+            unseen = (job for each in self.finished if not each.started for job in each.jobs)
+            size += details.most_bytes([*jobs, *(j for j in unseen if '"task_id"' in j.headers)])
             if len(self) + sum(is_debounced(job.key) for job in self.jobs()) > BATCH_JOBS:
                 return False
         return size <= BATCH_BYTES

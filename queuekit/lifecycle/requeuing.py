@@ -27,8 +27,9 @@ _FIRST_READY = 100
 
 
 def with_key_and_group(job: Reserved, target: Target, key: str, group: str) -> Outcome:
-    # The other jobs of a workflow know this one by its queue, so it must stay there.
-    queue = job.queue if read_headers(job.headers).place else target.queue
+    # The other jobs of a workflow know this one by its queue, and Celery has its own routes.
+    headers = read_headers(job.headers)
+    queue = job.queue if headers.place or headers.task_id else target.queue
     successor = Envelope(job.id, queue, job.name, job.payload, job.headers, target.priority)
     successor.attempts, successor.key, successor.group = job.attempts, key, group
     if debouncing.is_debounced(key):

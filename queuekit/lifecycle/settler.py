@@ -9,16 +9,17 @@ from typing import cast
 from msgspec import Struct
 
 from queuekit.contracts import Attempts, Backend, Outcome, Reserved, StoredJob
+from queuekit.contracts.retry import read_notes
 from queuekit.contracts.spec import Headers, JobSpec, read_headers
 from queuekit.errors import WriteRefused
 from queuekit.history.finished import Finished, Packer
 from queuekit.jobs.handler import handlers
-from queuekit.lifecycle import debouncing, details, previous, refusals, requeuing, results
+from queuekit.lifecycle import debouncing, details, notices, previous, refusals, requeuing, results
 from queuekit.lifecycle.changes import Changes
 from queuekit.lifecycle.durable import saved, waiting
 from queuekit.lifecycle.ends import Ends
 from queuekit.lifecycle.failure_jobs import failure_job
-from queuekit.lifecycle.follow_ups import FollowUp
+from queuekit.lifecycle.follow_ups import SAME_STORE, FollowUp
 from queuekit.lifecycle.results import EndState, Kept, Value
 from queuekit.settings.connections import configuration
 
@@ -155,6 +156,8 @@ class Settler:
                 self.keep(changes, job, headers, state, kept, returned=run)
             if headers.place:
                 changes.follow(headers.place, state, value or previous.NONE)
+            if headers.task_id and state in ("cancelled", "expired") and not finished.started:
+                self._give_notice(changes, job, state, job.attempts)
 
     def _fail(self, changes: Changes, outcome: Outcome) -> None:
         job, error = outcome.job, outcome.attempts.error if outcome.attempts else ""
@@ -162,9 +165,22 @@ class Settler:
         self.keep(changes, job, headers, "failed", Value(b"", error), attempts=outcome.attempts)
         if headers.place:
             changes.follow(headers.place, "failed", Value(b"", error))
+        if headers.task_id:
+            self._give_notice(changes, job, "failed", outcome.attempts)
         if spec and (declared := spec.on_failure):
             destination = declared.target.connection, declared.target.queue
             changes.jobs[destination].append(failure_job(declared, job, error))
+
+    def _give_notice(
+        self,
+        changes: Changes,
+        job: Reserved | StoredJob,
+        state: notices.State,
+        attempts: Attempts | None,
+    ) -> None:
+        if not read_notes(attempts).is_reported:
+            notice = notices.as_job(self._whole(job), state, attempts)
+            changes.jobs[SAME_STORE, job.queue].append(notice)
 
     def keep(
         self,

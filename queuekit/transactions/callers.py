@@ -5,13 +5,14 @@ and passes the notes on to child tasks and to threads that are given a copy of t
 note says who made it, so that a caller can tell its own transactions from inherited ones.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, Token
 from sys import modules
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from weakref import ref
 
+from queuekit.contracts import Envelope
 from queuekit.contracts.system import register_at_fork
 
 if TYPE_CHECKING:
@@ -130,10 +131,10 @@ def noted() -> list["Transaction"]:
     return found
 
 
-def is_held(ids: Collection[str]) -> bool:
-    """Whether one of these jobs waits for the end of a transaction that the caller is in."""
+def held_jobs() -> list[Envelope]:
+    """The jobs that wait for the end of a transaction that the caller is in."""
     waiting = (held for each in noted() for held in (*each.held, *each.regardless))
-    return any(job.id in ids for held in waiting for job in held.jobs)
+    return [job for held in waiting for job in held.jobs]
 
 
 def forget() -> None:

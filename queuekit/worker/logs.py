@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from queuekit.jobs.running import running
-from queuekit.logs import is_final_failure
+from queuekit.logs import is_logged_by_supervisor
 from queuekit.text import PROSE, printable
 from queuekit.worker.options import Options
 
@@ -45,7 +45,7 @@ def join_application(options: Options) -> None:
     them.
     """
     own = handler(options)
-    own.addFilter(lambda record: not is_final_failure(record))  # The supervisor logs those.
+    own.addFilter(lambda record: not is_logged_by_supervisor(record))
     if not logging.root.handlers:
         logging.basicConfig(handlers=[own], level=level(options))
     elif not any(map(_writes_to_console, logging.root.handlers)):

@@ -20,6 +20,8 @@ class Options(Struct, frozen=True):
     queues: tuple[str, ...] = ()
     """The queues to serve, in order of priority. If it is empty, all queues are served in turn."""
     imports: tuple[str, ...] = ()
+    celery: str | None = None
+    """The Celery application whose tasks are served too."""
     processes: int = 1
     concurrency: int = 1
     id: str | None = None

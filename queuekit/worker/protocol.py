@@ -21,6 +21,8 @@ class Message(Struct, tag=True, array_like=True):
 
 class Start(Message):
     options: Options
+    is_first: bool
+    """Whether this is the first runner that its worker has started."""
 
 
 class RunJobs(Message):
@@ -81,6 +83,8 @@ class Ready(Message):
     modules: list[str]
     missed_sentry: str
     """A file that would have started Sentry, had the runner imported it."""
+    runner_jobs: int = 0
+    """The application's own default for `--runner-jobs`, if it has one."""
 
 
 class LoadFailed(Message):

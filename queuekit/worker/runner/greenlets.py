@@ -10,8 +10,6 @@ from _thread import start_new_thread
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from queuekit.errors import SoftTimeout
-
 
 def start_real_thread(function: Callable[..., object], *args: object) -> None:
     """Start a thread that `threading` does not know of. gevent can patch `threading` safely only
@@ -27,14 +25,14 @@ def are_in_use() -> bool:
 
 
 @contextmanager
-def interrupting() -> Iterator[Callable[[str], None]]:
-    """Gives a function that raises `SoftTimeout` in this greenlet, at the place where it waits."""
+def interrupting(error: type[BaseException]) -> Iterator[Callable[[str], None]]:
+    """Gives a function that raises the error in this greenlet, at the place where it waits."""
     gevent = sys.modules["gevent"]
     greenlet, calling = gevent.getcurrent(), True
 
     def throw(message: str) -> None:
         if calling:
-            greenlet.throw(SoftTimeout(message))
+            greenlet.throw(error(message))
 
     try:
         yield lambda message: gevent.get_hub().loop.run_callback(throw, message)

@@ -10,6 +10,7 @@ from queuekit.contracts.retry import Rules
 from queuekit.errors import QueueError
 from queuekit.execution import sentry
 from queuekit.execution.executor import may_time_out_softly
+from queuekit.jobs.handler import handlers
 from queuekit.jobs.running import Host, running
 from queuekit.jobs.secrets import log_exception
 from queuekit.lifecycle.durable.requests import Answer, Question
@@ -68,7 +69,8 @@ class RunnerHost(Host):
 
     @contextmanager
     def _interruptible(self, job: Reserved, is_async: bool) -> Iterator[None]:
-        with self, self.soft_timeouts.allowed(job.id, is_async):
+        error = handlers[job.name].soft_timeout_error
+        with self, self.soft_timeouts.allowed(job.id, is_async, error):
             yield
 
     def __enter__(self) -> None:

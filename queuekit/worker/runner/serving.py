@@ -65,7 +65,7 @@ def serve(socket: int, memory: int) -> None:
     state = ProcessState()
     try:
         with reporting_stack(channel):
-            ready = _load(options)
+            ready = _load(options, is_first=start.is_first)
     except QueueError as error:
         channel.send(LoadFailed(str(error).encode(errors="replace").decode()))
         sys.exit(1)
@@ -90,14 +90,17 @@ def serve(socket: int, memory: int) -> None:
             log.exception("A process_stop hook raised")
 
 
-def _load(options: Options) -> Ready:
+def _load(options: Options, *, is_first: bool) -> Ready:
+    celery = application.celery_worker(options.celery)
     warnings: list[str] = []  # These are logged once the application has set up its logging.
     try:
-        modules = application.load(options.imports, warnings.append)
+        modules = application.load(options.imports, warnings.append, celery and celery.load)
     finally:
         logs.join_application(options)
         for warning in warnings:
             log.warning("%s", warning)
+    if celery:
+        celery.start(logs.level(options), is_first=is_first)
     for hook in hooks.process_hooks["process_start"]:
         try:
             _call_hook(hook)
@@ -113,6 +116,7 @@ def _load(options: Options) -> Ready:
         {name: handler.spec for name, handler in handlers.items()},
         modules,
         file_that_starts_sentry(settings.root),
+        celery.runner_jobs if celery else 0,
     )
 
 

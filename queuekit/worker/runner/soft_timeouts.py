@@ -24,6 +24,7 @@ Interrupt = Callable[[str], None]
 class _Call:
     interrupt: Interrupt
     thread: int
+    error: type[BaseException]
     interrupted: bool = False
 
 
@@ -49,25 +50,26 @@ class SoftTimeouts:
     def _on_unraisable(self, details: Any) -> None:
         """Python drops an exception that lands in a finalizer, so it must be raised again."""
         run = running.get(None)
-        if isinstance(details.exc_value, SoftTimeout) and run and run.job.id in self._calls:
-            self._calls[run.job.id].interrupted = False
+        call = self._calls.get(run.job.id) if run else None
+        if call and isinstance(details.exc_value, call.error):
+            call.interrupted = False
         else:
             self._report_unraisable(details)
 
     @contextmanager
-    def allowed(self, id: str, is_async: bool) -> Iterator[None]:
+    def allowed(self, id: str, is_async: bool, error: type[BaseException]) -> Iterator[None]:
         """Let the handler be interrupted inside this block. No `SoftTimeout` arrives after it."""
         if is_async:
-            means = _in_task
+            means = _in_task()
         elif greenlets.are_in_use():
-            means = greenlets.interrupting
+            means = greenlets.interrupting(error)
         elif threading.current_thread() is threading.main_thread():
-            means = _in_main_thread
+            means = _in_main_thread(error)
         else:
-            means = _in_other_thread
-        with means() as interrupt:
+            means = _in_other_thread(error)
+        with means as interrupt:
             try:
-                self._calls[id] = _Call(interrupt, threading.get_ident())
+                self._calls[id] = _Call(interrupt, threading.get_ident(), error)
                 yield
             finally:
                 with self._lock:
@@ -75,13 +77,13 @@ class SoftTimeouts:
 
 
 @contextmanager
-def _in_main_thread() -> Iterator[Interrupt]:
+def _in_main_thread(error: type[BaseException]) -> Iterator[Interrupt]:
     """Interrupt with a signal, which also ends a blocking call such as a sleep or a read."""
     thread, due = threading.get_ident(), list[str]()
 
     def on_signal(*_: object) -> None:
         if due:
-            raise SoftTimeout(due.pop())
+            raise error(due.pop())
 
     def interrupt(message: str) -> None:
         due.append(message)
@@ -95,7 +97,7 @@ def _in_main_thread() -> Iterator[Interrupt]:
 
 
 @contextmanager
-def _in_other_thread() -> Iterator[Interrupt]:
+def _in_other_thread(error: type[BaseException]) -> Iterator[Interrupt]:
     """Interrupt with an exception that the thread gets when it next runs Python code."""
     import ctypes
 
@@ -103,10 +105,10 @@ def _in_other_thread() -> Iterator[Interrupt]:
 
     def interrupt(message: str) -> None:
         # The interpreter takes only a class, and calls it without arguments.
-        def init(error: SoftTimeout) -> None:
-            SoftTimeout.__init__(error, message)
+        def init(raised: BaseException, *_: object) -> None:
+            error.__init__(raised, message)
 
-        kind = _variant(SoftTimeout, __init__=init)
+        kind = _variant(error, __init__=init)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(kind))
 
     yield interrupt
@@ -153,7 +155,7 @@ def _cancellation() -> type[BaseException]:
 
 
 def _variant(*bases: type[BaseException], **members: object) -> type[BaseException]:
-    return type("SoftTimeout", bases, {"__module__": SoftTimeout.__module__, **members})
+    return type(bases[0].__name__, bases, {"__module__": bases[0].__module__, **members})
 
 
 class Interruptible:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import signal
 from time import monotonic
 
@@ -34,9 +35,10 @@ class Shutdown:
     def _signalled(self, number: int) -> None:
         if self._first is None:
             self._first = number, monotonic()
+            limit = "as long as they need" if self._grace == math.inf else f"{self._grace:g} s"
             log.info(
-                "Stopping on %s. Running jobs have %g s to finish; signal again to stop them now.",
-                *(signal.Signals(number).name, self._grace),
+                "Stopping on %s. Running jobs have %s to finish; signal again to stop them now.",
+                *(signal.Signals(number).name, limit),
             )
             self.begun.set()
             self._loop.call_later(self._grace, self.overdue.set)

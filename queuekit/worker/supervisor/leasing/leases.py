@@ -3,14 +3,14 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from operator import attrgetter
 from typing import Any
 
-from queuekit.contracts import BATCH_JOBS, Reserved, grouping, retry
+from queuekit.contracts import BATCH_JOBS, Backend, Reserved, grouping, retry
 from queuekit.contracts.retry import Rules
 from queuekit.history.finished import Packer
-from queuekit.lifecycle import debouncing, previous
+from queuekit.lifecycle import debouncing, previous, revoking
 from queuekit.lifecycle.settler import Settler
 from queuekit.liveness.heartbeats import live_workers
 from queuekit.worker.supervisor.due_queues import DueQueues
@@ -102,7 +102,9 @@ class Leases:
         if any(map(_headers, jobs)) and (takers := previous.takers(jobs)):
             jobs = await self._with_previous_values(jobs, takers)
         if any(map(_key, jobs)) and (doubtful := debouncing.doubtful(jobs)):
-            jobs = await self._without_outdated(jobs, doubtful)
+            jobs = await self._without(jobs, debouncing.outdated, doubtful)
+        if any(map(_headers, jobs)) and (tasks := revoking.revocable(jobs)):
+            jobs = await self._without(jobs, revoking.revoked, tasks)
         if any(map(_attempts, jobs)):
             jobs = await self._with_patience_renewed(jobs)
         if any(grouping.has_slots(job.group) for job in jobs if job.group):
@@ -133,18 +135,19 @@ class Leases:
                 self._pool.wake()
         return runnable
 
-    async def _without_outdated(
-        self, jobs: list[Reserved], doubtful: list[Reserved]
+    async def _without(
+        self,
+        jobs: list[Reserved],
+        unwanted: Callable[[Backend, list[Reserved]], Collection[str]],
+        doubtful: list[Reserved],
     ) -> list[Reserved]:
-        """Cancel the debounced jobs for whose key a later dispatch has run, and return the rest."""
+        """Cancel the doubtful jobs that the store shows to be unwanted, and return all others."""
         client, self._arriving = self._client, jobs
-        outdated = await client.call_with_retries(
-            debouncing.outdated, client.backend, doubtful, urgent=True
-        )
+        ids = await client.call_with_retries(unwanted, client.backend, doubtful, urgent=True)
         jobs, self._arriving = await self._still_held(jobs), []
-        if dropped := [job for job in jobs if job.id in outdated]:
+        if dropped := [job for job in jobs if job.id in ids]:
             self.collector.drop_cancelled(dropped)
-        return [job for job in jobs if job.id not in outdated]
+        return [job for job in jobs if job.id not in ids]
 
     async def _with_patience_renewed(self, jobs: list[Reserved]) -> list[Reserved]:
         """Keep a runner from failing an unknown job that another live worker can run."""

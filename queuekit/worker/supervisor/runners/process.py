@@ -9,10 +9,13 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import count
 
 from queuekit.worker.board import Board
 from queuekit.worker.options import Options
 from queuekit.worker.protocol import Message, Start, ToSupervisor, Unframer, frame
+
+_started = count()
 
 
 class Process:
@@ -40,7 +43,7 @@ class Process:
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         self._loop.add_reader(self._socket, self._read)
-        self.send(Start(options))
+        self.send(Start(options, is_first=not next(_started)))
 
     def send(self, message: Message) -> None:
         blocked = bool(self._unsent)

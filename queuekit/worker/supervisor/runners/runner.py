@@ -266,7 +266,9 @@ class Runner:
         if halt := self._halts.get(job.id):
             return retry.after_failure(job, self._rules(job), time.time(), halt.error)
         if self._killed:
-            return retry.hand_back(job) if self._abandoned else retry.after_interruption(job)
+            spec = self.ready.specs.get(job.name) if self.ready else None
+            is_free = self._abandoned and (spec is None or spec.may_repeat)
+            return retry.hand_back(job) if is_free else retry.after_interruption(job)
         return retry.after_crash(job, self._rules(job), f"its runner {ending}", alone=alone)
 
     def _halt(self, job: Reserved, error: str, now: float) -> None:
@@ -345,6 +347,8 @@ class Runner:
                 self._start_up.stack = stack
             case Ready():
                 self.ready = message
+                if self._jobs_left == sys.maxsize:
+                    self._jobs_left = message.runner_jobs or sys.maxsize
                 self._announces_first_until = monotonic() + _ANNOUNCE_WAIT * bool(self.announcing)
                 self._collector.note_load(message.specs)
             case LoadFailed(error):

@@ -1,0 +1,11 @@
+import os
+
+from celery import Celery
+
+import queuekit.celery  # noqa: F401 (This is the first change. It adds the scheme queuekit://.)
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")
+
+app = Celery("shop")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.autodiscover_tasks()

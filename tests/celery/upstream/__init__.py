@@ -1,0 +1,1 @@
+"""Runs Celery's own integration tests against its worker and queuekit's: `make test-celery`."""
