@@ -3,9 +3,10 @@ import signal
 import sys
 from collections.abc import Callable
 
-from benchmarks import docs, environments, tables
-from benchmarks.contenders import CONTENDERS
+from benchmarks import docs, environments, sweep, tables
+from benchmarks.contenders import CONTENDERS, QUEUEKIT
 from benchmarks.measures import MEASURES
+from benchmarks.measures.drain import DRAIN
 from benchmarks.results import Result, format_figure
 from benchmarks.stores import STORES, Server, empty_store, forget_settings, new_server, version
 from benchmarks.trial import Sizes, Trial, TrialFailed
@@ -33,13 +34,16 @@ def main() -> None:
     for result in results:
         environments.install(result.contender)
 
-    servers = []
+    servers, sizes = [], Sizes(options.jobs, options.scale)
     for store, title in STORES.items():
         if on_store := [result for result in results if result.store == store]:
             with new_server(store) as server:
                 servers.append(f"{title} {version(server)}")
+                for result in on_store:
+                    if result.measure is DRAIN and result.contender is not QUEUEKIT:
+                        result.contender = sweep.at_its_best(result.contender, store, server, sizes)
                 for result in on_store * options.repeats:
-                    _run_trial(result, server, Sizes(options.jobs, options.scale))
+                    _run_trial(result, server, sizes)
 
     passed = [result for result in results if not result.failed]
     print("", *tables.sections(passed), sep="\n\n")

@@ -9,6 +9,7 @@ class Contender:
     name: str
     title: str
     setting: str
+    """How it is set up. `{}` stands for the value of its main setting."""
     jobs: dict[str, int]
     """Its stores, each with the number of jobs that takes it a few seconds to drain."""
     packages: tuple[str, ...] = ()
@@ -18,6 +19,8 @@ class Contender:
     runtime: Literal["python", "node"] = "python"
     flags: tuple[str, ...] = ()
     """Passed to its adapter's `work`."""
+    values: tuple[object, ...] = ("",)
+    """Those to try for its main setting. A trial gives the first one to the adapter."""
 
     @property
     def adapter(self) -> str:
@@ -40,31 +43,35 @@ CONTENDERS = (
     Contender(
         "dramatiq",
         "Dramatiq",
-        "1 thread, prefetch 1,000",
+        "{} thread(s), prefetch 1,000",
         {"redis": 8_000},
         ("dramatiq[redis]", "hiredis"),
+        values=(1, 2, 8),
     ),
     Contender(
         "taskiq",
         "Taskiq",
-        "stream broker, 100 tasks, no argument parsing, uvloop",
+        "stream broker, {} tasks, no argument parsing, uvloop",
         {"redis": 6_000},
         ("taskiq", "taskiq-redis", "hiredis", "uvloop"),
         ("dispatch", "adispatch"),
+        values=(100, 10, 1000),
     ),
     Contender(
         "huey",
         "Huey",
-        "1 thread, no results; it removes a job before running it, and acknowledges nothing",
+        "{} thread(s), no results; it removes a job before running it, and acknowledges nothing",
         {"redis": 6_000, "sqlite": 3_000},
         ("huey", "redis", "hiredis"),
+        values=(1, 2, 4),
     ),
     Contender(
         "celery",
         "Celery",
-        "solo pool, late acknowledgement, prefetch 100, no results",
+        "solo pool, late acknowledgement, prefetch {}, no results",
         {"redis": 2_000},
         ("celery[redis]", "hiredis"),
+        values=(100, 4, 1000),
     ),
     Contender(
         "rq",
@@ -77,44 +84,49 @@ CONTENDERS = (
     Contender(
         "bullmq",
         "BullMQ (Python)",
-        "concurrency 32, `removeOnComplete`, uvloop",
+        "concurrency {}, `removeOnComplete`, uvloop",
         {"redis": 3_500},
         ("bullmq", "hiredis", "uvloop"),
         EVERY_CALL,
+        values=(32, 8, 128),
     ),
     Contender(
         "bullmq-node",
         "BullMQ (Node)",
-        "concurrency 200, `removeOnComplete`",
+        "concurrency {}, `removeOnComplete`",
         {"redis": 35_000},
         ("bullmq", "ioredis"),
         EVERY_CALL,
         "node",
+        values=(200, 50, 800),
     ),
     Contender(
         "pgqueuer",
         "PgQueuer",
-        "asyncpg, uvloop, batches of 2,000 (500 for wake)",
+        "asyncpg, uvloop, batches of {} (500 for wake)",
         {"postgres": 24_000},
         ("pgqueuer[asyncpg]", "uvloop"),
         EVERY_CALL,
+        values=(2000, 500, 5000),
     ),
     Contender(
         "procrastinate",
         "Procrastinate",
-        "concurrency 8, finished jobs deleted, uvloop",
+        "concurrency {}, finished jobs deleted, uvloop",
         {"postgres": 500},
         ("procrastinate", "psycopg[binary]", "uvloop"),
         EVERY_CALL,
+        values=(8, 2, 32),
     ),
     Contender(
         "graphile",
         "Graphile Worker (Node)",
-        "concurrency 24, local queue of 500, batched completion",
-        {"postgres": 60_000},
+        "concurrency 24, local queue of {}, batched completion",
+        {"postgres": 100_000},
         ("graphile-worker",),
         EVERY_CALL,
         "node",
+        values=(500, 2000, 5000),
     ),
     Contender(
         "classic",

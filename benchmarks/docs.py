@@ -21,6 +21,6 @@ def write(results: list[Result], servers: list[str]) -> None:
         textwrap.fill(f"{pages.stamp('make bench')} Software: {software}.", 100),
         f"![Jobs drained per second by each queue]({CHART})",
         *tables.sections(results),
-        tables.settings({contender.name: version(contender) for contender in CONTENDERS}),
+        tables.settings(drains, {contender.name: version(contender) for contender in CONTENDERS}),
     ]
     pages.write("results", "\n\n".join(parts))

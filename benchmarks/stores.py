@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import sqlalchemy
+
 from tests.servers import MySQL, Postgres, Redis, SQLite
 
 Server = Redis | Postgres | MySQL | SQLite
 
 STORES = {"redis": "Redis", "postgres": "PostgreSQL", "mariadb": "MariaDB", "sqlite": "SQLite"}
+_DRIVERS = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
 
 
 def new_server(store: str) -> Server:
@@ -33,6 +36,17 @@ def version(server: Server) -> str:
         case SQLite():
             [[text]] = server.execute("SELECT sqlite_version()")
     return str(text).replace("-", " ").split()[0]
+
+
+def analyze(url: str) -> None:
+    """Give a SQL store fresh statistics, without which a queue's queries may get a bad plan."""
+    scheme, _, rest = url.partition(":")
+    if scheme not in _DRIVERS:
+        return
+    engine = sqlalchemy.create_engine(f"{_DRIVERS[scheme]}:{rest}", poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection:
+        tables = ", ".join(sqlalchemy.inspect(connection).get_table_names())
+        connection.exec_driver_sql(f"ANALYZE TABLE {tables}" if scheme == "mysql" else "ANALYZE")
 
 
 def forget_settings() -> None:

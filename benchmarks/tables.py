@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import Measure
 from benchmarks.results import Result, format_figure
 from benchmarks.stores import STORES
@@ -18,9 +17,19 @@ def sections(results: list[Result]) -> list[str]:
     return [f"### {title}\n\n{_table_of(rows, results)}" for title, rows in by_title.items()]
 
 
-def settings(versions: dict[str, str]) -> str:
-    rows = [[each.title, versions[each.name], each.setting] for each in CONTENDERS]
-    return "### Settings\n\n" + table(["Queue", "Version", "Setting"], rows, text_columns=3)
+def settings(drains: list[Result], versions: dict[str, str]) -> str:
+    rows = [
+        [
+            STORES[row.store],
+            row.contender.title,
+            versions[row.contender.name],
+            row.contender.setting.format(row.contender.values[0]),
+            f"{row.contender.jobs[row.store]:,}",
+        ]
+        for row in drains
+    ]
+    header = ["Store", "Queue", "Version", "Setting", "Jobs"]
+    return "### Settings of the drains\n\n" + table(header, rows, text_columns=4)
 
 
 def by_store(title: str, rows: dict[str, dict[str, str]]) -> str:
@@ -42,7 +51,7 @@ def _variants_table(rows: list[Result], results: list[Result]) -> str:
     for row in rows:
         share = f" ({ratio:.0%})" if (ratio := row.ratio(results)) else ""
         cells.setdefault(row.measure.title, {})[row.store] = format_figure(row.median) + share
-    return by_store("Jobs/s, and share of the plain drain", cells)
+    return by_store("Jobs/s, and share of the plain figure", cells)
 
 
 def _cases_table(measure: Measure, rows: list[Result]) -> str:

@@ -43,6 +43,7 @@ class Trial:
         self.jobs = max(2, sizes.jobs or round(contender.jobs[store] * sizes.scale))
         self.env = dict(os.environ) | environments.search_paths(contender) | env
         """For the producer and the worker. A measure may add to it before it starts either."""
+        self.env["BENCH_SETTING"] = str(contender.values[0])
         self.worker: subprocess.Popen[str] | None = None
         self._driver = environments.driver_command(contender)
         self._producer: subprocess.Popen[str] | None = None
@@ -55,6 +56,10 @@ class Trial:
 
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
+
+    def use_adapter(self, name: str) -> None:
+        """Call this before any process has started."""
+        self._driver[-1] = name
 
     def ask(self, request: str, *arguments: object) -> Any:
         """Have the producer do something; the requests are the methods of `Driver`."""

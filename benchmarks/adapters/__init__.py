@@ -1,7 +1,8 @@
 """One file for each queue, run by `driver` in that queue's own environment.
 
-An adapter reads its store's address from `BENCH_URL`, declares one job that calls
-`tally.start(number)`, and defines these functions, each plain or `async`:
+An adapter reads its store's address from `BENCH_URL` and its main setting from `setting()`. It
+declares one job that calls `tally.start(number)`, and defines these functions, each plain or
+`async`:
 
 - `work()` runs one worker until it is signalled.
 - `dispatch(number)` stores one job.
@@ -13,6 +14,11 @@ An adapter reads its store's address from `BENCH_URL`, declares one job that cal
 import os
 import sys
 from typing import NoReturn
+
+
+def setting() -> str:
+    """The one of its contender's `values` that this trial has."""
+    return os.environ["BENCH_SETTING"]
 
 
 def become(module: str, *arguments: str) -> NoReturn:

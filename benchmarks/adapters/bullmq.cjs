@@ -8,7 +8,7 @@ let queue;
 module.exports = {
   work() {
     const handler = async (job) => tally.start(job.data.number);
-    new Worker("bench", handler, { connection, concurrency: 200 });
+    new Worker("bench", handler, { connection, concurrency: Number(process.env.BENCH_SETTING) });
   },
   async setup() {
     queue = new Queue("bench", { connection, defaultJobOptions: { removeOnComplete: true } });

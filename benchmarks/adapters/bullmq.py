@@ -4,7 +4,7 @@ import os
 import uvloop
 from bullmq import Job, Queue, Worker
 
-from benchmarks.adapters import tally
+from benchmarks.adapters import setting, tally
 
 URL = os.environ["BENCH_URL"]
 new_event_loop = uvloop.new_event_loop
@@ -16,7 +16,8 @@ async def empty(job: Job, token: str) -> None:
 
 
 async def work() -> None:
-    await Worker("bench", empty, {"connection": URL, "concurrency": 32, "autorun": False}).run()
+    options = {"connection": URL, "concurrency": int(setting()), "autorun": False}
+    await Worker("bench", empty, options).run()
 
 
 async def setup() -> None:

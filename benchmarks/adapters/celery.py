@@ -4,11 +4,12 @@ import os
 from celery import Celery
 from redis import Redis
 
-from benchmarks.adapters import tally
+from benchmarks.adapters import setting, tally
 
 URL = os.environ["BENCH_URL"]
+QUIET = "--loglevel=WARNING", "--without-gossip", "--without-mingle", "--without-heartbeat"
 app = Celery(broker=URL)
-app.conf.update(task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=100)
+app.conf.update(task_acks_late=True, task_ignore_result=True)
 
 
 @app.task
@@ -17,8 +18,7 @@ def empty(number: int) -> None:
 
 
 def work() -> None:
-    flags = "--pool solo --loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
-    app.worker_main(["worker", *flags.split()])
+    app.worker_main(["worker", "--pool", "solo", "--prefetch-multiplier", setting(), *QUIET])
 
 
 def dispatch(number: int) -> None:

@@ -4,7 +4,7 @@ import os
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from benchmarks.adapters import become, tally
+from benchmarks.adapters import become, setting, tally
 
 broker = RedisBroker(url=os.environ["BENCH_URL"])
 dramatiq.set_broker(broker)
@@ -17,7 +17,7 @@ def empty(number: int) -> None:
 
 def work() -> None:
     os.environ["dramatiq_queue_prefetch"] = "1000"  # noqa: SIM112
-    become("dramatiq", __name__, "--processes", "1", "--threads", "1")
+    become("dramatiq", __name__, "--processes", "1", "--threads", setting())
 
 
 def dispatch(number: int) -> None:

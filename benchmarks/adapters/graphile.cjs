@@ -10,7 +10,7 @@ const preset = {
     connectionString: process.env.BENCH_URL,
     concurrentJobs: 24,
     maxPoolSize: 25,
-    localQueue: { size: 500 },
+    localQueue: { size: Number(process.env.BENCH_SETTING) },
     completeJobBatchDelay: 0,
     failJobBatchDelay: 0,
   },

@@ -3,7 +3,7 @@ import os
 
 from huey import RedisHuey, SqliteHuey
 
-from benchmarks.adapters import tally
+from benchmarks.adapters import setting, tally
 
 URL = os.environ["BENCH_URL"]
 huey = (
@@ -19,7 +19,7 @@ def empty(number: int) -> None:
 
 
 def work() -> None:
-    huey.create_consumer(workers=1, periodic=False).run()
+    huey.create_consumer(workers=int(setting()), periodic=False).run()
 
 
 def dispatch(number: int) -> None:

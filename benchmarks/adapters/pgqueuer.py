@@ -5,7 +5,7 @@ import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
-from benchmarks.adapters import tally
+from benchmarks.adapters import setting, tally
 
 URL = os.environ["BENCH_URL"]
 new_event_loop = uvloop.new_event_loop
@@ -20,7 +20,7 @@ async def empty(job: Job) -> None:
 async def work() -> None:
     manager = QueueManager(Queries(AsyncpgDriver(await asyncpg.connect(URL))))
     manager.entrypoint("empty")(empty)
-    await manager.run(batch_size=500 if os.environ["BENCH_MEASURE"] == "wake" else 2000)
+    await manager.run(batch_size=500 if os.environ["BENCH_MEASURE"] == "wake" else int(setting()))
 
 
 async def setup() -> None:

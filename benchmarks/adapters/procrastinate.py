@@ -4,7 +4,7 @@ import os
 import uvloop
 from procrastinate import App, PsycopgConnector
 
-from benchmarks.adapters import tally
+from benchmarks.adapters import setting, tally
 
 new_event_loop = uvloop.new_event_loop
 app = App(connector=PsycopgConnector(conninfo=os.environ["BENCH_URL"], min_size=10, max_size=10))
@@ -17,7 +17,7 @@ async def empty(number: int) -> None:
 
 async def work() -> None:
     async with app.open_async():
-        await app.run_worker_async(concurrency=8, delete_jobs="successful")
+        await app.run_worker_async(concurrency=int(setting()), delete_jobs="successful")
 
 
 async def setup() -> None:

@@ -38,6 +38,26 @@ def slow(tenant: str) -> None:
     time.sleep(0.01)
 
 
+@queuekit.job(keep_result=3600)
+def keeping(number: int) -> int:
+    tally.start(number)
+    return number
+
+
+@queuekit.job(backoff=0)
+def failing_once(number: int) -> None:
+    is_first = queuekit.current_job().attempt == 1
+    tally.start(2 * number + is_first)
+    if is_first:
+        raise ValueError(f"number {number}, as planned")
+
+
+@queuekit.job
+def dispatching(number: int) -> None:
+    tally.start(2 * number)
+    empty.dispatch(2 * number + 1)
+
+
 GROUPS = 10_000
 chosen = globals()[os.environ.get("BENCH_JOB", "empty")]
 
@@ -66,6 +86,10 @@ def send_batch(members: int) -> float:
     began = time.monotonic()
     queuekit.batch(map(empty.bind, range(members)), then=empty.bind(members)).dispatch()
     return time.monotonic() - began
+
+
+def send_chain(steps: int) -> None:
+    queuekit.chain(*map(empty.bind, range(steps))).dispatch()
 
 
 def send_backlog(jobs: int) -> None:

@@ -5,7 +5,7 @@ import uvloop
 from redis.asyncio import Redis
 from taskiq_redis import RedisStreamBroker
 
-from benchmarks.adapters import become, tally
+from benchmarks.adapters import become, setting, tally
 
 new_event_loop = uvloop.new_event_loop
 broker = RedisStreamBroker(os.environ["BENCH_URL"])
@@ -17,7 +17,7 @@ async def empty(number: int) -> None:
 
 
 def work() -> None:
-    flags = "--workers 1 --max-async-tasks 100 --log-level WARNING --no-parse"
+    flags = f"--workers 1 --max-async-tasks {setting()} --log-level WARNING --no-parse"
     become("taskiq", "worker", f"{__name__}:broker", *flags.split())
 
 

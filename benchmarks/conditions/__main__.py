@@ -3,6 +3,7 @@ import sys
 
 from benchmarks import pages, tables
 from benchmarks.conditions import (
+    celery_tasks,
     crash,
     durable,
     fleet,
@@ -27,6 +28,7 @@ CASES = {
     "idle": idle.measure,
     "steady": steady.measure,
     "recovery": recovery.measure,
+    "celery": celery_tasks.measure,
     "crash": crash.measure,
     "durable-steps": durable.steps,
     "durable-waiting": durable.waiting,

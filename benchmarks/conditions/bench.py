@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.stores import Server, empty_store
+from benchmarks.stores import Server, analyze, empty_store
 from tests.support import App, Process, Project
 
 Rows = Iterator[tuple[str, str]]
@@ -47,6 +47,7 @@ def load(
 def drain(app: App, jobs: int, *flags: object, env: dict[str, str] | None = None) -> Drained:
     """From the first start to the last, once exactly so many have run and been settled."""
     before = len(app.records())
+    analyze(app.project.env["BENCH_URL"])
     worker, peak = app.worker("--quiet", "--max-jobs", jobs, *flags, env=env), 0.0
     while worker.running:
         peak = max(peak, megabytes(worker))

@@ -1,7 +1,8 @@
 """The measures, in the order in which they are run and reported."""
 
 from benchmarks.measures.batch import BATCH
-from benchmarks.measures.dispatch import ADISPATCH, BULK, DISPATCH
+from benchmarks.measures.chain import CHAIN
+from benchmarks.measures.dispatch import ADISPATCH, BULK, DISPATCH, MODELS
 from benchmarks.measures.drain import DRAIN
 from benchmarks.measures.drain_variants import VARIANTS
 from benchmarks.measures.fairness import FAIRNESS
@@ -15,8 +16,10 @@ MEASURES = (
     *VARIANTS,
     DISPATCH,
     BULK,
+    MODELS,
     ADISPATCH,
     WAKE,
+    CHAIN,
     BATCH,
     FAIRNESS,
     TRANSACTION,

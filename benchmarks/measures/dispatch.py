@@ -1,6 +1,6 @@
 """Jobs stored per second by one producer, with no worker running."""
 
-from benchmarks.measure import Measure
+from benchmarks.measure import Cases, Measure, queuekit_only
 from benchmarks.trial import Trial
 
 WARM_UP_SECONDS = 0.1
@@ -20,3 +20,13 @@ def _measure(call: str, title: str) -> Measure:
 DISPATCH = _measure("dispatch", "Single dispatch")
 BULK = _measure("bulk", "Bulk dispatch")
 ADISPATCH = _measure("adispatch", "Async dispatch from 100 tasks")
+
+
+def _with_models(trial: Trial) -> float | Cases:
+    trial.use_adapter("queuekit_models")
+    return BULK.run(trial)
+
+
+MODELS = Measure(
+    "bulk-models", "Three small pydantic models", _with_models, queuekit_only, baseline=BULK
+)

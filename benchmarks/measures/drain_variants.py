@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from benchmarks.contenders import Contender
+from benchmarks.contenders import QUEUEKIT, Contender
 from benchmarks.measure import Measure, queuekit_only
 from benchmarks.measures.batch import run_batch
 from benchmarks.measures.drain import DRAIN, drain
@@ -14,11 +14,13 @@ def _variant(
     title: str,
     flags: Sequence[str] | None = None,
     applies: Callable[[Contender, str], bool] = queuekit_only,
+    runs: int = 1,
     **env: str,
 ) -> Measure:
     def run(trial: Trial) -> float:
         trial.env |= env
-        return drain(trial, flags)
+        trial.jobs //= 1 if runs == 1 else 10  # Such jobs take far longer.
+        return drain(trial, flags, runs)
 
     return Measure(f"drain-{name}", title, run, applies, baseline=DRAIN)
 
@@ -36,6 +38,16 @@ VARIANTS = (
     _variant("logging", "Default logging, to a file", ["--processes", "1"]),
     _variant(
         "plain-lock", "`QUEUE_SKIP_LOCKED=false`", None, _on_mariadb, QUEUE_SKIP_LOCKED="false"
+    ),
+    _variant("results", "`keep_result`", BENCH_JOB="keeping"),
+    _variant("retries", "Runs, when each fails once", runs=2, BENCH_JOB="failing_once"),
+    _variant("dispatching", "Runs, when each dispatches one", runs=2, BENCH_JOB="dispatching"),
+    _variant(
+        "dispatching-20",
+        "The same, with `--concurrency 20`",
+        [*QUEUEKIT.flags, "--concurrency", "20"],
+        runs=2,
+        BENCH_JOB="dispatching",
     ),
     _variant("unique", "`unique=True`", BENCH_JOB="unique"),
     _variant("groups", "In 10,000 groups", BENCH_JOB="grouped"),
