@@ -1,5 +1,7 @@
 """The `queuekit` command. Its modules load rich, asyncio and the backends only on use."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -89,6 +91,13 @@ def _program(
         print(context.get_help())
     elif context.invoked_subcommand not in _SERVICES:
         context.with_resource(output.log_as_notes())
+        _collect_less_garbage()
+
+
+def _collect_less_garbage() -> None:
+    """A short command would spend a quarter of its time on searching its imports for garbage."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

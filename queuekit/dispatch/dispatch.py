@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from queuekit.contracts import Envelope
-from queuekit.dispatch import inline, sender
+from queuekit.dispatch import inline, sender, shared_commits
 from queuekit.dispatch.handle import Handle, answer
-from queuekit.dispatch.pushing import push_all
 from queuekit.errors import QueueError
 from queuekit.jobs import tracing
 from queuekit.settings.connections import Connection
@@ -47,7 +46,7 @@ class Dispatch:
             if connection.kind == "sync":
                 answer(jobs, {})
                 inline.run_all(jobs)
-            elif error := push_all(connection, jobs):
+            elif error := shared_commits.push(connection, jobs):
                 raise self._failed(error)
         return self._answer
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from queuekit.contracts import Envelope
 from queuekit.contracts.batching import batches
 from queuekit.dispatch import failover, handle, ordering
-from queuekit.errors import QueueError
+from queuekit.errors import QueueError, WriteRefused
 from queuekit.lifecycle import starting
 from queuekit.settings.connections import Connection
 
@@ -30,6 +30,27 @@ def push_all(connection: Connection, jobs: list[Envelope]) -> QueueError | None:
     finally:
         del jobs[:stored]
     return None
+
+
+def push_together(connection: Connection, parts: list[list[Envelope]]) -> list[Exception | None]:
+    """As `push_all` for the jobs of several callers, each of which gets its own answer."""
+    jobs = [job for own in parts for job in own]
+    total = len(jobs)
+    error: Exception | None
+    try:
+        error = push_all(connection, jobs)
+    except Exception as unexpected:
+        error = unexpected
+    stored, errors = total - len(jobs), list[Exception | None]()
+    for own in parts:
+        count = len(own)
+        del own[:stored]
+        stored = max(stored - count, 0)
+        if own and isinstance(error, WriteRefused) and len(parts) > 1:
+            errors += push_together(connection, [own])  # The refused job may be another's.
+        else:
+            errors.append(error if own else None)
+    return errors
 
 
 def _push_workflow(connection: Connection, jobs: Sequence[Envelope]) -> None:

@@ -20,8 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from queuekit.contracts import Envelope
 from queuekit.contracts.system import register_at_fork
-from queuekit.dispatch.pushing import push_all
-from queuekit.errors import WriteRefused
+from queuekit.dispatch.pushing import push_together
 from queuekit.settings.connections import Connection
 
 if TYPE_CHECKING:
@@ -98,23 +97,10 @@ class _Sender:
                 return
 
     def _push(self, requests: list[_Request]) -> None:
-        jobs = [job for own, _ in requests for job in own]
-        total = len(jobs)
-        error: BaseException | None
-        try:
-            error = push_all(self._connection, jobs)
-        except Exception as unexpected:
-            error = unexpected
-        stored = total - len(jobs)
+        errors = push_together(self._connection, [jobs for jobs, _ in requests])
         by_loop = defaultdict(list)
-        for own, answer in requests:
-            count = len(own)
-            del own[:stored]
-            stored = max(stored - count, 0)
-            if own and isinstance(error, WriteRefused) and len(requests) > 1:
-                self._push([(own, answer)])  # alone, because the refused job may be another's
-            else:
-                by_loop[answer.get_loop()].append((answer, error if own else None))
+        for (_, answer), error in zip(requests, errors, strict=True):
+            by_loop[answer.get_loop()].append((answer, error))
         for loop, answers in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(_answer, answers)

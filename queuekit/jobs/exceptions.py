@@ -11,6 +11,8 @@ from queuekit.jobs.arguments import Corrupt
 
 _OWN_CODE = f"{Path(__file__).parents[1]}/"
 _LONGEST_CHAIN = 20
+_MOST_STACKS = 256
+_stacks: dict[object, str] = {}
 
 
 def causes(error: BaseException) -> list[BaseException]:
@@ -53,9 +55,25 @@ def class_path(kind: type) -> str:
 
 
 def format_traceback(error: BaseException) -> str:
-    return _formatted(
-        error, lambda each: traceback.format_exception(type(each), each, frames_of(each))
-    )
+    return _formatted(error, _traceback_lines)
+
+
+def _traceback_lines(error: BaseException) -> list[str]:
+    """In an outage thousands of jobs fail at one place, so a plain stack is formatted only once."""
+    first = frames = frames_of(error)
+    is_chained = error.__cause__ is not None or error.__context__ is not None
+    if not frames or is_chained or isinstance(error, BaseExceptionGroup | NameError):
+        return traceback.format_exception(type(error), error, frames)
+    places = []
+    while frames:
+        code = frames.tb_frame.f_code
+        places.append((code, code.co_filename, frames.tb_lasti, frames.tb_lineno))
+        frames = frames.tb_next
+    if (stack := _stacks.get(key := tuple(places))) is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        stack = _stacks[key] = "".join(traceback.format_tb(first))
+    return ["Traceback (most recent call last):\n", stack, *traceback.format_exception_only(error)]
 
 
 def frames_of(error: BaseException) -> TracebackType | None:

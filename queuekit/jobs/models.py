@@ -1,12 +1,17 @@
 """Pydantic models to and from JSON data, without importing pydantic."""
 
 import sys
+from datetime import date, datetime
+from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any, Literal, get_origin
+from uuid import UUID
 
 import msgspec
 
 from queuekit.jobs.introspection import signature
+
+_WITHOUT_FIELDS = frozenset({int, str, float, bool, type(None), date, datetime, Decimal, UUID})
 
 
 def is_model(type_: Any) -> bool:
@@ -24,9 +29,13 @@ def state_names(type_: Any) -> tuple[str, ...] | None:
     return (*type_.model_fields, "__pydantic_extra__", "__pydantic_private__")
 
 
+def has_more_than_fields(model: Any) -> bool:
+    return model.__pydantic_extra__ is not None or model.__pydantic_private__ is not None
+
+
 def contents(model: Any) -> list[Any]:
     """The values that `dump` will write, without the defaults that it leaves out."""
-    fields, given = _dumped_fields(model.__class__), model.model_fields_set
+    fields, given = _dumped_fields(model.__class__), model.__pydantic_fields_set__
     found = [
         value
         for name, value in vars(model).items()
@@ -48,12 +57,14 @@ def _is_empty(value: Any) -> bool:
 
 def dump(model: Any) -> Any:
     by_alias = not _reads_names(model.__class__)
-    return model.model_dump(mode="json", by_alias=by_alias, round_trip=True, exclude=_unset(model))
+    unset = _unset(model) or None
+    return model.model_dump(mode="json", by_alias=by_alias, round_trip=True, exclude=unset)
 
 
 def load(type_: Any, data: Any) -> Any:
-    options = {"by_name": True} if _reads_names(type_) else {}
-    return type_.model_validate_json(msgspec.json.encode(data), **options)
+    if _reads_names(type_):
+        return type_.model_validate_json(msgspec.json.encode(data), by_name=True)
+    return type_.model_validate_json(msgspec.json.encode(data))
 
 
 @cache
@@ -71,18 +82,18 @@ def _unset(value: Any) -> dict[Any, Any]:
     Fields that a default factory made are kept, and so are literals, which tell a union's members
     apart.
     """
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, (list, tuple, dict)):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return {key: inner for key, item in items if (inner := _unset(item))}
     if not state_names(value.__class__):
         return {}
     unset: dict[str, Any] = {}
-    given = value.model_fields_set
+    given = value.__pydantic_fields_set__
     for name, default, is_tag in _fields(value.__class__):
         own = getattr(value, name)
         if name not in given and own == default and not is_tag:
             unset[name] = True
-        elif inner := _unset(own):
+        elif type(own) not in _WITHOUT_FIELDS and (inner := _unset(own)):
             unset[name] = inner
     return unset
 

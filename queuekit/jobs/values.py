@@ -20,6 +20,7 @@ from queuekit.jobs.placeholder import PREVIOUS
 DEEPEST = 64
 _SCALARS = frozenset({int, str, float, bool, type(None), bytes})
 _COMPARED_WHOLE = frozenset({UUID, Decimal, date})
+_FLAT = _SCALARS | _COMPARED_WHOLE
 # These are looked up once, because freezegun replaces the two classes while a test runs.
 _combine, _from_ordinal = datetime.combine, date.fromordinal
 _AS_BASE: dict[type, Callable[[Any], Any]] = {
@@ -62,11 +63,12 @@ def as_base(value: Any) -> Any:
 
 
 def _encode_other(value: Any) -> Any:
-    if models.is_model(type(value)):
+    kind: Any = type(value)
+    if models.state_names(kind):
         return models.dump(value)
     if isinstance(value, PurePath):
         return str(value)
-    if type(value) is deque:
+    if kind is deque:
         return list(value)
     if (plain := as_base(value)) is not value:
         return plain
@@ -159,6 +161,8 @@ def difference(sent: Any, arrived: Any, depth: int = 0) -> str:
         return "" if same else _change(sent, arrived)
     if kind in _COMPARED_WHOLE and kind is type(arrived) and sent == arrived:
         return ""
+    if models.state_names(kind) and kind is type(arrived) and _are_equal_and_flat(sent, arrived):
+        return ""
     refuse_row(sent)
     is_base = type(arrived) in (dict, list) and isinstance(sent, type(arrived))
     if kind is not type(arrived) and not is_base:
@@ -180,6 +184,18 @@ def difference(sent: Any, arrived: Any, depth: int = 0) -> str:
         if one is not other and (found := difference(one, other, depth + 1)):
             return found
     return ""
+
+
+def _are_equal_and_flat(model: Any, other: Any) -> bool:
+    """A quick test for the usual model, whose fields hold only values that `==` compares fully."""
+    own, others = vars(model), vars(other)
+    kinds = [*map(type, own.values())]
+    return (
+        _FLAT.issuperset(kinds)
+        and own == others
+        and kinds == [*map(type, map(others.get, own))]
+        and not (models.has_more_than_fields(model) or models.has_more_than_fields(other))
+    )
 
 
 def _parts(sent: Any, arrived: Any) -> Iterable[tuple[Any, Any]] | None:

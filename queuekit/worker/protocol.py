@@ -122,7 +122,7 @@ class Report(Message):
 
 
 class Returned(Message):
-    """A job has succeeded, and its result or the next step needs its value."""
+    """A job has succeeded, with a value that is needed and does not fit on the board."""
 
     slot: int
     value: Value

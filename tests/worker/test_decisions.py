@@ -1,5 +1,6 @@
 """The worker's decisions, without a process or a clock."""
 
+import tempfile
 from itertools import islice
 
 import pytest
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from queuekit.contracts import Reserved, retry
 from queuekit.contracts.retry import Rules
-from queuekit.worker.board import MOST_PREFETCHED, SKIPPED, Board
+from queuekit.worker.board import LARGEST_VALUE, MOST_PREFETCHED, RETURNED, SKIPPED, Board
 from queuekit.worker.protocol import RunJobs, ToRunner, Unframer, frame
 from queuekit.worker.supervisor.due_queues import DueQueues
 from queuekit.worker.supervisor.runners.prefetch import Prefetch, share
@@ -110,6 +111,22 @@ def test_messages_survive_any_split_of_the_stream(payloads, size):
     stream, unframer = b"".join(map(frame, sent)), Unframer(ToRunner)
     pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
     assert [message for piece in pieces for message in unframer.feed(piece)] == sent
+
+
+@seeded
+@given(st.lists(st.binary(min_size=1, max_size=LARGEST_VALUE), min_size=2, max_size=4))
+def test_a_value_leaves_the_board_only_whole_and_for_its_own_job(values):
+    with tempfile.TemporaryFile() as file:
+        sent = SentJobs(board := Board(file.fileno(), 1))
+    jobs = [Reserved(str(n), "q", "t", "j", b"{}") for n in range(len(values))]
+    list(sent.place(jobs, 0))
+    for slot, value in enumerate(values):
+        board.write_value(slot, str(slot) if slot != 1 else "the slot's last job", value)
+        board.states[slot] = RETURNED
+    assert sent.take_done().values == {"0": (values[0], "")}
+    board.write_value(1, "1", values[1])
+    assert [each.json for each in sent.take_done().values.values()] == values[1:]
+    assert not sent.load
 
 
 def test_a_runner_gets_no_job_while_earlier_ones_are_being_taken_back(tmp_path):

@@ -18,7 +18,7 @@ from queuekit.contracts import Reserved
 from queuekit.execution import RunResult, execute, sentry
 from queuekit.execution.run_result import SUCCEEDED
 from queuekit.jobs.handler import handlers
-from queuekit.worker.board import DONE, REPORTED, RUNNING, SKIPPED, Board
+from queuekit.worker.board import DONE, LARGEST_VALUE, REPORTED, RETURNED, RUNNING, SKIPPED, Board
 from queuekit.worker.protocol import (
     Expired,
     Idle,
@@ -107,7 +107,9 @@ class RunQueue:
             slot, job = entry
             if job.name in self._async:
                 return self._start(entry)
-            if self._begin(slot, job) and self._end(slot, new_context().run(execute, job, host)):
+            if self._begin(slot, job) and self._end(
+                slot, job, new_context().run(execute, job, host)
+            ):
                 host.sentry.wait()
             try:
                 entry = take()
@@ -127,7 +129,7 @@ class RunQueue:
             run = execute(job, self._host)
             # Headers may set a soft timeout.
             may_time_out = job.headers or handlers[job.name].spec.soft_timeout
-            told_sentry = self._end(slot, await (Interruptible(run) if may_time_out else run))
+            told_sentry = self._end(slot, job, await (Interruptible(run) if may_time_out else run))
         else:
             told_sentry = False
         del self._tasks[slot]
@@ -160,7 +162,7 @@ class RunQueue:
             return False
         return True
 
-    def _end(self, slot: int, result: RunResult) -> bool:
+    def _end(self, slot: int, job: Reserved, result: RunResult) -> bool:
         """Mark a job as ended, and return whether its failure was given to Sentry.
 
         The caller waits for Sentry only afterwards, so the wait does not count towards the timeout.
@@ -171,11 +173,15 @@ class RunQueue:
         board.took[slot] = took = monotonic() - board.since[slot]
         if self._state.may_have_changed(took):
             self._restore_process()
-        if result is SUCCEEDED or not (message := _message(slot, result)):
+        if result is SUCCEEDED or (result.ending == "succeeded" and not result.kept):
             board.states[slot] = DONE
             return False
+        if (kept := result.kept) and not kept.note and len(kept.json) <= LARGEST_VALUE:
+            board.write_value(slot, job.id, kept.json)
+            board.states[slot] = RETURNED
+            return False
         board.states[slot] = REPORTED
-        self._channel.send(message)
+        self._channel.send(_message(slot, result))
         return result.reported is not None and sentry.is_on()
 
     def _restore_process(self) -> None:
@@ -203,10 +209,11 @@ class RunQueue:
         return None
 
 
-def _message(slot: int, result: RunResult) -> Message | None:
-    """Return the message for a result, or None if the board says all that is needed."""
+def _message(slot: int, result: RunResult) -> Message:
+    """Return the message for a result that does not fit on the board."""
     if result.ending == "succeeded":
-        return Returned(slot, result.kept) if result.kept else None
+        assert result.kept
+        return Returned(slot, result.kept)
     if result.ending == "expired":
         return Expired(slot)
     if result.ending == "requeued":  # It came without its unique key or group, and has not run.

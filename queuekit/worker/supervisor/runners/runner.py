@@ -185,10 +185,9 @@ class Runner:
         # This is read first. If no job is waiting any more, the jobs that ran before the last one
         # are then sure to be found below.
         since = self.sent.waiting_since()
-        done, started, took = self.sent.take_done()
-        if done:
-            self._finished(len(done), sum(took), now)
-            self._collector.succeeded(done, started, took)
+        if (done := self.sent.take_done()).jobs:
+            self._finished(len(done.jobs), sum(done.took), now)
+            self._collector.succeeded(*done)
         if since is not None and now - since > _WAIT_BEHIND_OTHERS:
             full = len(self.sent.started()) >= self.concurrency
             if full or now - since > _WAIT_WITH_ROOM:
@@ -327,7 +326,7 @@ class Runner:
                 self._collector.ended(ending, outcome, since, took)
             case Returned(slot, value):
                 job, since, took = self._take_reported(slot)
-                self._collector.succeeded([job], [since], [took], value)
+                self._collector.succeeded([job], [since], [took], {job.id: value})
             case Expired(slot):
                 self._collector.expired(self._take_reported(slot)[0])
             case Requeued(slot, key, group):

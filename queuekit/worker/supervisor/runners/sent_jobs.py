@@ -7,7 +7,8 @@ from operator import attrgetter
 from typing import NamedTuple, cast
 
 from queuekit.contracts import Reserved, grouping
-from queuekit.worker.board import DONE, FREE, REPORTED, RUNNING, SENT, SKIPPED, Board
+from queuekit.lifecycle.results import Value
+from queuekit.worker.board import DONE, FREE, REPORTED, RETURNED, RUNNING, SENT, SKIPPED, Board
 from queuekit.worker.protocol import RunJobs
 
 _RANGE_PATTERNS = {state: re.compile(b"%c%c*" % (state, state)) for state in range(REPORTED + 1)}
@@ -20,6 +21,13 @@ _VISIBLE_AFTER = 0.002
 class Started(NamedTuple):
     job: Reserved
     since: float
+
+
+class Done(NamedTuple):
+    jobs: list[Reserved]
+    since: list[float]
+    took: list[float]
+    values: dict[str, Value]
 
 
 class SentJobs:
@@ -57,17 +65,24 @@ class SentJobs:
             if not jobs:
                 return
 
-    def take_done(self) -> tuple[list[Reserved], list[float], list[float]]:
-        """Free the slots of succeeded jobs, and return the jobs, start times and durations."""
+    def take_done(self) -> Done:
+        """Free the slots of succeeded jobs, and return all that the board says of them."""
         self._board.idle_sent[0] = 0
-        jobs: list[Reserved | None] = []
-        since: list[float] = []
-        took: list[float] = []
-        for start, end in self._ranges(DONE):
-            since += self._board.since[start:end].tolist()
-            took += self._board.took[start:end].tolist()
-            jobs += self._free(start, end)
-        return cast(list[Reserved], jobs), since, took
+        done = Done([], [], [], {})
+        returned = [self._read_values(*each, done.values) for each in self._ranges(RETURNED)]
+        for start, end in sorted([*returned, *self._ranges(DONE)]):
+            done.since.extend(self._board.since[start:end].tolist())
+            done.took.extend(self._board.took[start:end].tolist())
+            done.jobs.extend(cast(list[Reserved], self._free(start, end)))
+        return done
+
+    def _read_values(self, start: int, end: int, values: dict[str, Value]) -> tuple[int, int]:
+        """Return the range of these slots whose values could be read."""
+        for slot, job in enumerate(cast(list[Reserved], self._jobs[start:end]), start):
+            if (value := self._board.read_value(slot, job.id)) is None:
+                return start, slot
+            values[job.id] = Value(value)
+        return start, end
 
     def take_reported(self, slot: int) -> tuple[Reserved, float, float]:
         """Free a reported job's slot, and return the job, its start time and its duration."""

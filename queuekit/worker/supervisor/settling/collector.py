@@ -58,12 +58,10 @@ class EndCollector:
         jobs: list[Reserved],
         since: list[float],
         took: list[float],
-        value: Value | None = None,
+        values: dict[str, Value],
     ) -> None:
-        """Note successes. A `value` can be given only with a single job."""
         self.runs += len(jobs)
         started = list(map((time.time() - time.monotonic()).__add__, since))
-        values = {jobs[0].id: value} if value else {}
         ends = self._without_cancelled(
             Ends([Finished("succeeded", jobs, started, took)], [], values)
         )
