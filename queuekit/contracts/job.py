@@ -17,7 +17,7 @@ class Attempts(Struct, frozen=True, array_like=True, gc=False):
     count: int = 0
     """Runs that are over. The store adds one when it takes an expired lease back."""
     crashes: int = 0
-    """Times that its process or its lease was lost. The store adds one likewise."""
+    """How often its process or its lease was lost. An expired lease adds one here too."""
     error: str = ""
     """One line, of at most 500 characters, about the last failure."""
     notes: str = ""

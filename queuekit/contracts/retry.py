@@ -100,7 +100,7 @@ class Notes(Struct, omit_defaults=True, frozen=True):
     raised: tuple[Raised, ...] = ()
     """Only a job that keeps its details has these. See `lifecycle.details`."""
     running: tuple[float, str] | None = None
-    """Likewise: the start and the worker of the run that followed the listed ones."""
+    """The start and the worker of the run that is under way, for a job that keeps its details."""
     awaits: tuple[Awaited, ...] = ()
     """If its last run has ended in a wait: the first few of the things that it waits for."""
     is_reported: bool = False
@@ -191,7 +191,7 @@ def backoff(rules: Rules, failures: int) -> float:
 def after_failure(
     job: Reserved, rules: Rules, now: float, error: str, traceback: str = "", *, fatal: bool = False
 ) -> Outcome:
-    """An exception or a timeout."""
+    """Retry or fail a job whose run has ended in an exception or a timeout."""
     notes = read_notes(job.attempts)
     failures, since = notes.failures + 1, notes.failing_since or round(now)
     attempts = _amended(
@@ -234,20 +234,26 @@ def after_saving(job: Reserved) -> Attempts | None:
 
 
 def hand_back(job: Reserved, delay: float | None = None) -> Outcome:
-    """It did not start, or a shutdown stopped it."""
+    """Release a job without counting an attempt: it did not start, or a shutdown stopped it."""
     attempts = _amended(job) if _is_alone_in_worker(job) else job.attempts
     return Outcome(job, "release", attempts, delay)
 
 
 def after_interruption(job: Reserved) -> Outcome:
-    """Its runner was killed because of another job."""
+    """Release a job whose runner was killed under it, and count that as an interruption.
+
+    Either another job was to blame, or a shutdown stopped a job that may not simply run again.
+    """
     return Outcome(
         job, "release", _amended(job, interruptions=read_notes(job.attempts).interruptions + 1)
     )
 
 
 def after_unknown(job: Reserved, now: float, error: str) -> Outcome:
-    """This worker lacks its name or its signature, which a newer worker may have."""
+    """Defer a job that this worker has no matching handler for, because a newer worker may.
+
+    After `UNKNOWN_PATIENCE` seconds of that, the job fails.
+    """
     notes = read_notes(job.attempts)
     since = notes.deferred_since or round(now)
     attempts = _amended(job, error=error, deferrals=notes.deferrals + 1, deferred_since=since)
@@ -263,11 +269,12 @@ def is_overdue(job: Reserved, now: float) -> bool:
 
 
 def with_patience_renewed(job: Reserved, now: float) -> Attempts:
+    """Restart the time after which `after_unknown` fails the job."""
     return _amended(job, deferred_since=round(now))
 
 
 def after_crash(job: Reserved, rules: Rules, cause: str, *, alone: bool) -> Outcome:
-    """Its runner died under it. Only a job that ran alone can be blamed."""
+    """Release or fail a job whose runner has died. Only a job that ran alone can be blamed."""
     attempts = _amended(job, "crashed", error=f"Crashed: {cause}", traceback="")
     guilty = alone and attempts.crashes >= rules.max_crashes
     return Outcome(job, "fail" if guilty else "release", attempts)

@@ -35,7 +35,7 @@ class Headers(Struct, omit_defaults=True, frozen=True):
     secrets: tuple[str, ...] = ()
     """The names that are marked as secret, for a process that lacks the job's code."""
     history: bool | Literal["full"] = True
-    """The job's own option, likewise."""
+    """The job's `history` option, for a process that lacks the job's code."""
     trace: dict[str, str] = {}
     """The context of the span that dispatched it."""
     extra: str = ""
@@ -128,7 +128,11 @@ class JobSpec(Struct, omit_defaults=True, frozen=True):
     every: float = 0
     overlap: Literal["allow", "skip"] = "allow"
     may_repeat: bool = True
-    """If not, its handler asks `retry.was_interrupted`, so even a shutdown must leave a mark."""
+    """Whether the job may simply run again after a run was cut off.
+
+    If not, even a shutdown counts as an interruption, so that the handler can see it with
+    `retry.was_interrupted`.
+    """
 
     @property
     def is_scheduled(self) -> bool:

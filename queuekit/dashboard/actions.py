@@ -56,7 +56,10 @@ def act(request: Request, site: Site) -> Response:
 
 
 def _apply(request: Request, site: Site, verb: str) -> _Done | None:
-    """None if there is nothing to say, or if the banner of a change to many jobs will say it."""
+    """Carry out an action, and return what the next page is to say about it.
+
+    That is None if there is nothing to say, or if the banner of a change to many jobs will say it.
+    """
     if verb in questions.OF_MANY:
         return _change_many(request, site, verb)
     match verb:
@@ -99,7 +102,10 @@ def _change_job(site: Site, verb: str, id: str) -> _Done:
 
 
 def _emit(request: Request, site: Site) -> _Done:
-    """The event is given by its step's number, because the page may hide a part of its name."""
+    """Emit the event for which a durable job waits.
+
+    The form gives its step's number and not its name, because the page may hide a part of that.
+    """
     jobs = list(browsing.find(site.store, [parameters.required_id(request)]))
     progress = next(iter(progress_of(site.store, jobs).values()), None)
     steps = dict(enumerate(progress.steps(), 1)) if progress else {}

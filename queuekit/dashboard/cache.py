@@ -25,7 +25,7 @@ class _Entry:
         self.read_at = self.fresh_until = self.usable_until = 0.0
 
     def refresh(self, read: Callable[[], Any]) -> None:
-        """Releases the lock, which the caller holds."""
+        """Read the value again unless it is fresh, and release the lock that the caller took."""
         try:
             if (began := time.monotonic()) < self.fresh_until:
                 return
@@ -48,7 +48,11 @@ class Cache:
         self._entries: dict[Hashable, _Entry] = {}
 
     def get(self, key: Hashable, read: Callable[[], T]) -> T:
-        """A slow reading that has just run out is renewed in the background."""
+        """Return the cached value, and call `read` if it is too old.
+
+        A slow reading that has only just run out is still returned, and is renewed in the
+        background.
+        """
         if len(self._entries) > _MOST_ENTRIES:
             self._entries = {}
         entry, now = self._entries.setdefault(key, _Entry()), time.monotonic()

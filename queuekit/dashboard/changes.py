@@ -50,14 +50,14 @@ class BulkChanges:
 
     @property
     def current(self) -> BulkChange | None:
-        """One that has failed stays until it is dismissed."""
+        """The change to show on every page. One that has failed stays until it is dismissed."""
         change = self._latest
         if change and change.ended_at and not change.error:
             return change if time.monotonic() - change.ended_at < _SHOWN_FOR else None
         return change
 
     def start(self, change: BulkChange, work: Work) -> bool:
-        """False if another is under way."""
+        """Start a change, and wait a moment for its end. Return False if another is under way."""
         if not self._busy.acquire(blocking=False):
             return False
         self._latest = change

@@ -50,7 +50,7 @@ class Groupings:
         self._latest: dict[str | None, Grouping] = {}
 
     def get(self, store: Backend, queue: str | None, total: int) -> Grouping:
-        """It may not have ended yet."""
+        """Return a recent pass over the queue's failed jobs, which may still be under way."""
         with self._lock:
             if not (grouping := self._latest.pop(queue, None)) or not grouping.serves(total):
                 grouping = Grouping(total)

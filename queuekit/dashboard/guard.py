@@ -44,8 +44,11 @@ def is_loopback(host: str) -> bool:
 
 
 async def local_only(request: Request) -> Response | None:
-    """Listening on loopback is not enough: another site's name can be made to point at it, and a
-    proxy can forward to it."""
+    """Refuse a request unless it has come straight to localhost.
+
+    Listening on loopback is not enough: another site's name can be made to point at it, and a proxy
+    can forward to it.
+    """
     host = re.sub(r":\d+$", "", request.headers.get("host", ""))
     if is_loopback(host) and not any(name in request.headers for name in _PROXIED):
         return None

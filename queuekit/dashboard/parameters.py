@@ -47,7 +47,7 @@ def queue(request: Request, *, required: bool = False) -> str | None:
 
 
 def id(typed: str) -> str:
-    """Empty if it cannot be one."""
+    """Return a typed id as it is stored, or "" if the text cannot be an id."""
     typed = typed.strip(" \"'`")
     return as_stored(typed) if is_id(typed) else ""
 

@@ -28,12 +28,12 @@ class Site:
 
     @property
     def store(self) -> Backend:
-        """For changes, which must go by the counts of this moment."""
+        """The backend itself. Changes use it, because they must not rely on cached counts."""
         return self.connection.backend
 
     @property
     def reader(self) -> Backend:
-        """For pages, which share their counts."""
+        """The backend with cached counts, which all pages and viewers share."""
         return counted_by(self.store, self._counts)
 
     def snapshot(self) -> Snapshot:

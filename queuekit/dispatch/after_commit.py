@@ -1,6 +1,7 @@
 """Does what follows the end of a transaction, in order, and tries again while a store is down.
 
-A committed job is stored before any of this begins, so nothing here is its only copy.
+A job that belongs to the transaction is stored before any of this begins. The exception is
+`commit_steps.Push`, whose jobs exist only in this process until it has run.
 """
 
 import logging
@@ -53,14 +54,14 @@ class _Work:
     step: Step
     jobs: list[Envelope]
     deadline: float
-    """When it is left to the workers."""
+    """The time, on the monotonic clock, after which the work is dropped and left to a relay."""
     is_ordered: bool
     """Whether its order matters. See `ordering`."""
 
 
 _lock = threading.RLock()
 _queued: dict[Connection, deque[_Work]] = {}
-"""A store is here exactly while its sender has a task to do this work."""
+"""By store, the work that is waiting. A store is listed only while its sender has a task for it."""
 _down: WeakSet[Connection] = WeakSet()
 _turns: WeakKeyDictionary[Connection, threading.Lock] = WeakKeyDictionary()
 """Held by the thread that has taken a store's queued work."""
@@ -164,7 +165,7 @@ def _run_queued(store: Connection, pause: float, last: bool) -> None:
 
 
 def _run(store: Connection, work: deque[_Work]) -> Exception | None:
-    """Take off what is done or past its deadline, and return the error that stopped the rest."""
+    """Run the work in order, removing what is done or overdue. Return the error that stops it."""
     was_running, _this_thread.is_running = is_running_here(), True
     try:
         while work:
@@ -180,7 +181,7 @@ def _run(store: Connection, work: deque[_Work]) -> Exception | None:
 
 
 def _run_first(store: Connection, work: deque[_Work]) -> None:
-    """If it raises, that work is still the first."""
+    """Run and remove the first piece of work. If this raises, that piece stays at the front."""
     if work[0].is_ordered and ordering.in_outboxes and work[0].deadline > time.monotonic():
         ordering.relay_earlier(store.primary)
     if (first := work[0]).deadline <= time.monotonic():

@@ -37,13 +37,16 @@ from queuekit.transactions.databases import JoinedConnection
 from queuekit.transactions.held import Await, Held
 
 _USABLE_PART = 0.7
-"""A push starts only in this part of a hold. The rest is for it to end and delete its rows."""
+"""The share of `outbox_rows.hold` in which the producer may still start a push.
+
+The rest is left for the push to finish and delete its rows, before a relay can take them.
+"""
 _BLIND_WAKES = (0.02, 0.2)
-"""Seconds after which a commit that cannot be seen has probably happened."""
+"""Seconds after which to wake workers for jobs on a psycopg connection, which reports no commit."""
 
 
 class Delivery:
-    """Its methods are described in `transactions.held`."""
+    """Implements `transactions.held.Delivery`, where its methods are described."""
 
     def __init__(self, held: Sequence[Held]) -> None:
         self._jobs: dict[Connection, list[Envelope]] = {}
@@ -114,7 +117,7 @@ class Delivery:
         return [each for each in self._jobs if each.kind != "sync"]
 
     def _write_to_queues(self, joined: JoinedConnection, *, held: bool) -> list[Connection]:
-        """Returns the connections whose queues are not in this database."""
+        """Insert the jobs whose queues are in this database, and return the other connections."""
         self._written_at = time.monotonic()  # This is no later than the start of any hold.
         stored = self._stored()
         self._tables = {
@@ -127,7 +130,10 @@ class Delivery:
     def _insert(
         self, joined: JoinedConnection, connections: list[Connection], held: bool, table: Connection
     ) -> None:
-        """With `held`, workers leave the outbox rows to this process for a while."""
+        """Insert these connections' jobs into `table`, inside the application's transaction.
+
+        With `held`, workers leave the outbox rows to this process for a while.
+        """
         rows: list[Envelope] = []
         for connection in connections:
             direct, relayed = self._split(connection, table)
@@ -231,9 +237,9 @@ class Delivery:
 
 
 def _push_unwritten(connection: Connection, jobs: list[Envelope], await_: Await | None) -> None:
-    """No COMMIT has carried these, as in a test or a session without a database.
+    """Push jobs that no COMMIT has stored, as in a test or in a session without a database.
 
-    So this is an ordinary push, whose error goes to the caller.
+    This is an ordinary push, so its error goes to the caller.
     """
 
     def push() -> None:

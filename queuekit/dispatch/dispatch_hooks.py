@@ -18,10 +18,11 @@ def attach_metadata(
     given: Mapping[str, Any] = MappingProxyType({}),
     inherited: Mapping[str, Any] = MappingProxyType({}),
 ) -> None:
-    """A job's own options win over its workflow's, which are `given`. Those win over the hooks,
-    and the hooks over what is `inherited` from the job that dispatches.
+    """Merge each job's metadata into its headers.
 
-    What a hook raises reaches the caller, and then nothing is sent.
+    A job's own options win over its workflow's, which are `given`. Those win over the hooks, and
+    the hooks over what is `inherited` from the job that dispatches. If a hook raises, the error
+    reaches the caller and nothing is sent.
     """
     for job in jobs:
         headers = read_headers(job.headers)

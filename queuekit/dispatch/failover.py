@@ -24,7 +24,10 @@ register_at_fork(after_in_child=_down.clear)
 
 
 def push(connection: Connection, jobs: Sequence[Envelope]) -> dict[str, str] | None:
-    """Returns the duplicates, which only the first store can tell."""
+    """Push to the first store that is up.
+
+    Returns the duplicates, or None if a fallback took the jobs, because only the primary knows.
+    """
 
     def push_to(member: Connection) -> dict[str, str] | None:
         if member is connection.primary:

@@ -246,8 +246,11 @@ def cancel_everywhere(handle: _Named, in_store: Callable[..., object], *, termin
 def _outbox_rows(
     connection: str, id: str, unreachable: list[QueueError]
 ) -> Iterator[tuple[Connection, StoredJob]]:
-    """The errors of outboxes that are down are added to the list. One that was never usable has no
-    rows."""
+    """Yield each outbox row that has this id, with its connection.
+
+    If an outbox is down, its error is appended to `unreachable`. One that is set up wrongly cannot
+    have rows, so its error is ignored.
+    """
     if configuration().connection(connection).kind == "sync":
         return
     for source in configuration().outboxes(connection):

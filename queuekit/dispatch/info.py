@@ -91,7 +91,10 @@ class JobInfo(Struct):
 
 
 def info_of(store: Backend, id: str, history: HistoryReader) -> JobInfo | None:
-    """The stored job is read first. The write that deletes it adds its record, so one is seen."""
+    """Describe a stored or finished job, or return None if nothing is known of it.
+
+    The stored job is read first. The write that deletes it adds its record, so one of them is seen.
+    """
     jobs = [job for job in store.find([id]) if not is_side_queue(job.queue) or _needs_person(job)]
     if job := min(jobs, key=lambda job: is_internal(job.queue), default=None):
         info = stored_info(job)
@@ -190,7 +193,7 @@ _decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
 def _needs_person(job: StoredJob) -> bool:
-    """Of queuekit's own jobs, the failed ones are shown. A batch has a summary of its own."""
+    """Whether to show one of queuekit's own jobs: only if it has failed, and is not a batch."""
     return job.state == "failed" and job.name != BATCH
 
 
@@ -220,8 +223,10 @@ def _waits_for(job: StoredJob, headers: Headers) -> str | None:
 
 
 def _showable(job: StoredJob) -> StoredJob:
-    """A row of an outbox is shown as the job inside it. The payloads of
-    queuekit's own jobs hold other jobs with their secrets, so they are never shown."""
+    """Return the job as it may be shown. An outbox row is shown as the job inside it.
+
+    The payloads of queuekit's own jobs hold other jobs with their secrets, so they are left out.
+    """
     if job.queue.startswith(OUTBOX):
         try:
             inside = unwrap(job)

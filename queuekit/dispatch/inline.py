@@ -46,7 +46,10 @@ def _upkeep(shared: Backend) -> WithoutWorker:
 
 
 def store() -> Backend:
-    """Each dispatch keeps its jobs in a store of its own, so that it runs no other's."""
+    """Return the store of the dispatch that is running, or else the shared one.
+
+    Each dispatch keeps its jobs in a store of its own, so that it never runs those of another.
+    """
     return _own_store.get(None) or shared_store()
 
 
@@ -100,7 +103,10 @@ def at_once(job: Envelope) -> Envelope:
 
 
 def _exception(job: Reserved, result: RunResult) -> BaseException | None:
-    """What the caller is to get. A member's exception is only logged, and its batch goes on."""
+    """Return the exception to raise in the code that dispatched the job, if any.
+
+    That of a batch's member or of a durable call is only logged, because its workflow goes on.
+    """
     if not result.outcome or result.ending == "waiting":
         return None
     if (error := result.exception) is None or isinstance(error, Mismatch):

@@ -170,7 +170,10 @@ def _bind(route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, An
 def _bind_with_previous(
     route: Route, arguments: Arguments, args: Any, kwargs: Mapping[str, Any]
 ) -> Call[Any]:
-    """Its group may depend on that value, so a worker works that out once its turn has come."""
+    """Bind a call that has `PREVIOUS` among its arguments.
+
+    It gets no group yet. That may depend on the missing value, so a worker adds it later.
+    """
     payload, names = arguments.encode_with_previous(args, kwargs, route.max_payload)
     headers = replace(read_headers(route.target.headers), previous=names).encode()
     return CallWithPrevious(replace(route, target=replace(route.target, headers=headers)), payload)

@@ -78,7 +78,7 @@ def _defaults(failing: Callable[..., Any], callback: Handler) -> bytes:
 
 
 def _alone(function: Callable[..., Any], parameters: Parameters, name: str) -> Arguments:
-    """The arguments of one parameter, because the others' annotations may not be defined yet."""
+    """Return a codec for one parameter, since the others' annotations may not be defined yet."""
     parameter = parameters.by_name[name].replace(kind=Parameter.KEYWORD_ONLY)
     alone = Parameters({name: parameter}, parameters.scope)
     return Arguments(label_of(function), function, alone, Uses(always_tagged=[name]))

@@ -21,11 +21,11 @@ from queuekit.ids import new_stamp
 from queuekit.settings.connections import Connection
 
 _IN_TRANSACTION = (1, 2, 3)
-"""The values of psycopg's `transaction_status` that say so."""
+"""The values of psycopg's `transaction_status` that mean that a transaction is open."""
 
 
 class ByName(Envelope, gc=False):
-    """A job that may be ordered or debounced, for all that this process knows."""
+    """A job dispatched without its code. It may be ordered, so it is treated as if it were."""
 
 
 queued: set[Connection] = set()
@@ -39,11 +39,12 @@ register_at_fork(after_in_child=queued.clear)
 
 
 def matters(jobs: Iterable[Envelope]) -> bool:
+    """Whether any of the jobs must arrive after this process's earlier ones."""
     return any(type(job) is ByName or grouping.is_ordered(job.group) for job in jobs)
 
 
 def stamp_for_commit(jobs: Iterable[Envelope]) -> None:
-    """A job in a transaction counts as dispatched when that commits."""
+    """Set the jobs' stamps to now, because a job counts as dispatched at its commit."""
     for job in jobs:
         if job.key and (stamp := uniqueness.stamp_of(job.key)):
             stamp = stamp._replace(micros=new_stamp(), may_be_late=True)

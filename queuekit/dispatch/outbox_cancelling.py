@@ -16,7 +16,10 @@ from queuekit.settings.connections import Connection, configuration
 
 
 def cancel(source: Connection, row: StoredJob, *, terminate: bool) -> bool:
-    """Whether the job was unfinished. If it was, it is now in its store, marked as cancelled."""
+    """Cancel the job in an outbox row, and return whether it was unfinished.
+
+    If it was, it is now in its own store, marked as cancelled.
+    """
     with suppress(msgspec.DecodeError):  # A corrupt row is never delivered.
         job = outbox_rows.unwrap(row)
         destination = configuration().connection(row.queue.removeprefix(outbox_rows.OUTBOX))

@@ -26,12 +26,12 @@ _decode = msgspec.json.Decoder(Envelope).decode
 
 
 def hold(destination: Connection) -> float:
-    """The seconds for which a committed row is its producer's, and no worker touches it."""
+    """Return the seconds for which workers leave a new row alone, so its producer can push it."""
     return min(destination.lease, LONGEST_HOLD)
 
 
 def wrap(job: Envelope, destination: str, hold: float = 0) -> Envelope:
-    """The job's delay counts from now, and not from its arrival."""
+    """Return the outbox row for a job. The job's delay counts from now, not from its arrival."""
     at = time.time() + job.delay if job.delay and job.at is None else job.at
     key = debouncing.as_late(job.key)
     fields = msgspec.json.encode(replace(job, id="", name="", payload=b"", delay=0, at=at, key=key))
@@ -45,7 +45,7 @@ def unwrap(row: Reserved | StoredJob) -> Envelope:
 
 
 def state_of(row: StoredJob) -> State:
-    """How the job inside is shown. A hold or a relay's lease says nothing about the job."""
+    """Return the state to show for the job in a row. The row's delay or lease is not the job's."""
     return "failed" if row.state == "failed" else "ready"
 
 
@@ -94,5 +94,8 @@ def row_id(job: Envelope) -> str:
 
 
 def commit_signal(queue: str, id: str) -> Signal:
-    """It has a name so that it is stored, which lets a relay tell a commit from a deadline."""
+    """Return the signal that tells a waiting row that its transaction has committed.
+
+    It has a name, so it is stored. That lets a relay tell a commit from a passed deadline.
+    """
     return Signal(queue, id, "committed")

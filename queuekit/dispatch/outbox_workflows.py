@@ -27,7 +27,7 @@ from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 _START_REMEMBERED = 3600.0
 """A process that is held up for longer than this, in the middle of a write, breaks rule 2."""
 _LARGE_AT_ONCE = 8
-"""So many rows with large payloads are read in one call."""
+"""The most rows with large payloads to read in one call."""
 
 
 class _Workflow(NamedTuple):
@@ -85,7 +85,7 @@ class Transit:
             store.settle(Settlement(queue, jobs=[starter], results=[marker]))
 
     def remove_guards(self, starters: Sequence[Envelope]) -> None:
-        """A producer leaves one in a store that fails while it takes a large workflow."""
+        """Remove the guards that producers left in the destination when it failed mid-write."""
         for workflow in map(_Workflow.of, starters):
             starting.remove_guard(self._destination, workflow.start.queue, workflow.jobs)
 
@@ -139,7 +139,11 @@ def push_rows(outbox: Backend, jobs: Sequence[Envelope], destination: str) -> No
 
 
 def _push_large_workflow(outbox: Backend, rows: Sequence[Envelope]) -> None:
-    """The starter replaces a guard, which has a relay erase the rows if this process dies first."""
+    """Store a workflow's rows in several writes.
+
+    A guard goes first, and the starter replaces it at the end. If this process dies in between, the
+    guard makes a relay erase the rows.
+    """
     *others, starter = rows
     guard = _guard(starter.queue, Span(others[0].id, len(others)))
     for some in ([guard], *batches(others)):
@@ -162,7 +166,10 @@ def remove_rows(outbox: Backend, jobs: Sequence[Envelope], destination: str) -> 
 
 
 def _remove_workflow(outbox: Backend, queue: str, workflow: Sequence[Envelope]) -> bool:
-    """A guard replaces the starter first, so that no relay can deliver a part of the workflow."""
+    """Delete a workflow's rows, and return whether its starter was still there.
+
+    A guard replaces the starter first, so that no relay can deliver a part of the workflow.
+    """
     span, starter = Span(workflow[0].id, len(workflow) - 1), workflow[-1]
     guard = _guard(queue, span)
     is_removed = not outbox.settle(Settlement(queue, removed=[starter.id], jobs=[guard]))

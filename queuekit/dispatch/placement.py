@@ -32,7 +32,7 @@ def shares(store: Connection, joined: JoinedConnection) -> bool:
 
 
 def _probe(store: Connection, last: bool) -> None:
-    """Asks in the background, so that a store that is down costs no commit a timeout."""
+    """Check in the background whether a store answers again, so that no commit waits for it."""
     try:
         if not last:
             store.backend.survey()

@@ -105,7 +105,10 @@ class _Relay:
         return self._source.backend.write_records([write])
 
     def _deliver_runs(self, rows: list[Reserved], deadline: float) -> int:
-        """Workflows take several writes, so the rows are settled run by run, in order."""
+        """Deliver rows in order, and return how many arrived. Hand back those that were not tried.
+
+        Consecutive plain jobs go together, and so do consecutive workflows.
+        """
         count = 0
         try:
             for _, run in groupby(list(rows), lambda row: row.name == FOLLOW_UP):
@@ -139,7 +142,10 @@ class _Relay:
         return {each.id for each in signals} | {id for id, weight in weights.items() if not weight}
 
     def _push_jobs(self, jobs: list[Envelope], committed: set[str]) -> dict[str, WriteRefused]:
-        """A release also reaches a copy that the store took just before it failed."""
+        """Push jobs, release those whose transaction has committed, and return the refused ones.
+
+        The release also reaches a copy that the destination stored just before it went down.
+        """
         refused: dict[str, WriteRefused] = {}
         for is_committed, run in groupby(jobs, lambda job: job.id in committed):
             refused |= transfer(some := list(run), self._destination.backend)
@@ -148,7 +154,7 @@ class _Relay:
         return refused
 
     def _push_workflows(self, jobs: list[Envelope], committed: set[str]) -> dict[str, WriteRefused]:
-        """Each of the jobs is a starter, or the guard of a workflow that was never whole."""
+        """Deliver each starter's workflow and erase each guard's. Return the refused starters."""
         self._transit.erase(span for job in jobs for span in read_work(job).erase)
         starters = [
             replace(job, wait=None) if job.id in committed else job

@@ -17,7 +17,10 @@ Part = tuple[Connection, Any, bool, list[Envelope], list[Handle[Any]]]
 
 
 def route_jobs(parts: Sequence[Part], dispatch: Dispatch, blocking: bool) -> None:
-    """All that can be refused comes first, so that an error leaves no job behind."""
+    """Give each part to its transaction, or add it to the jobs that `dispatch` sends now.
+
+    All checks come before the first job is handed over, so that an error leaves no job behind.
+    """
     if hooking.unsupported and any(map(_needs_framework, parts)):
         hooking.refuse_unsupported()
     open_here = joining.open_here() if joining.resolvers else []

@@ -32,7 +32,7 @@ class StepInfo(Struct):
 
 
 def steps_of(job: StoredJob, progress: Progress, now: float) -> list[StepInfo]:
-    """The oldest first."""
+    """Describe a durable job's steps, sleeps, waits and calls, the oldest first."""
     secrets, steps = Secrets(job), []
     for saved in progress.steps():
         info = StepInfo(secrets.scrub(saved.name), "step", "done", _time(saved.at))

@@ -61,8 +61,11 @@ class WaitingJobs:
             store_in(self._primary)
 
     def _push(self, member: Connection) -> None:
-        """This runs on another thread under asyncio, and goes on there if the caller is cancelled.
-        A removal that follows must wait for it, which is what the lock is for."""
+        """Store the waiting jobs in this member, unless they have been removed already.
+
+        Under asyncio this runs on another thread, and goes on even if the caller is cancelled. The
+        lock makes a removal wait for it.
+        """
         with self._writing:
             if self._removed:
                 return
@@ -129,7 +132,7 @@ class WaitingJobs:
 
 
 def _refuse_if_locked(store: Connection) -> None:
-    """The push would wait for a lock that the caller can give up only after this commit."""
+    """Raise if a push would wait for a SQLite lock that the caller holds through this commit."""
     holder = joining.locking(store, joining.open_here()) if store.kind == "database" else None
     if holder and holder.wrote:
         raise ConnectionFailed(

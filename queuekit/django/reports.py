@@ -41,7 +41,7 @@ def of_stored_job(job: StoredJob) -> Any:
 
 
 def of_kept_result(id: str, kept: Kept) -> Any:
-    """It lacks its details only if the store has refused them."""
+    """Build the result of a finished task. It lacks details only if the store has refused them."""
     task = kept.name, id, kept.queue, kept.details or Details(b"", "")
     json, note = kept.value
     if kept.state != "succeeded":
@@ -94,7 +94,10 @@ def task_result(
 
 
 def _current_run(job: StoredJob) -> tuple[float | None, str] | None:
-    """None if a worker has only reserved it. A report of progress replaces the note of a start."""
+    """Return the start and the worker of the run under way, or None if the task is only reserved.
+
+    A report of progress overwrites those two, but still shows that the task has started.
+    """
     notes = read_notes(job.attempts)
     if not job.attempts or job.attempts.count != notes.counted[0]:
         return None  # These notes are from a run whose lease was lost.

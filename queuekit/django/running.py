@@ -111,7 +111,7 @@ class _Attempt:
         return result.task.func(*context, *result.args, **result.kwargs)
 
     async def _off_the_loop(self, work: Callable[[], None]) -> None:
-        """The store blocks, and a signal's receivers may use the ORM."""
+        """Run `work` off the event loop, since the store blocks and receivers may use the ORM."""
         await sync_to_async(work)() if self._run.is_async else work()
 
     def _start(self) -> None:
@@ -121,7 +121,7 @@ class _Attempt:
         self._result = self._announce(task_started, "RUNNING")
 
     def _note_start(self) -> None:
-        """A worker reserves jobs ahead of their turn, so only this tells that the task runs."""
+        """Store the task's start. A lease does not show it, since workers reserve jobs early."""
         host, job = self._run.host, self._job
         note = retry.with_start(job, self._started_at, host.worker)
         try:
@@ -146,7 +146,7 @@ class _Attempt:
             self._announce(task_finished, "FAILED", failure=result.error)
 
     def _announce(self, signal: Any, status: str, **end: Any) -> Any:
-        """Django logs the error of a receiver, which changes no outcome."""
+        """Send one of Django's task signals. If a receiver raises, Django only logs that."""
         job = self._job
         result = reports.task_result(job.name, job.id, job.queue, self._details, status, **end)
         signal.send_robust(type(result.task.get_backend()), task_result=result)

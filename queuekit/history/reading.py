@@ -79,7 +79,7 @@ class HistoryReader:
         return None
 
     def find_many(self, ids: Sequence[str]) -> dict[str, FinishedJob]:
-        """Likewise for many ids, in one pass back to when the first of them was made."""
+        """Return the newest record for each id, in one pass back to when the oldest id was made."""
         found: dict[str, FinishedJob] = {}
         made = min((time_of(id) or 0 for id in ids), default=0)
         oldest = key_at(round(made * MICROSECONDS) - LONGEST_SPAN)  # Clocks can differ.

@@ -36,7 +36,7 @@ _SWEEP_EVERY = 300.0
 _SETTLED = 2.0
 """Seconds before a block is merged. By then the writes that began before it have arrived."""
 _MOST_JOBS_A_ROUND = 30_000
-"""It bounds the work under full load, when blocks are large enough as they are."""
+"""A round merges about this many jobs at most. Under full load, blocks are large enough anyway."""
 _MERGED_JOBS, _MERGED_BYTES = 2000, 1 << 18
 _RECORD = "upkeep", "history"
 

@@ -19,11 +19,11 @@ from queuekit.lifecycle.settler import Settler
 log = logging.getLogger("queuekit")
 
 _PAGES_A_RUN = 5
-"""A run works through so many pages of jobs, and then lets the other jobs of its queue go first."""
+"""One run handles at most this many pages of jobs, and then yields to other side jobs."""
 
 
 def run(settler: Settler, job: Reserved, signals: Sequence[Signal]) -> None:
-    """`signals` are all that are stored for it."""
+    """Run a reserved batch once, and settle it. `signals` must be all of its stored signals."""
     try:
         changes = _changes(settler, job, signals)
     except batch_state.DAMAGE as error:
@@ -71,7 +71,10 @@ def _changes(settler: Settler, job: Reserved, signals: Sequence[Signal]) -> Chan
 
 
 def _start_what_is_due(changes: Changes, job: Reserved, plan: Plan, state: State) -> None:
-    """These signals are part of the write, so a cancellation that comes first stops them."""
+    """Add the signals that start the due callbacks and the step after the batch.
+
+    They are part of the batch's settlement, so a cancellation that comes first stops them.
+    """
     due = state.due(plan)
     value = state.value(plan) if "succeeded" in due else previous.NONE
     for name, branch in plan.callbacks.items():
@@ -87,7 +90,11 @@ def _start_what_is_due(changes: Changes, job: Reserved, plan: Plan, state: State
 
 
 def _do_tasks(settler: Settler, changes: Changes, state: State) -> None:
-    """Each of these can be repeated, and holds whether or not this run's write succeeds."""
+    """Start, cancel or delete the next pages of the batch's jobs.
+
+    This writes to the store at once, before the batch is settled. It is safe to repeat if that
+    settlement fails.
+    """
     room = _PAGES_A_RUN * BATCH_JOBS
     while state.tasks and room > 0:
         action, spans = state.tasks[0].action, list(state.tasks.pop(0).jobs)
@@ -101,6 +108,7 @@ def _do_tasks(settler: Settler, changes: Changes, state: State) -> None:
 
 
 def _close(changes: Changes, job: Reserved, plan: Plan, state: State) -> None:
+    """Add the changes that delete a finished batch, and keep its summary as a result."""
     verdict, summary = state.verdict(plan), state.summary(plan)
     assert verdict
     summary.outline = batches.outline(job, plan)

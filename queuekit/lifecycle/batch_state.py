@@ -19,17 +19,22 @@ from queuekit.lifecycle import previous
 from queuekit.lifecycle.results import Value
 
 STARTED = Attempts(notes="{}")
-"""Marks a batch whose turn has come, and which has taken on starting its members."""
+"""The attempts of a batch that has begun. From then on, it is responsible for its members."""
 
 STATE, _ADDED, _ENDED = "!state", "added:", "ended:"
-"""The names of its signals. In this order, a part is known before its members' ends are read."""
+"""The names of a batch's signals, or their prefixes.
+
+Signals are applied in the order of their names, so added members are known before their ends.
+"""
 
 MEMBERS_STARTED = "members-started"
 """The signal by which a producer says that it has started the members, so the batch need not."""
 
 FULL_WEIGHT = 1000
-"""A batch wakes once so many members have succeeded, or all that are left. Other signals weigh as
-much by themselves."""
+"""The total weight of signals at which a batch wakes, unless fewer members are left.
+
+A member's success weighs 1. A failure, a cancellation or an addition wakes the batch at once.
+"""
 
 Verdict = Literal["succeeded", "failed", "cancelled"]
 Callback = Literal["catch", "then", "finally"]
@@ -74,9 +79,9 @@ class Plan(Struct, omit_defaults=True):
     callbacks: dict[Callback, Branch] = {}
     allow_failures: bool = False
     most_value_bytes: int = 0
-    """What the members' values may take together. 0 if nothing uses them."""
+    """The limit on the size of all the members' return values. It is 0 if no job needs them."""
     names: Sequence[str] = ()
-    """Those of its first few kinds of job, for people to recognise it by."""
+    """The first few job names among its members, by which people can recognise the batch."""
     dispatched_at: float = 0
 
 
@@ -193,7 +198,7 @@ class State(Struct):
             self.tasks += [*cancel, Task("start", part.heads), *cancel]
 
     def cancel(self) -> None:
-        """Too late once every member has been seen to end."""
+        """Cancel the batch, unless it has already counted the end of every member."""
         if self.cancelled or "finally" in self.done:
             return
         self.cancelled = True
@@ -221,7 +226,10 @@ class State(Struct):
                 del self.parts[id]
 
     def _count(self, plan: Plan, end: MemberEnd) -> None:
-        """An end may be signalled twice, or out of order. Only a failure is ever revised."""
+        """Record one member's end, which may be signalled twice or out of order.
+
+        Only a failed member can change its state again, because it may be retried or forgotten.
+        """
         if end.part not in self.parts:
             return
         position = self.parts[end.part][0] + end.index

@@ -61,7 +61,7 @@ def read_signals(store: Backend, queue: str, ids: Sequence[str]) -> dict[str, li
 
 
 def load(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, OpenBatch]:
-    """By id, those of these batches of one queue that are not damaged."""
+    """Load these batches, which must share a queue, and return them by id. Skip damaged ones."""
     signals = read_signals(store, jobs[0].queue, [job.id for job in jobs]) if jobs else {}
     found = {}
     for job in jobs:
@@ -78,13 +78,13 @@ def load(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, OpenBatch]:
 
 
 def plan_of(store: Backend, job: StoredJob) -> Plan:
-    """The job may have been read without a payload that is not small."""
+    """Decode a batch's plan. If the job was read without its payload, fetch that first."""
     whole = [job] if job.payload else store.find([job.id])
     return batch_state.read_plan(whole[0].payload if whole else b"")
 
 
 def summary(store: Backend, id: str) -> Summary | None:
-    """None if there is no such batch."""
+    """Return the summary of an open or closed batch, or None if there is no such batch."""
     jobs = [job for job in store.find([id], small=True) if job.name == BATCH]
     batch = load(store, jobs[:1]).get(id)
     # If it has closed since it was found, its signals were gone. Its result is then there.
@@ -100,7 +100,10 @@ def summary_in(kept: Kept | None) -> Summary | None:
 
 
 def outline(job: Reserved | StoredJob, plan: Plan) -> Outline | None:
-    """None for a large batch whose ids are not consecutive, which only a migration makes."""
+    """Return where the batch's jobs were, or None if that would take too many spans to say.
+
+    Only a migration makes such a batch, because other batches have consecutive ids.
+    """
     place = read_headers(job.headers).place or Place()
     spans = len(plan.members.heads) + len(plan.members.jobs) + len(place.later)
     return Outline(plan.members, plan.callbacks, place) if spans <= _MOST_SPANS else None

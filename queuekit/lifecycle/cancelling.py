@@ -1,8 +1,9 @@
 """Cancels jobs, and deletes those that will never run.
 
 A job is cancelled once the store has marked it, because no settlement can overlook that mark.
-Whoever then holds the job ends it: the caller if it is idle, or else its worker. A step that waits
-for its turn is left to the job before it, so each chain always has one job that speaks for it.
+Whoever then holds the job ends it: the caller if it is idle, or else its worker. A later step of a
+chain is only marked, and is ended when its turn comes. So only the current step ever reports how
+the chain has ended.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -59,7 +60,10 @@ def cancel(
 
 
 def _cancel_calls_and_waits(settler: Settler, jobs: Sequence[StoredJob], terminate: bool) -> None:
-    """For durable jobs. The write that ends one also cancels its calls, in case this is cut off."""
+    """Cancel the jobs that these durable jobs have called, and stop listening for their events.
+
+    The settlement of a cancelled job cancels its calls too, in case this process dies first.
+    """
     begun = {j.id: j for j in jobs if j.name != BATCH and (j.attempts or j.state == "running")}
     progress = saved.progress_of(settler.store, list(begun.values()))
     for ids in pages(
@@ -75,7 +79,7 @@ def _cancel_calls_and_waits(settler: Settler, jobs: Sequence[StoredJob], termina
 
 
 def cancel_batch(settler: Settler, id: str, *, terminate: bool = False) -> bool:
-    """Whether it was unfinished, and is now sure not to succeed."""
+    """Cancel a batch. Return whether it was unfinished, and is now sure not to succeed."""
     before = batches.summary(settler.store, id)
     if before is None or before.state not in UNFINISHED:
         return False
@@ -130,7 +134,10 @@ def discard(settler: Settler, ids: Sequence[str], *, record: bool) -> set[str]:
 
 
 def _discard_callbacks(settler: Settler, job: StoredJob) -> bool:
-    """False if some may be in another store. Their batch must then stay, to be tried again."""
+    """Delete the callbacks of a batch, and return whether all of them are gone.
+
+    During a move, some may be in another store. The batch must then stay, for a later try.
+    """
     erasures = (
         partial(discard, settler, ids, record=False)
         for ids in pages(_callbacks(settler.store, job), BATCH_JOBS)
@@ -189,6 +196,6 @@ def _mark(
 
 
 def _find(store: Backend, ids: Sequence[str]) -> list[StoredJob]:
-    """Without the rows of an outbox in the same store, which have their jobs' ids."""
+    """Find jobs by id, leaving out outbox rows, which have the ids of the jobs inside them."""
     found = store.find(ids, small=True)
     return [job for job in found if is_side_queue(job.queue) or not is_internal(job.queue)]

@@ -37,7 +37,10 @@ _MEMBER_STATES: dict[End, MemberState] = {
 
 
 class Changes:
-    """Its lists are those of a `Settlement`, except that a signal may be for any queue."""
+    """Collects the parts of one `Settlement`.
+
+    Unlike there, a signal may be for any queue. `write` turns it into a follow-up if need be.
+    """
 
     def __init__(self, queue: str) -> None:
         self.queue = queue
@@ -53,7 +56,7 @@ class Changes:
         self.jobs: dict[tuple[str | None, str], list[Envelope]] = defaultdict(list)
         """The jobs to dispatch, by their connection and queue."""
         self.follow_ups: list[FollowUp] = []
-        """Others than those that this write makes by itself."""
+        """Follow-ups to store, besides those that `write` makes for jobs, signals and discards."""
         self.discard: list[Span] = []
         """The steps that will now never have their turn."""
         self.discarding: Envelope | None = None
@@ -85,7 +88,10 @@ class Changes:
                 self.signals.append(signal)
 
     def write(self, store: Backend, pack: Packer) -> Conflicts:
-        """Returns the conflicts that kept it from being written, which are never `absent` ones."""
+        """Write the settlement, and return the conflicts that prevented it, if any.
+
+        A signal for a job that is absent does not prevent it. That signal becomes a follow-up.
+        """
         settlement = Settlement(self.queue, self.done, self.removed, self.consumed, self.outcomes)
         settlement.results = [*self.results, *self.last_runs]
         settlement.history = pack(self.finished) if self.finished else None

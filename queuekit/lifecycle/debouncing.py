@@ -25,7 +25,7 @@ def is_debounced(key: str) -> bool:
 
 
 def as_late(key: str, *, has_own_time: bool = False) -> str:
-    """The key for a push that does not come straight from the dispatch."""
+    """Mark a key's stamp as possibly late, for a push that does not come straight from its call."""
     if not (stamp := uniqueness.stamp_of(key)):
         return key
     return uniqueness.with_stamp(key, Stamp(stamp.micros, True, stamp.has_own_time or has_own_time))
@@ -62,7 +62,7 @@ def last_runs(ended: Iterable[Reserved]) -> list[Result]:
 
 
 def doubtful(jobs: Sequence[Reserved]) -> list[Reserved]:
-    """Those of these reserved jobs that a later dispatch may have overtaken."""
+    """Return the debounced jobs that were held up or retried, so that a later one may have run."""
     return [
         job
         for job in jobs
@@ -72,7 +72,7 @@ def doubtful(jobs: Sequence[Reserved]) -> list[Reserved]:
 
 
 def outdated(store: Results, jobs: Sequence[Reserved]) -> set[str]:
-    """The ids of those of the `doubtful` jobs for whose key a later dispatch has run."""
+    """Given `doubtful` jobs, return the ids of those for whose key a later dispatch has run."""
     found: set[str] = set()
     for queue, own in by_queue(jobs).items():
         ids = [_result_id(job.key) for job in own]

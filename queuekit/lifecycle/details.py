@@ -15,7 +15,7 @@ from queuekit.contracts.spec import Headers, JobSpec, read_headers
 
 
 class Details(Struct, array_like=True, gc=False):
-    """The payload has its secrets as they are, so queuekit itself never shows it."""
+    """A job's arguments and attempts. The payload's secrets are not hidden, so never show it."""
 
     payload: bytes
     extra: str
@@ -26,7 +26,10 @@ class Details(Struct, array_like=True, gc=False):
 
 
 def are_kept(headers: Headers, spec: JobSpec | None) -> bool:
-    """A job that was dispatched by name has no `extra` of its own, but its code has."""
+    """Whether to keep details for this job.
+
+    The definition is checked too, because a job that was dispatched by name has no `extra`.
+    """
     return bool(headers.extra or (spec and read_headers(spec.target.headers).extra))
 
 
@@ -44,7 +47,10 @@ def at_the_end(
     attempts: Attempts | None,
     returned: tuple[float, float, str] | None = None,
 ) -> Details:
-    """`returned` has the start, the seconds and the worker of a last run that returned."""
+    """Return the details of a job that is ending now.
+
+    If its last run returned, `returned` has that run's start, its duration and its worker.
+    """
     details = so_far(job, attempts)
     details.ended_at = time.time()
     if returned:
@@ -53,7 +59,7 @@ def at_the_end(
 
 
 def most_bytes(jobs: Iterable[Reserved | StoredJob]) -> int:
-    """About what their details take. A payload that has not been read may be of any size."""
+    """Estimate the size of these jobs' details. A payload that was not read counts as large."""
     return sum(
         (len(job.payload) or BATCH_BYTES) + (len(job.attempts.notes) if job.attempts else 0)
         for job in jobs

@@ -18,7 +18,10 @@ _queue, _headers = attrgetter("queue"), attrgetter("headers")
 
 
 class Ends(Struct):
-    """Finished jobs are kept in columns, so that a thousand plain ones cost no work each."""
+    """Jobs to settle: those to delete, and those that have an outcome.
+
+    Finished jobs are kept in columns, so that a thousand plain ones cost no work each.
+    """
 
     finished: list[Finished] = []
     """A `Finished` here may still hold jobs of several queues."""
@@ -39,7 +42,7 @@ class Ends(Struct):
         self.values |= other.values
 
     def take(self, count: int) -> "Ends":
-        """Take off up to so many, the outcomes first."""
+        """Remove and return up to `count` jobs, starting with those that have an outcome."""
         taken = Ends([], self.outcomes[:count], {})
         del self.outcomes[:count]
         count -= len(taken.outcomes)
@@ -79,7 +82,7 @@ class Ends(Struct):
         return Ends(finished, [], {})
 
     def writes(self) -> Iterator[tuple[str, "Ends"]]:
-        """These in parts that each fit into one settlement, with their queue."""
+        """Yield parts that each fit into one settlement, together with their queue."""
         for queue, ends in self._by_queue().items():
             yield from ((queue, part) for part in ends._fitting())
 
@@ -111,9 +114,12 @@ class Ends(Struct):
         yield from rest._fitting()
 
     def _fits(self) -> bool:
-        """A failed job's payload may be written again for its `on_failure` job, and any job's
-        for its details or its notice. A debounced job is written again for its retry, and has a
-        second result."""
+        """Whether one settlement has room for all that ending these jobs may write.
+
+        A failed job's payload may be written again for its `on_failure` job, and any job's for its
+        details or its notice. A debounced job is written again for its retry, and has a second
+        result.
+        """
         rewritten = (each.job for each in self.outcomes if each.action != "release" or each.job.key)
         size = sum(len(job.payload) for job in rewritten)
         size += sum(len(each.attempts.notes) for each in self.outcomes if each.attempts)

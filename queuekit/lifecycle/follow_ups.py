@@ -20,7 +20,7 @@ FOLLOW_UP = "@follow-up"
 """The name of these jobs."""
 LONGEST_PAUSE = 30.0
 SAME_STORE = ""
-"""As a `connection`: the store that has the follow-up, by whatever name a worker knows it."""
+"""A value for `FollowUp.connection` that means the store which holds the follow-up."""
 
 
 class Recheck(NamedTuple):
@@ -34,9 +34,9 @@ class Recheck(NamedTuple):
 class FollowUp(Struct, omit_defaults=True):
     signals: Sequence[Signal] = ()
     jobs: Sequence[Envelope] = ()
-    """For one queue."""
+    """Jobs to dispatch, all to the same queue."""
     connection: str | None = None
-    """That of `jobs`. None is the default one."""
+    """The connection to which `jobs` go. None is the default one."""
     discard: Sequence[Span] = ()
     """Steps that will never have their turn."""
     erase: Sequence[Span] = ()
@@ -45,14 +45,17 @@ class FollowUp(Struct, omit_defaults=True):
     cancel: Sequence[Span] = ()
     """Members that their batch could not start or cancel, because they were in another store."""
     given: Value = NONE
-    """The value for those that start."""
+    """The `PREVIOUS` value for the members in `start`."""
     starts: Span | None = None
     """All the jobs of the workflow which `signals` starts. They must be stored before this is."""
     queues: Sequence[str] = ()
     """The main queues of those jobs, if they travel through an outbox."""
     ends_delay: bool = False
     recheck: Recheck | None = None
-    """These two are for `durable.waiting`. The first applies to the jobs that get `signals`."""
+    """`ends_delay` and `recheck` wake a durable job of an ordered group. See `durable.waiting`.
+
+    With `ends_delay`, each job that gets one of `signals` also has its delay ended.
+    """
 
     def as_job(self, queue: str, id: str = "") -> Envelope:
         return Envelope(id or new_id(), side_queue(queue), FOLLOW_UP, msgspec.msgpack.encode(self))

@@ -25,10 +25,11 @@ class Notice(Struct):
     error: str
     has_run: bool
     attempts: Attempts | None = None
-    """Those from before the run that has ended."""
+    """The job's attempts as they were before its last run."""
 
 
 def as_job(job: Reserved | StoredJob, state: State, attempts: Attempts | None) -> Envelope:
+    """Return the notice of this job's end. `attempts` include the run that has ended, if any."""
     has_run = bool(attempts and attempts.count)
     error, secrets = attempts.error if attempts else "", read_headers(job.headers).secrets
     notice = Notice(job.id, job.name, state, error, has_run, job.attempts)

@@ -20,7 +20,7 @@ def push_id(first: str, count: int = 1) -> str:
 
 
 def push(store: Backend, jobs: Sequence[Envelope]) -> None:
-    """A repeat within a day stores none of the jobs again, even if they have finished meanwhile.
+    """Store jobs so that a repeat within a day stores none again, even if they have finished.
 
     It is for workers, so it also works on a store that refuses producers as full.
     """

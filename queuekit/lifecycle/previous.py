@@ -22,7 +22,7 @@ read_value = msgspec.msgpack.Decoder(Value).decode
 
 
 def start_signal(link: Link, value: Value = NONE) -> Signal:
-    """Ends the wait of a job whose turn has come."""
+    """Return the signal that starts a step, with the previous value if the step takes it."""
     if link.takes_value:
         return Signal(link.queue, link.id, SIGNAL, msgspec.msgpack.encode(value))
     return Signal(link.queue, link.id)
@@ -45,11 +45,15 @@ def stored_signals(
 
 
 def takers(jobs: Sequence[Reserved]) -> list[Reserved]:
+    """Return the jobs that have `PREVIOUS` among their arguments."""
     return [job for job in jobs if job.headers and read_headers(job.headers).previous]
 
 
 def fill_in(store: Backend, jobs: Sequence[Reserved], limit: int) -> dict[str, Reserved | str]:
-    """By id, each of these `takers` with its value in its payload, or else why it cannot run."""
+    """Put the previous step's value into the payloads of jobs that take it.
+
+    The answer has, by id, the completed job or else the reason why it cannot run.
+    """
     sent = {
         signal.id: signal.value
         for queue, own in by_queue(jobs).items()

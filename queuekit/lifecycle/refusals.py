@@ -36,7 +36,7 @@ def isolate(
 
 
 def plainer(outcome: Outcome, error: WriteRefused) -> Iterable[Outcome]:
-    """The forms of an outcome to try in turn, once it has been refused."""
+    """Yield simpler forms of an outcome that the store has refused, to be tried in turn."""
     if successor := outcome.successor:
         yield replace(outcome, successor=in_ascii(successor))
         yield failure(outcome.job, error)
@@ -61,7 +61,10 @@ def without_value(error: WriteRefused) -> Value:
 
 
 def push_even_if_full(store: Backend, job: Envelope) -> WriteRefused | None:
-    """A worker must be able to store what lets it go on, or a full store is never drained."""
+    """Store a job, and return the error if the store refuses its data.
+
+    This uses a settlement, which a full store still takes. Otherwise it could never be drained.
+    """
     try:
         store.settle(Settlement(job.queue, jobs=[job]))
     except WriteRefused as error:
@@ -70,7 +73,7 @@ def push_even_if_full(store: Backend, job: Envelope) -> WriteRefused | None:
 
 
 def record_of(job: Envelope, error: WriteRefused) -> Envelope:
-    """A failed job that records a refusal which nobody was waiting to hear of.
+    """Return a failed job to store in place of a refused one, whose dispatcher cannot be told.
 
     Its payload is no JSON object, so a retry fails it again and never calls the handler.
     """
@@ -85,10 +88,11 @@ def in_ascii(job: Envelope) -> Envelope:
 
 
 def _escaped(attempts: Attempts) -> Attempts:
-    """The notes are JSON, so their escapes lose nothing."""
+    """Return the attempts in ASCII. The notes are JSON, so escaping them loses nothing."""
     notes = re.sub(r"[^\0-\x7f]+", lambda found: json.dumps(found[0])[1:-1], attempts.notes)
     return replace(attempts, error=line(attempts.error), notes=notes)
 
 
 def line(text: str) -> str:
+    """Return the text in ASCII, cut to the length of a stored error."""
     return text.encode("ascii", "backslashreplace").decode()[:500]

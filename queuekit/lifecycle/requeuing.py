@@ -27,6 +27,7 @@ _FIRST_READY = 100
 
 
 def with_key_and_group(job: Reserved, target: Target, key: str, group: str) -> Outcome:
+    """Return the outcome that replaces a job with a copy which has this key and group."""
     # The other jobs of a workflow know this one by its queue, and Celery has its own routes.
     headers = read_headers(job.headers)
     queue = job.queue if headers.place or headers.task_id else target.queue
@@ -108,7 +109,10 @@ def _too_early(
 
 
 def _running_or_first(store: Backend, queue: str) -> Iterator[StoredJob]:
-    """The running jobs are read twice, to see a job that is reserved while the ready ones are."""
+    """Yield the queue's running jobs and its first ready ones.
+
+    The running jobs are read again at the end, to catch one that was reserved in between.
+    """
     running = partial(store.scan, queue, "running", Filter(), BATCH_JOBS)
     yield from chain.from_iterable(pages(running))
     yield from store.browse(queue, "ready", 0, _FIRST_READY)

@@ -16,7 +16,7 @@ class Value(NamedTuple):
 
     json: bytes
     note: str = ""
-    """Beside the JSON this is its type tag, if it needs one. Without, it says why there is none."""
+    """The value's type tag, if it needs one. If `json` is empty, this says why it is missing."""
 
 
 class Kept(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -34,7 +34,7 @@ _decode = msgspec.msgpack.Decoder(Kept).decode
 
 
 def decode(value: bytes) -> Kept | None:
-    """None for the marker of a write that must happen once."""
+    """Decode a stored result. Return None for a marker, which has no content (see `once`)."""
     if not value:
         return None
     try:
@@ -50,6 +50,10 @@ def without_details(result: Result) -> Result:
 
 
 def read(store: Results, id: str, queue: str | None = None) -> Kept | None:
-    """A job that was moved to its own queue can have one in each. A success or a cancel is last."""
+    """Read a job's result, from one queue or from all.
+
+    A job that has changed queues can have a result in each. Any other end is then preferred to a
+    failure, because only a failed job can run again.
+    """
     found = [kept for each in store.read_results([id], queue) if (kept := decode(each.value))]
     return min(found, key=lambda kept: kept.state == "failed", default=None)

@@ -30,14 +30,20 @@ def is_uncommitted(job: StoredJob) -> bool:
 
 
 def error_of(job: StoredJob) -> str:
-    """One line about its last failure. The store writes none when a job's wait runs out."""
+    """Return one line about a job's last failure.
+
+    A job that has failed at the deadline for its commit has no stored error, so it gets this one.
+    """
     if is_uncommitted(job) and job.name != FOLLOW_UP:
         return UNCOMMITTED
     return job.attempts.error if job.attempts else ""
 
 
 def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, StoredJob]:
-    """For each of these jobs that waits behind an uncommitted first job, by id, that first job."""
+    """Find the jobs whose workflow cannot start, because its commit was never confirmed.
+
+    The answer maps the id of each to the first job of its workflow.
+    """
     waiting = (job for job in jobs if job.state == "waiting" and read_headers(job.headers).place)
     first_ids = {job.id: job.id[:-8] + "0" * 8 for job in waiting}
     found = (job for ids in chunks([*{*first_ids.values()}]) for job in store.find(ids, small=True))
@@ -46,7 +52,7 @@ def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, S
 
 
 def retry(store: Backend, jobs: Sequence[StoredJob], *, from_start: bool = False) -> set[str]:
-    """Returns the ids of those that it has revived. They keep only their list of past attempts.
+    """Make failed jobs ready, and return their ids. Their counts of attempts start again.
 
     A workflow whose transaction may not have committed is revived by any of its jobs. With
     `from_start`, durable jobs forget their saved steps.
@@ -79,7 +85,7 @@ def _revive(store: Backend, jobs: Iterable[StoredJob]) -> set[str]:
 
 
 def run_now(store: Backend, jobs: Sequence[StoredJob]) -> set[str]:
-    """Returns the ids of those that were delayed."""
+    """Make the delayed jobs among these ready now, and return their ids."""
     delayed = (job for job in jobs if job.state == "delayed" and not is_internal(job.queue))
     delayed = (job for job in delayed if not job.cancelled)
     return {

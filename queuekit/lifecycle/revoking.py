@@ -28,13 +28,16 @@ from queuekit.lifecycle.settler import Settler
 
 _KEPT_FOR = 30 * 86400.0
 _COVERS_LATER = 3 * 3600.0
-"""As in Celery, the id can be used again so long after its revocation."""
+"""A revocation also stops jobs that are dispatched up to this many seconds after it.
+
+After that the task's id can be used again, as in Celery.
+"""
 _PAGES: dict[State, int | None] = {"delayed": None, "ready": 10, "running": None}
-"""How far each state is searched. The rest of a long backlog is left to the marker."""
+"""The most pages to search in each state. The marker stops the jobs that are further back."""
 
 
 def revoke(settler: Settler, task_ids: Collection[str], *, terminate: bool) -> set[str]:
-    """Returns the ids of the tasks that a worker holds, and so may be running."""
+    """Revoke tasks. Return the ids of those that a worker holds, and that may be running."""
     store, wanted, held = settler.store, set(task_ids), set()
     for some in chunks(list(wanted)):
         store.settle(Settlement(EVENTS, results=[Result(_key(id), b"", _KEPT_FOR) for id in some]))
@@ -58,7 +61,10 @@ def revocable(jobs: Sequence[Reserved]) -> list[Reserved]:
 
 
 def _stored(store: Backend, task_ids: set[str]) -> list[StoredJob]:
-    """The states are searched in the order in which a job passes through them."""
+    """Find the stored jobs of these tasks.
+
+    The states are searched in the order in which a job passes through them, so none slips past.
+    """
     plain = [id for id in task_ids if id.isascii() and id.replace("-", "").isalnum()]
     only = Filter(payload=(plain[0].encode(),)) if len(task_ids) == len(plain) == 1 else Filter()
     found = {

@@ -33,12 +33,15 @@ class Settled(Struct):
     stale: set[str] = set()
     """The ids of the jobs that were no longer the caller's to end."""
     cancelled: list[Reserved] = []
-    """Those that turned out to be cancelled, and have ended so."""
+    """The jobs that the store showed to be cancelled, and that were ended as cancelled instead."""
     written: list[Changes] = []
 
 
 class Settler:
-    """It keeps no state, so threads can share one. Each call can be repeated after an error."""
+    """Writes the ends of jobs to a store.
+
+    It keeps no state, so threads can share one. Each call can be repeated after an error.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,11 @@ class Settler:
         self._worker = worker
 
     def settle(self, ends: Ends) -> Settled:
-        """A `Reserved` is ended under its token, and a `StoredJob` if it is not running."""
+        """Write these ends, in as many settlements as they need.
+
+        A `Reserved` is ended only if its token is good, and a `StoredJob` only if it is not
+        running.
+        """
         settled = Settled()
         for queue, part in ends.writes():
             self._write(queue, part, settled)
@@ -86,7 +93,10 @@ class Settler:
         self._write(queue, rest, settled)
 
     def _write_plainer(self, queue: str, one: Ends, error: WriteRefused, settled: Settled) -> None:
-        """Write the nearest form that the store takes. A job that has none counts as stale."""
+        """Settle a job whose write was refused, by trying simpler forms of that write in turn.
+
+        If the store takes none of them, the job is reported as stale, and its lease runs out.
+        """
         (job,) = one.jobs()
         refused = self._changes(queue, one)
         has_details = refused.results != list(map(results.without_details, refused.results))
@@ -206,7 +216,7 @@ class Settler:
             changes.results.append(kept.as_result(job.id, seconds))
 
     def _whole(self, job: Reserved | StoredJob) -> Reserved | StoredJob:
-        """A job that is cancelled while idle comes without its payload, unless that is small."""
+        """Return the job with its payload. One that is cancelled while idle may come without it."""
         found = [] if job.payload else self.store.find([job.id])
         return next((each for each in found if each.queue == job.queue), job)
 

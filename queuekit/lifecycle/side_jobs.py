@@ -74,7 +74,7 @@ def settle(store: Backend, done: list[Reserved], outcomes: list[Outcome]) -> Non
 
 
 def _follow_up(settler: Settler, job: Reserved) -> Outcome | None:
-    """None once all of it is done."""
+    """Do a follow-up's work. Return None if all of it is done, and otherwise its outcome."""
     try:
         if job.name != FOLLOW_UP:
             raise msgspec.DecodeError(f"this release knows no job named {job.name}")
@@ -93,7 +93,7 @@ def _follow_up(settler: Settler, job: Reserved) -> Outcome | None:
 
 
 def _do_task(settler: Settler, job: Reserved, work: FollowUp) -> Outcome | None:
-    """It does one page at a time."""
+    """Start, cancel or delete the next page of a follow-up's jobs, and keep the rest for later."""
     actions: tuple[tasks.Action, ...] = get_args(tasks.Action)
     action = max(actions, key=lambda each: bool(getattr(work, each)))
     ids, left = split_spans(getattr(work, action), BATCH_JOBS)
@@ -105,7 +105,10 @@ def _do_task(settler: Settler, job: Reserved, work: FollowUp) -> Outcome | None:
 
 
 def _signal(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
-    """A signal for a job that is gone is a repeat, unless the job may be in another store."""
+    """Deliver a follow-up's signals.
+
+    A signal for a job that is gone is dropped as a repeat, unless a move is unfinished.
+    """
     if work.starts:
         starting.remove_guard(store, job.queue, work.starts)
     absent = moved.attempt(store, lambda: store.signal(work.signals).absent)
@@ -118,7 +121,7 @@ def _signal(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
 
 
 def _dispatch(store: Backend, job: Reserved, work: FollowUp) -> Outcome | None:
-    """While the jobs' store is down, this waits and holds up nothing else."""
+    """Store a follow-up's jobs. If their store is down, release the follow-up for a later try."""
     try:
         if work.connection != SAME_STORE:
             store = configuration().connection(work.connection).backend

@@ -21,7 +21,7 @@ from queuekit.lifecycle.follow_ups import FOLLOW_UP, FollowUp, read_follow_up
 from queuekit.lifecycle.settler import Settler
 
 _GUARD_SECONDS = 3600.0
-"""A workflow that is not started within so long of being stored has lost its producer."""
+"""If a stored workflow is not started within this many seconds, its producer counts as dead."""
 _START_REMEMBERED = 7 * 86400.0
 
 
@@ -66,14 +66,14 @@ def started(workflow: Sequence[Envelope]) -> list[Envelope]:
 
 
 def all_started(jobs: Sequence[Envelope]) -> list[Envelope]:
-    """For jobs that are all stored in one transaction."""
+    """Apply `started` to each workflow here. All the jobs must be stored in one transaction."""
     return [
         job for unit, is_workflow in units(jobs) for job in (started(unit) if is_workflow else unit)
     ]
 
 
 def store_whole(store: Backend, workflow: Sequence[Envelope], *, may_erase: bool = True) -> None:
-    """In one write if it fits into one, and otherwise behind a guard.
+    """Store a workflow in one write if it fits, and otherwise as `_store_guarded` describes.
 
     It is started, unless its first job awaits a commit. Pass `may_erase=False` if, after an error,
     the workflow may still reach this store by way of another.
@@ -100,8 +100,12 @@ def store_whole(store: Backend, workflow: Sequence[Envelope], *, may_erase: bool
 
 
 def _push_started(store: Backend, workflow: Sequence[Envelope]) -> None:
-    """After a lost reply, the workflow may be under way. A second push would then bring back its
-    finished jobs, some of which would wait for ever. So the starter notes that there is doubt."""
+    """Push a workflow in one write, with its first jobs ready.
+
+    After a lost reply, the workflow may be under way. A second push would then bring back its
+    finished jobs, some of which would wait for ever. So a lost reply is noted in the starter's
+    `attempts`, and a resend first checks whether the workflow has arrived.
+    """
     starter = workflow[-1]
     if starter.attempts and _has_arrived(store, workflow[:-1]):
         return
@@ -113,8 +117,10 @@ def _push_started(store: Backend, workflow: Sequence[Envelope]) -> None:
 
 
 def _has_arrived(store: Backend, jobs: Sequence[Envelope]) -> bool:
-    """A batch leaves a result. Only a chain of plain jobs can finish without such a trace, and is
-    then stored again as a whole."""
+    """Whether the store has any of the workflow's jobs, or the result of its first batch.
+
+    A chain of plain jobs can finish without such a trace. It is then stored again as a whole.
+    """
     if store.find([job.id for job in jobs], small=True):
         return True
     first_batch = next((job for job in jobs if job.name == BATCH), None)
@@ -204,7 +210,7 @@ def erase(store: Backend, queue: str, span: Span) -> None:
 
 
 def starter_id(id: str) -> str:
-    """Given the id of any job of the workflow."""
+    """Return the id of a workflow's starter, given the id of any of its jobs."""
     return id[:-8] + "ffffffff"
 
 

@@ -19,10 +19,12 @@ Status = State | Literal["succeeded", "cancelled", "expired", "unknown"]
 
 
 class Sighting(Struct):
+    """What the store has under one id: the job, its kept result, or its record in the history."""
+
     job: StoredJob | None
     result: Kept | None
     record: FinishedJob | None = None
-    """From the history, which is asked only if there is neither of the others."""
+    """The history is searched for this only if there is neither a job nor a result."""
 
     @property
     def status(self) -> Status:
@@ -45,21 +47,28 @@ def status_of(job: StoredJob) -> Status:
 
 
 def has_expired(job: Reserved | StoredJob, expires_at: float | None, now: float) -> bool:
-    """A job that has started once never expires. One that workers have only put off does."""
+    """Whether the time by which the job had to start has passed.
+
+    A job that has started once never expires. Being deferred by a worker that lacks its code does
+    not count as a start.
+    """
     if expires_at is None or now < expires_at:
         return False
     return not job.attempts or bool(not job.attempts.count and read_notes(job.attempts).deferrals)
 
 
 def look_up(store: Backend, id: str) -> Sighting:
-    """The job first: the write that deletes it stores its result, so one of them is seen."""
+    """Read a job and its result.
+
+    The job is read first. The write that deletes it stores its result, so one of them is seen.
+    """
     jobs = [job for job in store.find([id]) if not is_internal(job.queue)]
     kept = results.read(store, id)
     return Sighting(jobs[0] if jobs else None, kept if kept and kept.name != BATCH else None)
 
 
 def or_finished(store: Backend, id: str, seen: Sighting) -> Sighting:
-    """The sighting, or else the job's record in the history."""
+    """Return `seen` if it has found anything, and otherwise look for the job in the history."""
     if seen.status != "unknown":
         return seen
     history = HistoryReader(store)

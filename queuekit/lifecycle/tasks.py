@@ -15,9 +15,10 @@ Action = Literal["start", "cancel", "discard", "erase"]
 
 
 def do(settler: Settler, action: Action, ids: Sequence[str], given: Value) -> list[Span]:
-    """It can be repeated. Returns the jobs that it has missed, if they may be in another store.
+    """Apply an action to these jobs. It is safe to repeat.
 
-    `given` is the value for the jobs that start, if they take one.
+    While a move is unfinished, this returns the jobs that it did not find, for a later try. `given`
+    is the `PREVIOUS` value for the jobs that start, if they take one.
     """
 
     def work() -> set[str]:

@@ -15,7 +15,10 @@ from queuekit.lifecycle import starting
 
 
 def awaiting_commit(jobs: Sequence[Envelope], seconds: float) -> list[Envelope]:
-    """Copies of dispatched jobs that wait for so long. A workflow's starter gets that wait too."""
+    """Return copies of the jobs that wait for a commit, and fail if none comes within `seconds`.
+
+    In a workflow, the first job and the starter get that wait.
+    """
     waiting: list[Envelope] = []
     plain = Wait(seconds=seconds, fails=True)
     for unit, is_workflow in starting.units(jobs):
@@ -33,7 +36,7 @@ def awaiting_commit(jobs: Sequence[Envelope], seconds: float) -> list[Envelope]:
 
 
 def first_jobs(jobs: Sequence[Envelope]) -> list[Envelope]:
-    """Those that a release is for: each workflow's first job, and every job outside a workflow."""
+    """Return the jobs to signal after a commit. In a workflow, that is only the first."""
     return [
         job
         for unit, is_workflow in starting.units(jobs)
@@ -42,7 +45,10 @@ def first_jobs(jobs: Sequence[Envelope]) -> list[Envelope]:
 
 
 def release(store: Backend, jobs: Sequence[Envelope]) -> Signalled:
-    """This is when they take their unique keys, so the answer names the duplicates."""
+    """End the wait of jobs whose transaction has committed.
+
+    They take their unique keys only now, so the answer names the duplicates.
+    """
     answer = store.signal([Signal(job.queue, job.id) for job in first_jobs(jobs)])
     for unit, is_workflow in starting.units(jobs):
         if is_workflow:

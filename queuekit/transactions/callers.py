@@ -105,7 +105,7 @@ def has_used(transaction: "Transaction") -> bool:
 
 
 def snapshot() -> object:
-    """While this stays equal, to note a transaction again would change nothing."""
+    """Return a value that stays equal while noting a transaction again would do nothing."""
     return _notes.get(), identity()
 
 

@@ -39,7 +39,7 @@ class Delivery(Protocol):
     def leave_unknown(self) -> None: ...
 
     def write_for_workers(self, joined: JoinedConnection, psycopg: object) -> list[Connection]:
-        """All that is done for a transaction whose commit cannot be seen.
+        """Write the jobs for a transaction whose commit cannot be seen. No other call follows.
 
         If that is not possible for some connections, nothing is written and they are returned.
         """
@@ -68,7 +68,7 @@ class Held:
 
 
 def delivery_of(dispatches: Sequence[Held]) -> Delivery:
-    """There must be at least one."""
+    """Return the delivery for these dispatches, of which there must be at least one."""
     return dispatches[0].new_delivery(dispatches)
 
 

@@ -21,7 +21,7 @@ refreshers: list[Callable[[], None]] = []
 resolvers: list[Callable[[Any], Sequence[Transaction] | None]] = []
 """Read `transaction=`. Each gives None for another framework's, and nothing in autocommit."""
 engines: WeakSet[Any] = WeakSet()
-"""SQLAlchemy's, as they are used."""
+"""The SQLAlchemy engines that the application has used so far."""
 
 _NOT_THE_APPLICATION = ("queuekit.", "django.tasks.")
 _REMEDY = "with .options(transaction=...), or send the job now with .options(after_commit=False)."
@@ -86,7 +86,11 @@ def _best(joinable: list[Transaction], *, can_query: bool) -> Transaction:
 
 
 def is_on(store: Connection, transaction: Transaction, can_query: bool = True) -> bool:
-    """A parent's connection may be in use, so for that the address has to decide."""
+    """Whether the transaction is on the store's database.
+
+    Without `can_query`, only the addresses are compared. That is for a transaction inherited from
+    another thread or task, whose connection may be in use.
+    """
     if can_query and (usable_connections := transaction.usable_connections()):
         with suppress(Exception):  # a transaction that has failed answers no query
             return any(databases.shares(store, joined) for joined in usable_connections)
@@ -134,7 +138,7 @@ def _dispatching_line() -> str:
 
 
 def refuse_default_file(connection: Connection) -> None:
-    """The check that opened it could not see an engine that was made later."""
+    """Repeat the check of the default SQLite file, for engines made since it was opened."""
     if any(each.in_default_file for each in (connection.primary, *connection.fallbacks)):
         for engine in list(engines):
             default_file.refuse_beside(engine)

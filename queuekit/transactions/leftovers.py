@@ -82,7 +82,10 @@ class Guard:
         return self._late.is_running() if self._late else self._is_entered
 
     def begin_late(self) -> None:
-        """If it is not entered when the handler has returned, the next job cleans up for it."""
+        """Start guarding a job whose handler is already running.
+
+        If the executor never enters this guard afterwards, the next job cleans up instead.
+        """
         self._caller, self._late = callers.identity(), _Child(callers.job.set(self))
 
     async def __aenter__(self) -> None:
@@ -179,7 +182,7 @@ class Guard:
                     await self._roll_back(each, who, logging.ERROR)
 
     async def _roll_back(self, transaction: Transaction, who: str, level: int) -> None:
-        """The level is that at which dropped jobs are logged."""
+        """Roll back a transaction that `who` has left open. Dropped jobs are logged at `level`."""
         harmless, left_open = transaction.is_harmless(), f"{who} left a transaction open."
         if held := transaction.take():
             log.log(level, "%s It is rolled back, which drops %s.", left_open, describe(held))

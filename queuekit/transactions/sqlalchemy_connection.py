@@ -35,7 +35,7 @@ def meet(engine: Any) -> None:
 class OfConnection(Transaction):
     explicit = 0
     sessions: Sequence["OfSession"] = ()
-    """Those that work in it."""
+    """The sessions that use this connection's transaction."""
     owned = False
     """Whether it is only a part of a session's transaction."""
     erred = False

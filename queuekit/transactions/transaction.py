@@ -139,7 +139,10 @@ class Transaction:
         return [each for each in later if each.last_savepoint >= since]
 
     def drop(self, why: str = "", since: float = 0) -> None:
-        """Only a reason that may surprise the program's author is given, and logged."""
+        """Drop the held jobs, or those of one savepoint.
+
+        With `why`, that is logged. Callers give it only where the drop may surprise the programmer.
+        """
         if (dropped := self.take(since)) and why:
             level = logging.ERROR if why == ABANDONED else logging.WARNING
             log.log(level, "Dropped %s: %s.", describe(dropped), why)

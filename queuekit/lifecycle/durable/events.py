@@ -54,10 +54,10 @@ class Listener(Struct, array_like=True, gc=False):
     queue: str
     id: str
     name: str
-    """The event's."""
+    """The name of the event."""
     is_ordered: bool = False
     seconds: float | None = None
-    """How much longer it waits."""
+    """The seconds until its timeout. None means no timeout, and 0 that the timeout has passed."""
 
 
 _read_emitted = msgspec.msgpack.Decoder(Emitted).decode

@@ -16,11 +16,11 @@ from queuekit.lifecycle.durable.saved import Saved
 
 
 class _Request(Struct, tag=True, array_like=True, gc=False):
-    """Each can be repeated after an error."""
+    """The base of all requests. Each is safe to repeat after an error."""
 
 
 class Read(_Request):
-    """For the job's signals."""
+    """Read the job's stored signals."""
 
 
 class Save(_Request):
@@ -29,7 +29,7 @@ class Save(_Request):
     name: str
     value: bytes
     attempts: Attempts | None = None
-    """These replace the job's own."""
+    """If given, these replace the job's stored attempts in the same write."""
 
 
 class Listen(_Request):
@@ -60,14 +60,17 @@ class Answer(Struct, array_like=True, omit_defaults=True, gc=False):
     signals: Sequence[Signal] = ()
     event: Saved | None = None
     undelivered_since: float = math.inf
-    """For a listener whose time is over: `events.oldest_undelivered`."""
+    """For a listener whose timeout has passed, when the oldest undelivered event was emitted.
+
+    If that is before the timeout, the event may be the awaited one, so the job waits longer.
+    """
 
 
 _DONE, STALE = Answer(), Answer(is_stale=True)
 
 
 def answer(store: Backend, questions: Sequence[Question]) -> list[Answer]:
-    """The requests must all be of one kind."""
+    """Carry out requests that are all of one kind, and return their answers in the same order."""
     requests: list[Any] = [each.request for each in questions]
     match requests[0]:
         case Read():
@@ -128,7 +131,10 @@ def _write(store: Backend, saves: Sequence[Any], stale: set[tuple[str, str]]) ->
 
 
 def _listen(store: Backend, listeners: Sequence[Listener]) -> list[Answer]:
-    """An event passes from its job to its result, so it is looked for in that order."""
+    """Register the listeners, and give each its event if that has come.
+
+    An event is first a job and then a result. Looking in that order cannot miss it.
+    """
     is_any_over = any(each.seconds == 0 for each in listeners)
     since = events.oldest_undelivered(store) if is_any_over else math.inf
     found = events.listen(store, listeners)

@@ -19,7 +19,7 @@ OwnKind = Literal["step", "sleep", "wait", "timeout", "call", "dispatched", "cau
 `dispatched` once its jobs are stored, and by `caught` if the handler has gone on after its failure.
 """
 Kind = OwnKind | Literal["event", "returned", "failed"]
-"""The others arrive from outside. The last two say how a call has ended."""
+"""The added kinds are sent to the job. `returned` and `failed` say how a call has ended."""
 
 STEPS: tuple[Kind, ...] = "step", "sleep", "wait", "call"
 WAKES = 2
@@ -38,7 +38,7 @@ class Saved(Struct, array_like=True, omit_defaults=True, gc=False):
     """The names to hide in the value, besides those that look secret by themselves."""
     deadline: float | None = None
     jobs: Span | None = None
-    """Those of a call."""
+    """For a call, the jobs that it has dispatched."""
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -46,8 +46,11 @@ decode = msgspec.msgpack.Decoder(Saved).decode
 
 
 def signal_name(kind: Kind, name: str, stamp: int = 0) -> str:
-    """A debounced dispatch can take over a job's id with its signals. Its `stamp` differs, so it
-    does not see the steps that were saved for other arguments."""
+    """Return the name of the signal that stores this step or event.
+
+    A debounced dispatch can take over a job's id together with its signals. The name includes the
+    dispatch's `stamp`, so the new job does not see steps that were saved for other arguments.
+    """
     return f"{kind}:{derived_id(name, 0 if kind in _ARRIVING else stamp)}"
 
 
@@ -56,7 +59,10 @@ def arrival(queue: str, id: str, what: Saved) -> Signal:
 
 
 def end_of_call(caller: Caller, end: str, value: Value) -> Signal:
-    """For any end but a success, the value's note may give the error."""
+    """Return the signal that tells a durable job how its call has ended.
+
+    Unless the call has succeeded, the value's note may give the error.
+    """
     if end == "succeeded":
         return arrival(caller.queue, caller.id, Saved("returned", caller.called, value=value))
     words = {"cancelled": "was cancelled", "expired": "expired before it could start"}
@@ -100,7 +106,10 @@ class Progress:
         return self.of_kind(*STEPS)
 
     def end_of(self, call: Saved) -> Saved | None:
-        """A failure that the handler has acted on stays, even if a retry has since succeeded."""
+        """Return how a call has ended, or None if it has not.
+
+        A failure that the handler has caught stays the answer, even if a retry has since succeeded.
+        """
         first = call.jobs.first if call.jobs else ""
         ends: tuple[tuple[Kind, str], ...]
         ends = ("caught", call.name), ("returned", first), ("failed", first)
@@ -118,7 +127,7 @@ class Progress:
 
 
 def progress_of(store: Backend, jobs: Sequence[Reserved | StoredJob]) -> dict[str, Progress]:
-    """By id, for those of the jobs that have any."""
+    """Read the jobs' saved progress, by id. A job without signals is left out."""
     signals = defaultdict(list)
     for queue, own in by_queue(jobs).items():
         for ids in chunks([job.id for job in own]):

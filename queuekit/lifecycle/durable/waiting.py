@@ -11,11 +11,14 @@ from queuekit.lifecycle import previous
 from queuekit.lifecycle.follow_ups import FollowUp, Recheck
 
 FOR_EVER = 100 * 365 * 86400.0
-"""The delay of one that has no deadline."""
+"""The delay that stands in for a wait without a deadline."""
 
 
 def keeping_order(outcome: Outcome, follow_ups: list[FollowUp]) -> Outcome:
-    """The outcome as it is to be stored. This adds to the list any follow-up that it needs."""
+    """Turn an ordered job's wait into a delay, and append its recheck to `follow_ups`.
+
+    Any other outcome is returned unchanged.
+    """
     job, wait = outcome.job, outcome.wait
     if not (wait and grouping.is_ordered(job.group)):
         return outcome
@@ -31,6 +34,6 @@ def recheck(store: Backend, job: Recheck) -> None:
 
 
 def awaited_by(job: StoredJob) -> tuple[Awaited, ...]:
-    """Nothing, unless it is a durable job that is waiting."""
+    """Return what a durable job is waiting for. For any other job, this is empty."""
     is_idle = job.state in ("waiting", "delayed") and job.attempts
     return read_notes(job.attempts).awaits if is_idle else ()

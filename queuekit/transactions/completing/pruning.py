@@ -24,7 +24,7 @@ _due: dict[object, float] = {}
 
 
 def prune_if_due(session: Session, connection: Connection, now: float) -> None:
-    """It deletes one page. If there may be more, the next job goes on."""
+    """Delete a page of old rows about once an hour. If there may be more, the next job goes on."""
     key = session.database, connection.settings.prefix
     if now < _due.get(key, 0):
         return

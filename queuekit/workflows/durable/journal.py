@@ -45,7 +45,10 @@ class Journal:
         return bool(self.active or self.awaited)
 
     def wait(self) -> Outcome:
-        """A signal that has arrived since the job's signals were read ends this wait at once."""
+        """Return the outcome that makes the job wait for its next signal or its earliest deadline.
+
+        A signal that has arrived since the job's signals were read ends this wait at once.
+        """
         assert self.progress
         awaited = tuple(self.awaited.values())
         ends = [each.deadline for each in awaited if each.deadline is not None]
@@ -130,7 +133,7 @@ class Operation:
         return None
 
     def count(self) -> None:
-        """Call this before the work of something that is not saved yet."""
+        """Raise if the job has no room for another step. Call this before running a new one."""
         if self._journal.steps >= MOST_STEPS:
             raise Misuse(
                 f"{self.label} is one more than the {MOST_STEPS:,} steps that a job can have. Do "
@@ -208,7 +211,7 @@ class Operation:
                 await asyncio.sleep(0)
 
     async def _pause(self, seconds: float) -> float:
-        """Returns the next pause."""
+        """Sleep for `seconds`, and return how long to sleep the next time."""
         if self._blocking:
             time.sleep(seconds)
         else:
@@ -216,5 +219,5 @@ class Operation:
         return min(2 * seconds, _LONGEST_PAUSE)
 
     def _give_up(self) -> NoReturn:
-        """The job is cancelled or is another worker's, so the store will not run it again here."""
+        """Unwind the handler, because the job is cancelled or now belongs to another worker."""
         self.run.unwind(partial(retry.after_release, self.run.job, 0))

@@ -67,7 +67,10 @@ async def _listen(operation: Operation, wait: Saved) -> Saved:
 
 
 def _seconds_left(operation: Operation, saved: Saved) -> float | None:
-    """On the sync connection, every wait that has a deadline is over at once."""
+    """Return the seconds until the saved deadline, or None if there is no deadline.
+
+    On the sync connection, every wait that has a deadline is over at once.
+    """
     if saved.deadline is None:
         return None
     left = saved.deadline - operation.run.host.now()

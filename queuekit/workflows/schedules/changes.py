@@ -25,7 +25,7 @@ UNWORKABLE = (LookupError, ValueError, OSError)
 
 class _Change(Struct, tag=True, omit_defaults=True):
     id: str
-    """The schedule's."""
+    """The id of the schedule."""
 
 
 class Define(_Change):
@@ -70,13 +70,17 @@ class Arrived(Struct, array_like=True):
 
     @classmethod
     def of(cls, payload: bytes, key: str, at: float) -> "Arrived":
-        """From the job that has carried it, and that became ready at this time."""
+        """Read a change from the payload and key of its job, which became ready at `at`."""
         stamp = uniqueness.stamp_of(key) or uniqueness.Stamp(0)
         micros = min(stamp.micros, round(at * 1e6) + MOST_SKEW)
         return cls(read_change(payload), Version(micros, at), stamp.may_be_late)
 
     def outvotes(self, other: Version) -> bool:
-        """One that has come straight from its call is the latest, whatever the clocks say."""
+        """Whether this change is later than the one with the version `other`.
+
+        The producers' clocks decide. But a change that has come straight from its call also wins by
+        arriving later, because those clocks may differ.
+        """
         own = self.version
         return own.stamp > other.stamp or (not self.may_be_late and own.at > other.at)
 
@@ -85,7 +89,11 @@ read_arrived = msgspec.msgpack.Decoder(Arrived).decode
 
 
 def as_job(change: Change) -> Envelope:
-    """Its key holds nothing. It carries a stamp, which a commit renews as a debounced job's."""
+    """Return the job that carries a change.
+
+    Its key makes nothing unique. It only carries a stamp, which a commit renews just as it does for
+    a debounced job.
+    """
     key = uniqueness.with_stamp(
         uniqueness.FREED + entry_id(change.id), uniqueness.Stamp(new_stamp())
     )
@@ -93,7 +101,7 @@ def as_job(change: Change) -> Envelope:
 
 
 def apply(entry: Entry, changes: Iterable[Arrived]) -> None:
-    """Applying a change a second time does nothing."""
+    """Apply changes to an entry in the order of their arrival. A repeated change does nothing."""
     for each in sorted(changes, key=lambda each: (each.version.at, each.version.stamp)):
         match each.change:
             case Define(_, definition) if each.outvotes(entry.version):
@@ -111,7 +119,7 @@ def apply(entry: Entry, changes: Iterable[Arrived]) -> None:
 
 
 def _follow(entry: Entry, timing: Timing | None, since: float) -> None:
-    """A change is applied even if its timing cannot be used. `Entry.advance` then raises."""
+    """Give the entry this timing, and ignore an error in it. `Entry.advance` raises that later."""
     with suppress(*UNWORKABLE):
         entry.follow(timing, since)
 
@@ -143,7 +151,7 @@ def _declare(
 
 
 def _move_in(entry: Entry, moved: Entry) -> None:
-    """Each part is taken from the store in which it is the later one."""
+    """Merge an entry from another store into this one, keeping the later version of each part."""
     is_redefined = moved.version.stamp > entry.version.stamp
     if is_redefined:
         entry.own, entry.version = moved.own, moved.version

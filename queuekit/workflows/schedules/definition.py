@@ -44,7 +44,7 @@ class Timing(Struct, frozen=True, omit_defaults=True, gc=False):
 
 @lru_cache(maxsize=4096)
 def _cron_after(expression: str, zone: str, moment: int) -> float:
-    """Schedules that are due together mostly share all three."""
+    """Return the next tick. It is cached, because many schedules ask with the same arguments."""
     return next(cron.ticks(expression, zone, moment), math.inf)
 
 
@@ -55,7 +55,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
     payload: bytes = b"{}"
     key: str = ""
     group: str = ""
-    """A job from `@job(cron=...)` has neither of these, and gets them as one by name does."""
+    """For `@job(cron=...)`, `key` and `group` are empty. A worker adds them to each tick's job."""
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Definition":
@@ -65,7 +65,10 @@ class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def digest(self) -> str:
-        """Decoding gives each number its field's type, so equal definitions have one digest."""
+        """A hash that is the same for equal definitions.
+
+        The definition is decoded first, so that 60 and 60.0 do not differ.
+        """
         return derived_id(msgspec.msgpack.decode(msgspec.msgpack.encode(self), type=Definition))
 
     def job_for(self, tick: float) -> Envelope:

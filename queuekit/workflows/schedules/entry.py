@@ -13,7 +13,7 @@ from queuekit.workflows.schedules.definition import Definition, Timing
 
 DAY = 86400.0
 CLOCK_ERROR = 60.0
-"""A tick that lies so far in the future was made while the store's clock was wrong."""
+"""A last tick that is this many seconds in the future shows that the store's clock was wrong."""
 
 _DEPLOY_CHECK = 5.0
 """Seconds between looks at which definitions are still declared, while several are."""
@@ -70,7 +70,7 @@ class Entry(Struct, omit_defaults=True):
     moved_to: str = ""
     """The address of the store that ticks it since a move."""
     timing: Timing | None = None
-    """That of the definition which has ticked last, from which `next_tick` follows."""
+    """The timing that `next_tick` was calculated from."""
     next_tick: float = math.inf
     last_tick: float | None = None
     last_job: tuple[str, ...] = ()
@@ -85,14 +85,17 @@ class Entry(Struct, omit_defaults=True):
         return self.own or (live[-1].definition if live else None)
 
     def declare(self, definition: Definition, at: float) -> None:
-        """A definition that has been gone for a while is the newest again, as after a rollback."""
+        """Record that a worker's code has this definition.
+
+        One that no worker has had for a while counts as the newest again, as after a rollback.
+        """
         known = [each for each in self.declared if each.definition == definition]
         if not known or at - known[0].live_at > CLOCK_ERROR:
             others = [each for each in self.declared if each.definition != definition]
             self.declared = [*others, Declared(definition, at)][-_MOST_DECLARED:]
 
     def follow(self, timing: Timing | None, since: float) -> None:
-        """Go on with this timing. Another one starts at its first tick after `since`."""
+        """Switch to this timing. If it is a new one, its first tick is the first after `since`."""
         if timing == self.timing:
             return
         tick = self.next_tick

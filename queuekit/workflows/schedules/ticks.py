@@ -39,7 +39,7 @@ log = logging.getLogger("queuekit")
 ENTRY = "@schedule"
 """The name of an entry's job."""
 _MOST_SIGNALS = BATCH_JOBS // 2
-"""One run applies so many changes. Any others wake the entry again at once."""
+"""One run applies at most this many changes. Any others wake the entry again at once."""
 _AFTER_ERROR = 60.0
 
 
@@ -100,7 +100,10 @@ class _Run(NamedTuple):
 
     @property
     def size(self) -> int:
-        """For `sized`. It counts each signal as so large that a write's signals fit one list."""
+        """The bytes that this run counts for when runs are split into writes.
+
+        Each signal counts as so large that the signals of one write stay within `BATCH_JOBS`.
+        """
         size = len(self.job.payload) + sum(len(each.value) for each in self.signals)
         return size + len(self.signals) * (BATCH_BYTES // _MOST_SIGNALS + 1)
 
@@ -133,7 +136,10 @@ def _run_entries(
 def _brought_up_to_date(
     job: Reserved, signals: list[Signal], now: float, fleet: Callable[[], Fleet]
 ) -> _Run | None:
-    """None for an entry that is corrupt. It then waits for a change that defines it anew."""
+    """Apply the changes that have reached an entry, and work out whether a tick is due.
+
+    Returns None for a corrupt entry, which then waits for a change that defines it anew.
+    """
     arrived = []
     for signal in signals:
         try:
@@ -162,7 +168,10 @@ def _brought_up_to_date(
 
 
 def _without_overlaps(store: Backend, runs: list[_Run]) -> list[_Run]:
-    """The follow-ups are looked for first, because a job passes from there to its queue."""
+    """Drop the tick of each schedule that skips overlaps, if its last job is unfinished.
+
+    The follow-ups are looked for first, because a job passes from there to its queue.
+    """
     watched = [each.entry.last_job for each in runs if each.skips_overlap and each.entry.last_job]
     unfinished = {
         job.id
@@ -215,7 +224,10 @@ def _as_job(entry: Entry, wait: Wait) -> Envelope:
 
 
 def _delete(store: Backend, spent: Sequence[Entry]) -> None:
-    """Deleting an entry under its lease would drop a change that has just reached it."""
+    """Delete entries that are no longer needed, provided that no change has reached them.
+
+    This is a write of its own, because deleting an entry under its lease would drop such a change.
+    """
     written = {entry_id(entry.id): msgspec.msgpack.encode(entry) for entry in spent}
     found = store.find(list(written), small=True) if written else []
     same = [job for job in found if job.payload == written[job.id] and job.state == "waiting"]

@@ -98,8 +98,11 @@ def read_signals(store: Store, queue: str, ids: Sequence[str], cursor: str) -> P
 def cancel(
     store: Store, queue: str, ids: Sequence[str], states: Collection[State], *, terminate: bool
 ) -> list[StoredJob]:
-    """It takes a second call only if the jobs' headers and attempts take many megabytes, or if a
-    producer of format 1 has pushed large jobs, whose payloads must be read to get their headers."""
+    """Mark jobs as cancelled, and return them.
+
+    This takes a second call only if the jobs' headers and attempts take many megabytes, or if a
+    producer of format 1 has pushed large jobs, whose payloads must be read to get their headers.
+    """
     wanted, left, marked = encode(dict.fromkeys(states, True)), list(dict.fromkeys(ids)), []
     while True:
         page, rest = store.run("cancel", queue, encode(left), wanted, int(terminate))

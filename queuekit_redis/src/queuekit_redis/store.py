@@ -26,7 +26,8 @@ class Store:
         self._format_checked = False
         self._queues: list[str] = []
         self._dormant: tuple[bytes, dict[str, Dormant]] = b"", {}
-        """With the version that they had when they were read."""
+        """The summaries of the dormant queues by name, after the version at which they were read.
+        """
         self._dormant_version = b""
         self.listed_at = 0
         """When the list was last read, in microseconds on the server's clock."""
@@ -44,7 +45,10 @@ class Store:
         return sorted({*listed, *(name for name, each in self.dormant().items() if wanted(each))})
 
     def dormant(self) -> dict[str, Dormant]:
-        """As of the last reading of the list, or later. Any that is also listed is not dormant."""
+        """Return the summaries of the queues that have no jobs left, but have history or results.
+
+        They are at least as new as the last reading of the list. Any that is also listed is in use.
+        """
         version, found = self._dormant
         if version != (latest := self._dormant_version):
             found, cursor = {}, None

@@ -44,7 +44,11 @@ class Single:
         return self._pool
 
     def _follow_primary(self, pool: Any) -> None:
-        """A primary that has been replaced takes writes until it is told, and then drops them."""
+        """Ask the sentinels which server is the primary now.
+
+        A primary that has been replaced goes on taking writes until it is told, and then drops
+        them.
+        """
         if pool.master_address is None:
             return  # The first connection will ask the sentinels.
         began = time.monotonic()

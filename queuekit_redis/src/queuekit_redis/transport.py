@@ -156,7 +156,10 @@ class Transport:
         return replies
 
     def _refuse_if_too_long(self, pool: ConnectionPool, size: int) -> None:
-        """Redis hangs up on a command that is over one of its limits, as if in an outage."""
+        """Raise `WriteRefused` if Redis has hung up because a command was over one of its limits.
+
+        Without this check, that would look like an outage.
+        """
         for name in ("proto-max-bulk-len", "client-query-buffer-limit"):
             with suppress(*FAULTS):  # It is down after all, or it hides its settings.
                 if size > _SMALLEST_LIMIT:
@@ -181,7 +184,7 @@ class Transport:
             )
 
     def _raise_unless_passing(self, refusals: list[Exception], deadline: float) -> None:
-        """Raise, unless these refusals will pass and there is time to wait for that."""
+        """Raise, unless these refusals are temporary and there is still time to wait."""
         address = self.topology.address
         for error in refusals:
             text = str(error).partition(" script: ")[0]
@@ -235,7 +238,7 @@ class Transport:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Around calls that change nothing."""
+        """Turn redis-py's errors into `ConnectionFailed`, for calls that write nothing."""
         try:
             yield
         except FAULTS as error:
@@ -255,7 +258,10 @@ def _is_full(error: Exception) -> bool:
 
 
 def _full_as_reply(call: Call, reply: Any) -> Any:
-    """A plain push saves the command that asks whether Redis is full, and lets Redis refuse it."""
+    """Turn Redis's out-of-memory error for `push_plain` into `FULL`, as other scripts reply.
+
+    That script saves a command by not asking first whether Redis is full.
+    """
     refused = call[0] == "push_plain" and isinstance(reply, Exception) and _is_full(reply)
     return FULL if refused else reply
 

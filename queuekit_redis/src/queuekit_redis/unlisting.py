@@ -33,7 +33,10 @@ class Unlister:
         self._unused_since: dict[str, float] = {}
 
     def note(self, unused: Mapping[str, int]) -> None:
-        """`unused` is from a survey. It says how often each queue was taken off before."""
+        """Take the queues that have been unused for long enough off the list.
+
+        `unused` is from a survey, and says for each queue how often it was taken off before.
+        """
         now, before = monotonic(), self._unused_since
         if len(unused) <= MOST_UNUSED:
             self._unused_since = {}
