@@ -32,6 +32,11 @@ class Span(NamedTuple):
         return [f"{prefix}{number:08x}" for number in range(start, start + self.size)]
 
 
+def first_id(id: str) -> str:
+    """Return the id of a workflow's first job, given the id of any of its jobs."""
+    return id[:-8] + "00000000"
+
+
 def split_spans(spans: Iterable[Span], count: int) -> tuple[list[str], list[Span]]:
     """The first ids, up to so many, and the spans that are left."""
     ids: list[str] = []

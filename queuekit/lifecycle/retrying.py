@@ -7,6 +7,7 @@ from queuekit.contracts import retry as policy
 from queuekit.contracts.batching import by_queue, chunks, sized
 from queuekit.contracts.queues import is_internal
 from queuekit.contracts.spec import read_headers
+from queuekit.contracts.workflow import first_id
 from queuekit.lifecycle import previous
 from queuekit.lifecycle.durable import saved
 from queuekit.lifecycle.follow_ups import FOLLOW_UP
@@ -45,7 +46,7 @@ def uncommitted_starts(store: Backend, jobs: Sequence[StoredJob]) -> dict[str, S
     The answer maps the id of each to the first job of its workflow.
     """
     waiting = (job for job in jobs if job.state == "waiting" and read_headers(job.headers).place)
-    first_ids = {job.id: job.id[:-8] + "0" * 8 for job in waiting}
+    first_ids = {job.id: first_id(job.id) for job in waiting}
     found = (job for ids in chunks([*{*first_ids.values()}]) for job in store.find(ids, small=True))
     failed = {job.id: job for job in found if is_uncommitted(job)}
     return {id: failed[first] for id, first in first_ids.items() if first in failed}

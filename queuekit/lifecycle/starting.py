@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from queuekit.contracts import BATCH_JOBS, Attempts, Backend, Envelope, Settlement, Signal, Wait
 from queuekit.contracts.batching import batches, chunks
 from queuekit.contracts.queues import side_queue
-from queuekit.contracts.workflow import BATCH, Link, Span, pages
+from queuekit.contracts.workflow import BATCH, Link, Span, first_id, pages
 from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.lifecycle import cancelling, once, previous
 from queuekit.lifecycle.batch_state import FULL_WEIGHT, MEMBERS_STARTED, STARTED, read_plan
@@ -200,7 +200,7 @@ def remove_guard(store: Backend, queue: str, span: Span) -> None:
 
 def first_and_guard(id: str) -> tuple[str, str]:
     """The ids of the two jobs of this one's workflow that can be waiting for its producer."""
-    return id[:-8] + "00000000", _guard_id(Span(id, 1))
+    return first_id(id), _guard_id(Span(id, 1))
 
 
 def erase(store: Backend, queue: str, span: Span) -> None:

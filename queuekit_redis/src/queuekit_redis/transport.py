@@ -54,9 +54,6 @@ class Transport:
         self._spares = Spares(wanted=topology.allows_spares)
         self._head = lru_cache(maxsize=1 << 15)(self._build_head)
 
-    def run(self, name: str, queue: str, *args: Argument) -> Any:
-        return self.run_all([(name, queue, args)])[0]
-
     def run_all(self, calls: Sequence[Call], replicas: int = 0) -> list[Any]:
         """One round trip to each server. A call is repeated only if Redis refused to run it."""
         if len(calls) != 1:
