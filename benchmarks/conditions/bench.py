@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.stores import Server, analyze, empty_store
+from tests.servers.process import ProcessServer
 from tests.support import App, Process, Project
 
 Rows = Iterator[tuple[str, str]]
@@ -86,6 +87,15 @@ def processes(worker: Process) -> list[psutil.Process]:
 
 def cpu_seconds(worker: Process) -> float:
     return sum(sum(each.cpu_times()[:2]) for each in processes(worker))
+
+
+def server_cpu_seconds(server: ProcessServer) -> float:
+    """With that of its child processes, also those that have ended."""
+    parent, seconds = psutil.Process(server.pid), 0.0
+    for each in (parent, *parent.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(each.cpu_times()[:4])
+    return seconds
 
 
 def megabytes(worker: Process) -> float:

@@ -1,12 +1,11 @@
 """What a job costs PostgreSQL once 100,000 have passed while another transaction stays open."""
 
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
-import psutil
 import psycopg
 
-from benchmarks.conditions.bench import Rows, fresh, load
+from benchmarks.conditions.bench import Rows, fresh, load, server_cpu_seconds
 from benchmarks.stores import Server
 from tests.servers import Postgres
 from tests.support import App, wait_until
@@ -38,20 +37,8 @@ def measure(server: Server) -> Rows:
 
 def one_job(server: Postgres, app: App, options: dict) -> str:
     """All that the server does while single jobs are dispatched, divided by them."""
-    with closing(psycopg.connect(server.url, autocommit=True)) as watcher:
-        (pid,) = next(watcher.execute("SELECT pg_backend_pid()"))
-        parent = psutil.Process(pid).parent()
-
-    def cpu() -> float:
-        """The time of connections that have closed is counted as their parent's children's."""
-        seconds = 0.0
-        for each in parent.children():
-            with suppress(psutil.NoSuchProcess):
-                seconds += sum(each.cpu_times()[:2])
-        return seconds + sum(parent.cpu_times()[:4])
-
-    before = cpu()
+    before = server_cpu_seconds(server)
     for _ in range(SINGLE_JOBS):
         load(app, 1, options=options)
         time.sleep(APART_SECONDS)
-    return f"{1000 * (cpu() - before) / SINGLE_JOBS:.1f}"
+    return f"{1000 * (server_cpu_seconds(server) - before) / SINGLE_JOBS:.1f}"

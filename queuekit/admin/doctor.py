@@ -19,6 +19,7 @@ from queuekit.contracts import BATCH_JOBS, Backend, Finding
 from queuekit.errors import QueueError, suggestion
 from queuekit.liveness.heartbeats import Presence
 from queuekit.settings.connections import Connection, configuration
+from queuekit.text import plural
 from queuekit.transactions import hooking
 
 _PROBE = "@doctor"
@@ -179,7 +180,7 @@ def _names(store: Backend, seen: Overview, handlers: Collection[str] | None) -> 
         text = f"{len(more):,} more names have no handler."
         yield Finding("handlers", "warning", text, "`queuekit jobs` lists the jobs.")
     if not orphans and (handlers is not None or seen.workers):
-        yield Finding("handlers", "ok", f"None is missing among {checked:,} jobs checked")
+        yield Finding("handlers", "ok", f"None is missing among {plural(checked, 'job')} checked")
 
 
 def _fix_if_unhandled(name: str, workers: list[Presence], handlers: Collection[str] | None) -> str:

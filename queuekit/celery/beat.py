@@ -33,15 +33,15 @@ def register(app: Any) -> None:
         place = f"The beat_schedule entry {name!r}"
         if not {"task", "schedule"} <= entry.keys():
             raise InvalidJob(f"{place} needs both a 'task' and a 'schedule'.")
-        given = {"name": f"beat:{name}"[:255], **_timing(app, entry["schedule"], place)}
+        given = {"name": f"beat:{name}"[:255], **_timing(app, entry, place)}
         checked = options.check(given, options.JobOptions, place)
         queue = tasks.queue_of(app, entry["task"], entry.get("options"))
         target = Target(checked.pop("name"), queue, priority=100)
         tasks.add(JobSpec(target, **checked), partial(_send, app, entry))
 
 
-def _timing(app: Any, given: Any, place: str) -> dict[str, Any]:
-    when = maybe_schedule(given, app=app)
+def _timing(app: Any, entry: dict[str, Any], place: str) -> dict[str, Any]:
+    when = maybe_schedule(entry["schedule"], bool(entry.get("relative")), app=app)
     if type(when) is crontab and not when.nowfun:
         return {"cron": expression_of(when), "timezone": str(app.timezone)}
     if type(when) is schedule and not when.relative:
@@ -63,7 +63,7 @@ def expression_of(when: Any) -> str:
 
 
 def _send(app: Any, entry: dict[str, Any]) -> None:
-    sender.set(Sender(running.get().job, may_repeat=True, is_all_own=True))
+    sender.set(Sender(running.get().job, may_repeat=True, sends_only_for_celery=True))
     args = [_evaluated(each) for each in entry.get("args") or ()]
     kwargs = {name: _evaluated(each) for name, each in (entry.get("kwargs") or {}).items()}
     given = dict(entry.get("options") or {})

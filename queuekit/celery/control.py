@@ -1,4 +1,4 @@
-"""`app.control`: a revocation goes to the store, and every other command raises."""
+"""`app.control`: `revoke` and `ping` go to the store, and every other command raises."""
 
 from typing import Any
 
@@ -11,11 +11,12 @@ from queuekit.celery.signatures import uses_queuekit
 from queuekit.dispatch.handle import store_of
 from queuekit.jobs.running import current_connection
 from queuekit.lifecycle import revoking
+from queuekit.lifecycle.notices import NOTICE
 from queuekit.lifecycle.settler import Settler
+from queuekit.liveness.heartbeats import live_workers
 from queuekit.transactions.patching import Patches
 
 _INSTEAD = {
-    "ping": "Run `queuekit health`.",
     "shutdown": "Send the worker SIGTERM.",
     "pool_restart": "Run `queuekit restart`.",
     "add_consumer": "Run `queuekit resume`, or start a worker with --queue.",
@@ -33,6 +34,8 @@ def take_over_commands() -> None:
     def broadcast(self: Any, command: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not uses_queuekit(self.app):
             return broadcast(self, command, arguments, *args, **kwargs)
+        if command == "ping":
+            return _ping(kwargs.get("destination"))
         if command != "revoke":
             remedy = _INSTEAD.get(command, "Use queuekit.stats() or queuekit.search().")
             raise NotSupported(f"queuekit has no remote control, so {command!r} fails. {remedy}")
@@ -44,8 +47,15 @@ def take_over_commands() -> None:
     patches.apply()
 
 
+def _ping(destination: list[str] | None) -> list[dict[str, Any]]:
+    """Answer for each machine that has a live worker with `--celery`, going by the heartbeats."""
+    workers = live_workers(store_of(current_connection()))
+    names = {f"celery@{each.host}" for each in workers if NOTICE in each.jobs and not each.unserved}
+    return [{name: {"ok": "pong"}} for name in sorted(names.intersection(destination or names))]
+
+
 def _revoke(app: Any, ids: list[str], *, terminate: bool) -> None:
-    """A worker tells Celery of each job that ends as cancelled. The results say so sooner."""
+    """Cancel the tasks' jobs, and set their results now. A worker runs their hooks later."""
     settler = Settler(store_of(current_connection()))
     running = revoking.revoke(settler, ids, terminate=terminate)
     if not isinstance(app.backend, DisabledBackend):

@@ -22,6 +22,8 @@ from queuekit.jobs.payloads import NOTES_KEY, plain_arguments, too_large
 
 ID = "celery_id"
 """The task's id is shown as one more argument, by which its jobs can be found."""
+_ITEMS = "it"
+"""The argument in which `map`, `starmap` and `chunks` have their calls. It counts as a secret."""
 _JSON = "application/json"
 _LONGEST_COPY = 1024
 
@@ -62,15 +64,30 @@ def follow_bodies() -> None:
     before_task_publish.connect(_note_body)
 
 
-def _note_body(body: Any = None, **_: object) -> None:
-    _unserialized.set(body)
+def _note_body(body: Any = None, headers: Any = None, **_: object) -> None:
+    _unserialized.set((headers and headers.get("id"), body))
+
+
+def forget_body() -> None:
+    """Call this only once the message is stored, because kombu may try to publish it again."""
+    _unserialized.set(None)
+
+
+def _arguments_of(headers: dict[str, Any]) -> tuple[Any, Any]:
+    id, body = _unserialized.get() or (None, None)
+    return (body[0], body[1]) if body and id == headers["id"] else ((), {})
+
+
+def group_of(headers: dict[str, Any]) -> object:
+    """The id of the group to which a message belongs, or whose end it waits for."""
+    args = _arguments_of(headers)[0] if headers["task"] == "celery.chord_unlock" else ()
+    return args[0] if args else headers.get("group")
 
 
 def pack(message: dict[str, Any], limit: int) -> Payload:
-    """`message` is as kombu's `prepare_message` makes it."""
+    """Make a payload of a message, which is as kombu's `prepare_message` makes it."""
     headers, properties, body = message["headers"], message["properties"], message["body"]
-    args, kwargs, _ = _unserialized.get() or ((), {}, None)
-    _unserialized.set(None)
+    args, kwargs = _arguments_of(headers)
     signature = signature_of(name := headers["task"])
     names = [*signature.positional[: len(args)]]
     names += (f"arg{n}" for n in range(len(names), len(args)))
@@ -83,7 +100,8 @@ def pack(message: dict[str, Any], limit: int) -> Payload:
     is_plain = is_shown and kind[0] == _JSON and "compression" not in headers
     if not (is_plain and (arguments := _take_apart(body, packed)) is not None):
         packed.body = body
-        arguments = _copies({**dict(zip(names, args, strict=True)), **kwargs} if is_shown else {})
+        named = {**dict(zip(names, args, strict=True)), **kwargs}
+        arguments = _copies(named if is_shown else {k: v for k, v in kwargs.items() if k == _ITEMS})
     data = _joined(packed, headers["id"], arguments)
     if len(data) > limit and packed.body is not None:
         short = {name: raw for name, raw in arguments.items() if len(raw) <= _LONGEST_COPY}
@@ -91,7 +109,8 @@ def pack(message: dict[str, Any], limit: int) -> Payload:
     if len(data) > limit:
         largest = max(arguments, key=lambda each: len(arguments[each]), default="its data")
         raise too_large(name, f"{len(data):,}", largest, limit)
-    return Payload(data, _secrets(signature, names, args, kwargs, properties))
+    secrets = _secrets(signature, names, args, kwargs, properties) if is_shown else (_ITEMS,)
+    return Payload(data, secrets)
 
 
 def _take_apart(body: bytes, packed: _Packed) -> dict[str, Raw] | None:
@@ -126,16 +145,17 @@ def _joined(packed: _Packed, id: object, arguments: dict[str, Raw]) -> bytes:
 def _secrets(
     signature: Signature, names: list[str], args: Any, kwargs: Any, properties: dict[str, Any]
 ) -> tuple[str, ...]:
-    """Nothing tells whether an argument without a name is a secret, so only numbers are shown.
+    """The names of the arguments to hide.
 
+    Nothing tells whether an argument without a name is a secret, so only numbers are shown.
     `argsrepr` and `kwargsrepr` are Celery's way of hiding arguments.
     """
     known = len(signature.positional)
     unnamed = zip(names[known:], args[known:], strict=True)
     hidden = [name for name, value in unnamed if not isinstance(value, int | float | None)]
-    if properties.get("argsrepr"):
+    if properties.get("argsrepr") is not None:
         hidden = names
-    return (*signature.secrets, *hidden, *(kwargs if properties.get("kwargsrepr") else ()))
+    return (*signature.secrets, *hidden, *(() if properties.get("kwargsrepr") is None else kwargs))
 
 
 def unpack(job: Reserved, accept: set[str]) -> Message:

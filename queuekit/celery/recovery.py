@@ -29,7 +29,7 @@ _LOST = (
 
 def finish_interrupted(run: Run, delivery: Delivery, request: Any) -> bool:
     """Deal with a task whose earlier run was cut off. Returns False if it is to run again."""
-    if _has_handed_on(delivery):
+    if _has_sent_successor(delivery):
         return True
     if ended := _complete_if_ended(delivery, request):
         run.is_reported = True
@@ -41,7 +41,7 @@ def finish_interrupted(run: Run, delivery: Delivery, request: Any) -> bool:
     error = WorkerLostError(_LOST)
     _report_lost(delivery, request, error)
     run.is_reported = True
-    if delivery.sender.has_handed_on:  # Celery has retried it, for `retry_on_worker_lost`.
+    if delivery.sender.has_sent_successor:  # Celery has retried it, for `retry_on_worker_lost`.
         return True
     raise error
 
@@ -52,6 +52,8 @@ def take_notice(requests: Requests) -> None:
     notice = notices.read(job)
     delivery = requests.delivery_of(replace(job, id=notice.id, attempts=notice.attempts))
     delivery.sender.may_repeat = True
+    if _has_sent_successor(delivery):
+        return None
     request, error = None, JobFailed(notice.error)
     with suppress(Exception):  # That the body cannot be loaded may be why the task has failed.
         request = delivery.load()
@@ -69,9 +71,9 @@ def take_notice(requests: Requests) -> None:
     return delivery.mark_failed(error)
 
 
-def _has_handed_on(delivery: Delivery) -> bool:
+def _has_sent_successor(delivery: Delivery) -> bool:
     store = store_of(running.get().host.connection)
-    return bool(store.read_results([delivery.sender.handed_on_marker]))
+    return bool(store.read_results([delivery.sender.successor_marker]))
 
 
 def _complete_if_ended(delivery: Delivery, request: Any) -> Any:

@@ -13,24 +13,22 @@ from queuekit.jobs.running import running
 
 
 def run(requests: Requests, task: Any) -> None:
-    """A task that has sent its retry or its replacement has succeeded as a job."""
+    """Run the current job as a task. One that sends a retry or a replacement has succeeded."""
     current = running.get()
     delivery = requests.delivery_of(current.job)
     delivery.sender.may_repeat = bool(task.acks_late)
     request = delivery.load()
-    if current.job.attempts and retry.was_interrupted(current.job):
-        if recovery.finish_interrupted(current, delivery, request):
-            return
-        request.delivery_info["redelivered"] = True
-    if request.expires and request.revoked():
+    was_cut_off, attempts = retry.was_interrupted(current.job), current.job.attempts
+    if was_cut_off and recovery.finish_interrupted(current, delivery, request):
         return
+    request.delivery_info["redelivered"] = was_cut_off or bool(attempts and attempts.count)
     if signals.task_received.receivers:
         signals.task_received.send(sender=None, request=request)
     request.acknowledged = not task.acks_late
     error = internals.trace(request, delivery.embed)
-    current.is_reported = True
     if error is None or isinstance(error, Retry | Ignore):
         return
+    current.is_reported = True
     if isinstance(error, Reject):
         if delivery.is_requeued:
             raise Release

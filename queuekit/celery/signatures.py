@@ -1,13 +1,11 @@
 """What this process knows of its Celery applications, and of their tasks' parameters."""
 
-import inspect
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from queuekit.celery import internals
+from queuekit.jobs.decorators import parameters_of
 from queuekit.jobs.secrets import marked_names
-
-_POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
 class Signature(NamedTuple):
@@ -29,7 +27,7 @@ def _transports(conf: Any) -> list[object]:
 
 
 def apps() -> list[Any]:
-    """Those that use queuekit. One that is not configured yet cannot have sent anything."""
+    """The applications that use queuekit. One that is not configured yet has sent nothing."""
     return [app for app in internals.all_apps() if app.configured and uses_queuekit(app)]
 
 
@@ -39,11 +37,11 @@ def find_task(name: str) -> Any:
 
 
 def signature_of(name: str) -> Signature:
-    """It is empty for a task whose code this process lacks."""
+    """A task's parameters. They are unknown without its code, or if a decorator shifts them."""
     if name not in _known and (task := find_task(name)) is not None:
         _known[name] = Signature()
         with suppress(TypeError, ValueError):  # Not every callable has a signature.
-            parameters = inspect.signature(task.run).parameters.values()
-            positional = tuple(each.name for each in parameters if each.kind in _POSITIONAL)
+            parameters = parameters_of(task.run)
+            positional = parameters.positional if parameters.positions_known else ()
             _known[name] = Signature(positional, marked_names(task.run))
     return _known.get(name) or Signature()

@@ -22,7 +22,7 @@ from queuekit.jobs.key_and_group import KeyAndGroup
 from queuekit.jobs.payloads import plain_arguments
 from queuekit.lifecycle.notices import NOTICE
 
-_NOTICE_PATIENCE = 86400.0
+_NOTICE_RETRY_SECONDS = 86400.0
 
 
 class _InMessage:
@@ -57,7 +57,7 @@ def register(app: Any, hostname: str | None = None) -> None:
         add(spec, partial(running.run, requests, task), task.run, _limits_of(app, task))
     # A result backend may be down for long, and the task's result stays pending until then.
     target = Target(NOTICE, app.conf.task_default_queue)
-    spec = JobSpec(target, max_attempts=None, retry_for=_NOTICE_PATIENCE, history=False)
+    spec = JobSpec(target, max_attempts=None, retry_for=_NOTICE_RETRY_SECONDS, history=False)
     add(spec, partial(recovery.take_notice, requests))
 
 

@@ -10,6 +10,8 @@ from queuekit.celery.errors import NotSupported
 from queuekit.errors import ConfigError, ConnectionFailed, OutcomeUnknown
 from queuekit.settings.connections import configuration
 
+_HIGHEST_PRIORITY, _LAST_ON_REDIS = 100, 9
+
 
 class Channel(virtual.Channel):  # type: ignore[misc]
     _has_checked = False
@@ -24,7 +26,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             )
         message["properties"]["delivery_info"].update(exchange=exchange, routing_key=routing_key)
         is_larger_first = self.connection.client.transport_options.get(settings.LARGER_FIRST)
-        priority = self._get_message_priority(message) * (1 if is_larger_first else -1)
+        given = max(int(message["properties"].get("priority") or 0), 0)
+        priority = min(given, _HIGHEST_PRIORITY) if is_larger_first else -min(given, _LAST_ON_REDIS)
         try:
             publishing.publish(message, self._queues_for(exchange, routing_key), priority)
         except OutcomeUnknown as error:  # kombu must not send it again as another job.

@@ -86,7 +86,8 @@ def _set_up_logging(app: Any, level: int) -> None:
         signals.after_setup_task_logger.send(sender=None, logger=task_logger, **details)
     tracer = logging.getLogger("celery.app.trace")
     tracer.setLevel(tracer.level or logging.WARNING)
-    tracer.addFilter(_without_secrets)
+    for logger in tracer, logging.getLogger("celery.worker.request"):
+        logger.addFilter(_without_secrets)
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:

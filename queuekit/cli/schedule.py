@@ -66,7 +66,7 @@ def _list(connection: str | None, runs: int, json: bool) -> None:
         output.as_json_list(found)
     elif found:
         rows = [row for each in found for row in _rows(each)]
-        output.table(("Id", "Job", "Queue", "When", "Zone", "Last tick", "Next runs"), rows)
+        output.table(("ID", "Job", "Queue", "When", "Zone", "Last tick", "Next runs"), rows)
     else:
         where = f" on {connection}" if connection else ""
         output.say(

@@ -8,7 +8,7 @@ import threading
 from queuekit.contracts import Envelope
 from queuekit.contracts.system import register_at_fork
 from queuekit.dispatch.pushing import push_all, push_together
-from queuekit.errors import OutcomeUnknown
+from queuekit.errors import OutcomeUnknown, QueueError
 from queuekit.settings.connections import Connection
 
 _INTERRUPTED = OutcomeUnknown(
@@ -26,11 +26,11 @@ class _Request:
         self.error: Exception | None = _INTERRUPTED
         self.is_answered = False
         self.signal = threading.Lock()
-        """It is released when the request has been answered, or has come first in the line."""
+        """It is released when the request has been answered, or is next to push."""
         self.signal.acquire()
 
 
-class _Line:
+class _Waiters:
     """The first request is that of the thread which is pushing, or is about to."""
 
     def __init__(self) -> None:
@@ -52,6 +52,8 @@ class _Line:
                     return push_all(connection, jobs)
                 errors = push_together(connection, [each.jobs for each in taken])
                 for each, error in zip(taken, errors, strict=True):
+                    if error and not isinstance(error, QueueError):
+                        raise error  # It may be meant for this thread alone, as a time limit is.
                     each.error = error
             return own.error
         finally:
@@ -69,16 +71,16 @@ class _Line:
             each.signal.release()
 
 
-_lines: dict[Connection, _Line] = {}
-register_at_fork(after_in_child=_lines.clear)
+_waiters: dict[Connection, _Waiters] = {}
+register_at_fork(after_in_child=_waiters.clear)
 
 
 def push(connection: Connection, jobs: list[Envelope]) -> Exception | None:
     """As `push_all`."""
     if connection.kind != "database" or len(jobs) != 1 or not _never_waits(jobs[0]):
         return push_all(connection, jobs)
-    line = _lines.get(connection) or _lines.setdefault(connection, _Line())
-    return line.push(connection, jobs)
+    waiters = _waiters.get(connection) or _waiters.setdefault(connection, _Waiters())
+    return waiters.push(connection, jobs)
 
 
 def _never_waits(job: Envelope) -> bool:

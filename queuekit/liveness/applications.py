@@ -16,6 +16,8 @@ from queuekit.ids import derived_id
 
 APPLICATION = "application"
 """The kind of those records, and the key of the command that tells workers of a new one."""
+_BUILT_IN = "celery.", "queuekit."
+"""Every Celery application has the jobs whose names start so, and they tell none apart."""
 RENEW_EVERY = 86400.0
 _KEPT_FOR, _ANNOUNCED_FOR = 30 * 86400.0, 60.0
 
@@ -28,7 +30,8 @@ class Application(Struct, frozen=True):
     @classmethod
     def of(cls, specs: Collection[JobSpec]) -> "Application":
         targets = [spec.target for spec in specs]
-        return cls(frozenset(t.name for t in targets), frozenset(t.queue for t in targets))
+        names = (each.name for each in targets if not each.name.startswith(_BUILT_IN))
+        return cls(frozenset(names), frozenset(t.queue for t in targets))
 
     def is_release_of(self, other: "Application") -> bool:
         """A deploy changes some of an application's jobs, and two applications share few."""

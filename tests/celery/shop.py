@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import time
+from functools import wraps
 from pathlib import Path
 
-from celery import Celery, Task, signals
+from celery import Celery, Task, group, signals
 from celery.exceptions import Reject, SoftTimeLimitExceeded
 from ledger import record
 from sqlalchemy import create_engine, text
@@ -84,8 +85,7 @@ def replaced(self):
 @app.task(bind=True, acks_late=True)
 def reject(self, requeue):
     started(self)
-    if not (marker := Path("rejected")).exists() or not requeue:
-        marker.touch()
+    if not self.request.delivery_info["redelivered"]:
         raise Reject("no", requeue=requeue)
     return "taken"
 
@@ -140,6 +140,45 @@ def audited(self, dies=False, retries=0):
     if self.request.retries < retries:
         raise self.retry(countdown=0)
     return 7
+
+
+@app.task(bind=True, acks_late=True)
+def fan_out(self):
+    """The first run dies when it has sent half of its group."""
+
+    def die_at_half(body, **_):
+        if body[0][0] == 2 and not (marker := Path("died")).exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    signals.before_task_publish.connect(die_at_half)
+    return self.replace(group(add.s(n, 0) for n in range(4)))
+
+
+class SlowToRetry(Task):
+    def on_retry(self, *_):
+        wait_at_gate(self)
+
+
+@app.task(bind=True, base=SlowToRetry, time_limit=0.5)
+def retry_then_hang(self):
+    if not self.request.retries:
+        raise self.retry(countdown=1)
+    return "retried"
+
+
+def with_database(function):
+    @wraps(function)
+    def wrapper(*args, **kwargs):
+        return function("database", *args, **kwargs)
+
+    return wrapper
+
+
+@app.task
+@with_database
+def sign_up(database, user, password):
+    raise ValueError(f"{password} is too short")
 
 
 @queuekit.job

@@ -73,6 +73,31 @@ def test_a_shutdown_waits_unless_it_is_given_a_grace(shop):
     assert (worker.wait(), shop.outcome(id)) == (0, ["SUCCESS", 1])
 
 
+@pytest.mark.stores("redis")
+def test_what_a_cut_off_task_has_sent_is_completed_and_not_failed(shop):
+    shop.worker()
+    assert shop.run("""
+        results = [fan_out.delay(), retry_then_hang.apply_async(link_error=errback.s())]
+        list(map(outcome, results))
+    """) == [["SUCCESS", [0, 1, 2, 3]], ["SUCCESS", "retried"]]
+    shop.wait_for(1, task="retry_then_hang")
+    assert not shop.records(task="errback")
+
+
+@pytest.mark.stores("postgres")
+def test_a_chain_goes_on_after_an_outage_between_its_steps(own_store, make_shop):
+    shop = make_shop(own_store.env)
+    id = shop.run("chain(gated.s(), add.s(1))().id")
+    worker = shop.worker(lease=120)
+    shop.wait_for(1)
+    own_store.server.stop()
+    shop.app.open()
+    worker.wait_for_output("keeps trying")
+    own_store.server.start()
+    assert shop.outcome(id) == ["SUCCESS", 2]
+    assert len(shop.records(task="add")) == 1
+
+
 def test_a_revoked_task_never_runs(shop):
     shop.project.env["SIGNALS"] = "task_revoked"
     ids = shop.run("""

@@ -1,6 +1,7 @@
 """What is refused, what `doctor` says, and the beat schedule."""
 
 import json
+import socket
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuekit.jobs import cron
+from tests.support import wait_until
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -26,12 +28,12 @@ def test_calls_that_are_not_supported_raise(shop):
         def event():
             with app.events.default_dispatcher() as events: events.send("custom")
         control = app.control
-        calls = [control.ping, control.inspect().active, control.purge, consume, event]
+        calls = [control.shutdown, control.inspect().active, control.purge, consume, event]
         calls += [lambda: control.revoke_by_stamped_headers({"a": 1})]
         calls += [lambda: add.apply_async((1, 1), queue="all")]
         list(map(error, calls))
     """)
-    remedies = "health", "stats()", "clear", "--celery", "dashboard", "their ids", "its own"
+    remedies = "SIGTERM", "stats()", "clear", "--celery", "dashboard", "their ids", "its own"
     assert [remedy in str(error) for remedy, error in zip(remedies, errors, strict=True)] == [
         True
     ] * 7
@@ -64,6 +66,17 @@ def test_an_application_on_another_broker_is_left_alone(shop):
         app.conf.broker_url = "memory://"
         [bool(add.delay(1, 1).id), app.control.ping(timeout=0.01), app.control.purge()]
     """) == [True, [], 1]
+
+
+def test_ping_answers_for_live_workers(shop):
+    pings = "[app.control.inspect().ping(), app.control.ping(['celery@elsewhere'])]"
+    assert shop.run(pings) == [None, []]
+    worker = shop.worker()
+    answers = wait_until(lambda: shop.run(pings)[0])
+    assert answers == {f"celery@{socket.gethostname()}": {"ok": "pong"}}
+    assert shop.run(pings)[1] == []
+    worker.stop()
+    assert shop.run(pings)[0] is None
 
 
 def test_a_passive_declaration_gives_a_queues_length(shop):

@@ -112,6 +112,35 @@ def test_tasks_are_shown_by_name_with_their_secrets_hidden(shop):
         assert not shop.jobs(secret)
 
 
+@on_one_store
+def test_secrets_stay_hidden_in_maps_decorators_and_a_second_try_to_publish(shop):
+    shop.run("""
+        log_in.starmap([(8, "secret-of-a-map")]).delay()
+        sign_up.delay("ada", "secret-behind-a-decorator")
+        add.apply_async(("secret-of-argsrepr", 1), argsrepr="", queue="other")
+        backend = queuekit.settings.connections.configuration().connection().backend
+        def refuse_once(jobs):
+            del backend.push
+            raise queuekit.ConnectionFailed("It is away.")
+        backend.push = refuse_once
+        log_in.delay(8, "secret-of-a-second-try").id
+    """)
+    output = shop.drain("--queue", "celery").output
+    assert len(shop.jobs("--state", "failed")) == 3
+    assert "secret-" not in output + json.dumps(shop.jobs())
+
+
+@pytest.mark.stores("sqlite")
+def test_a_retry_does_not_wait_for_its_own_lock_on_the_queues_file(shop):
+    shop.append(f"engine = create_engine({shop.project.env['DATABASE_URL']!r})")
+    shop.run("""
+        with engine.begin() as connection: connection.execute(text("CREATE TABLE orders (id)"))
+        0
+    """)
+    shop.worker()
+    assert shop.run("outcome(retry_in_transaction.delay())") == ["SUCCESS", "retried"]
+
+
 def test_routes_priorities_and_times_apply(shop):
     shop.configure(task_routes={"shop.add": {"queue": "sums"}})
     shop.project.env["SIGNALS"] = "task_revoked"
@@ -139,10 +168,10 @@ def test_exchanges_route_and_priorities_can_follow_rabbitmq(shop):
         app.conf.task_queues = [Queue("news", feeds, "news.#"), Queue("celery")]
     """
     send = "add.apply_async((p, 0), exchange='feeds', routing_key='news.x', priority=p)"
-    shop.run(f"{queues}    [{send}.id for p in (1, 8)]")
+    shop.run(f"{queues}    [{send}.id for p in (10, 80)]")
     assert shop.app.counts("news")[0] == 2
     shop.drain()
-    assert [each["x"] for each in shop.records()] == [8, 1]
+    assert [each["x"] for each in shop.records()] == [80, 10]
     lost = "add.apply_async((1, 1), exchange='feeds', routing_key='sport')"
     assert "No queue is bound" in shop.error(queues + "    " + lost)
 

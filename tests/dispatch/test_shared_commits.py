@@ -12,10 +12,6 @@ from queuekit.settings.connections import configuration
 from tests.support import wait_until
 
 
-class Stop(BaseException):
-    pass
-
-
 @pytest.fixture
 def send():
     @job
@@ -41,7 +37,7 @@ def together(root, monkeypatch, send):
         with ThreadPoolExecutor(20) as pool:
             pool.submit(send.dispatch, 0)
             wait_until(lambda: pushes)
-            line, futures = shared_commits._lines[connection], []
+            line, futures = shared_commits._waiters[connection], []
             for number in numbers:
                 futures.append(pool.submit(send.dispatch, number))
                 wait_until(lambda: len(line._requests) > len(futures))
@@ -74,13 +70,14 @@ def test_a_refused_job_fails_only_its_own_thread(together):
     assert stored() == 3
 
 
-def test_if_the_pushing_thread_is_interrupted_the_others_are_told(together):
+@pytest.mark.parametrize("stop", [queuekit.SoftTimeout, TimeoutError])
+def test_if_the_pushing_thread_is_interrupted_the_others_are_told(together, stop):
     def interrupt(payloads):
         if len(payloads) > 1:
-            raise Stop
+            raise stop
 
     (first, second), _ = together([1, 2], interrupt)
-    assert (type(first.exception()), type(second.exception())) == (Stop, OutcomeUnknown)
+    assert (type(first.exception()), type(second.exception())) == (stop, OutcomeUnknown)
     second.exception().resend()
     assert stored() == 2
 

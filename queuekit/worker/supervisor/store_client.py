@@ -55,6 +55,8 @@ class StoreClient:
             self.note_failure(error)
             raise
         except Exception as error:
+            if self.down_since is None:
+                log.exception("A call to the store has raised an unexpected error.")
             wrapped = QueueError(f"{self.backend.address} failed unexpectedly: {error!r}.")
             self.note_failure(wrapped)
             raise wrapped from error

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,6 +19,7 @@ from tests.servers.ports import HOST
 ROOT = Path(__file__).parents[3]
 FILES = ["t/integration/test_tasks.py", "t/integration/test_canvas.py"]
 STORES = {"redis": Redis, "postgres": Postgres}
+LOGS = Path(sys.prefix, "celery-tests")
 LEAST_SHARE = 0.95
 
 
@@ -35,26 +38,16 @@ def download(folder: Path) -> Path:
 
 def passing(source: Path, title: str, env: dict[str, str], flags: list[str]) -> set[str]:
     """Results are kept in a Redis of their own. It is also the broker, unless `env` has one."""
-    print(f"\n{title}", flush=True)
-    report = source / "report.xml"
-    report.unlink(missing_ok=True)
+    report = source / f"{title}.xml"
     with Redis() as results:
         own = {k: v for k, v in os.environ.items() if not k.startswith(("QUEUE_", "CELERY_"))}
         own |= {"TEST_BROKER": results.url, "TEST_BACKEND": results.url}
         own |= {"REDIS_HOST": HOST, "REDIS_PORT": str(results.port), "PYTHONPATH": str(ROOT)}
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            *FILES,
-            "-q",
-            "--tb=no",
-            "-rN",
-            f"--junitxml={report}",
-        ]
-        subprocess.call(
-            [*command, "-p", f"{__package__}.plugin", *flags], cwd=source, env=own | env
-        )
+        command = [sys.executable, "-m", "pytest", *FILES, f"--junitxml={report}"]
+        command += "-q", "--tb=short", "--disable-warnings"
+        with (LOGS / f"{title}.log").open("w") as log:
+            command += "-p", f"{__package__}.plugin", *flags
+            subprocess.call(command, cwd=source, env=own | env, stdout=log, stderr=log)
     cases = ElementTree.parse(report).iter("testcase")
     outcomes = [(f"{each.get('classname')}::{each.get('name')}", len(each)) for each in cases]
     return {name for name, _ in outcomes} - {name for name, problems in outcomes if problems}
@@ -64,19 +57,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--store", action="append", choices=STORES, help="default: both")
     options, flags = parser.parse_known_args()
-    lines, shares = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        source = download(Path(folder))
-        expected = passing(source, "Celery's worker", {}, flags)
-        if not expected:
-            sys.exit("No test passes on Celery's own worker. Add --tb=short to see why.")
+    LOGS.mkdir(exist_ok=True)
+    print(f"This takes about 20 minutes. The logs are in {LOGS}.", flush=True)
+    with ExitStack() as stack:
+        source = download(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        envs = {"celery": {}}
         for store in options.store or STORES:
-            with STORES[store]() as server:
-                env = server.env | {"TEST_BROKER": "queuekit://"}
-                missed = expected - passing(source, f"queuekit on {store}", env, flags)
-            shares.append(1 - len(missed) / len(expected))
-            lines += [f"{store}: {len(expected - missed)} of {len(expected)} ({shares[-1]:.1%})"]
-            lines += [f"  {name}" for name in sorted(missed)]
+            envs[store] = stack.enter_context(STORES[store]()).env | {"TEST_BROKER": "queuekit://"}
+        with ThreadPoolExecutor() as pool:  # The tests spend their time in waiting.
+            runs = {name: pool.submit(passing, source, name, envs[name], flags) for name in envs}
+    if not (expected := runs.pop("celery").result()):
+        sys.exit("No test passes on Celery's own worker.")
+    lines, shares = [], []
+    for store, run in runs.items():
+        missed = expected - run.result()
+        shares.append(1 - len(missed) / len(expected))
+        lines += [f"{store}: {len(expected - missed)} of {len(expected)} ({shares[-1]:.1%})"]
+        lines += [f"  {name}" for name in sorted(missed)]
     print(f"\nOf the tests that pass on Celery {celery.__version__}'s worker:", *lines, sep="\n")
     sys.exit(min(shares) < LEAST_SHARE)
 

@@ -1,4 +1,8 @@
-"""A pytest plugin that has Celery's tests start `queuekit work`, if that is their broker."""
+"""A pytest plugin that has Celery's tests start their worker as a process of its own.
+
+Left alone, they run it on a thread, and some of them then look into its memory. No worker that is
+really deployed passes those, so both workers are started as they would be in production.
+"""
 
 import os
 import subprocess
@@ -7,6 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 from celery.contrib.testing import manager, worker
+from celery.result import allow_join_result
 
 import queuekit.celery  # noqa: F401
 from queuekit.admin import changing
@@ -15,11 +20,15 @@ from tests.support import wait_until
 
 pytest_plugins = ["celery.contrib.pytest"]
 LONGEST_TEST = 60
+IS_QUEUEKIT = os.environ["TEST_BROKER"].startswith("queuekit")
+APP = f"{__package__}.app"
+QUEUEKIT = f"queuekit work --celery {APP} --processes 1 --grace 1"
+CELERY = f"celery -A {APP} worker --pool prefork --concurrency 1"
 
 
 def pytest_configure(config):
-    if os.environ["TEST_BROKER"].startswith("queuekit"):
-        worker.start_worker = start_worker
+    worker.start_worker = start_worker
+    if IS_QUEUEKIT:
         manager.ManagerMixin.wait_until_idle = wait_until_idle
 
 
@@ -31,11 +40,13 @@ def pytest_collection_modifyitems(items):
 
 @contextmanager
 def start_worker(app, **_):
-    """One runner, as Celery's tests give their worker one process."""
-    flags = "--celery", f"{__package__}.app", "--processes", "1", "--grace", "1"
-    with open("worker.log", "w") as log:
-        process = subprocess.Popen([sys.executable, "-m", "queuekit", "work", *flags], stderr=log)
+    """It has one process for tasks, as Celery's tests give their own worker."""
+    command = [sys.executable, "-m", *(QUEUEKIT if IS_QUEUEKIT else CELERY).split()]
+    with open(f"worker-{os.getpid()}.log", "w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
+            with allow_join_result():
+                app.send_task("celery.ping").get(timeout=LONGEST_TEST)
             yield process
         finally:
             process.terminate()
