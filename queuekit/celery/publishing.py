@@ -1,17 +1,17 @@
 """Stores Celery's messages as jobs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from celery.utils.time import maybe_iso8601
 
-from queuekit.celery import internals, messages, signatures
-from queuekit.contracts import Reserved, Settlement, retry, system
+from queuekit.celery import chords, internals, messages, signatures
+from queuekit.contracts import Backend, Envelope, Reserved, Result, Settlement, retry, system
 from queuekit.contracts.spec import Headers, Target, read_headers
 from queuekit.dispatch.call import Call, Route
 from queuekit.errors import ConnectionFailed, OutcomeUnknown
@@ -24,6 +24,7 @@ from queuekit.settings.connections import Connection, configuration
 from queuekit.transactions import joining
 
 _HOUR, _OUTAGE_PAUSE = 3600.0, 0.5
+T = TypeVar("T")
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Sender:
     task_id: str = ""
     may_repeat: bool = False
     """Whether the job runs again after a crash, and so would send the same messages again."""
+    is_recovering: bool = False
+    """Whether an earlier run of the job was cut off, or has ended without Celery's knowledge."""
     chord: tuple[str, str] | None = None
     """The ids of its chord's group and callback."""
     sends_only_for_celery: bool = False
@@ -42,16 +45,22 @@ class Sender:
     sent: int = 0
     """How many messages have been stored for it."""
 
-    def marker_for(self, task_id: str, name: str, group: object) -> str | None:
-        """The id of a marker that keeps a rerun from storing this message again, if it needs one.
+    def markers_for(
+        self, store: Backend, job: Envelope, headers: dict[str, Any]
+    ) -> list[Result] | None:
+        """What keeps a repeat from storing this message again, or None if it is known to be one.
 
         A rerun that builds a group afresh gives it another id, and must send all its members.
         """
+        task_id = str(headers["id"])
         if task_id == self.task_id and not self.has_sent_successor:
-            return self.successor_marker
-        if self.chord and task_id == self.chord[1]:  # Any member's recovery may send it.
-            return derived_id("chord", *self.chord)
-        return self._marker(self.sent, name, str(group)) if self.may_repeat else None
+            return [once.marker(self.successor_marker, once.DAY)]
+        if self.chord and task_id == self.chord[1]:
+            return chords.markers(store, job.queue, self.chord, self.job.id, self.is_recovering)
+        if self.may_repeat:
+            id = self._marker(self.sent, headers["task"], str(messages.group_of(headers)))
+            return [once.marker(id, once.DAY)]
+        return [once.marker(once.push_id(job.id), _HOUR)]
 
     @property
     def successor_marker(self) -> str:
@@ -92,8 +101,7 @@ def publish(message: dict[str, Any], queues: Sequence[str], priority: int) -> No
         at = _timestamp(headers.get("eta"))
         target = Target(name, queue, connection_name, priority, at=at, headers=job_headers)
         if own and _can_write_now(connection):
-            marker = own.marker_for(task_id, name, messages.group_of(headers))
-            _store_once(connection, target, payload, marker)
+            _store_once(connection.backend, target.envelope(new_id(), payload), own, headers)
             own.sent += 1
         else:
             Call(Route(target, after_commit=not own), payload).dispatch()
@@ -130,14 +138,16 @@ def _can_write_now(connection: Connection) -> bool:
     return connection.kind != "sync" and not is_locked
 
 
-def _store_once(connection: Connection, target: Target, payload: bytes, marker: str | None) -> None:
-    """Keep trying through an outage, which would otherwise fail a task that has succeeded."""
-    job = target.envelope(new_id(), payload)
-    kept = once.marker(marker, once.DAY) if marker else once.marker(once.push_id(job.id), _HOUR)
+def _store_once(store: Backend, job: Envelope, own: Sender, headers: dict[str, Any]) -> None:
+    if markers := _through_outage(partial(own.markers_for, store, job, headers)):
+        _through_outage(partial(store.settle, Settlement(job.queue, jobs=[job], results=markers)))
+
+
+def _through_outage(call: Callable[[], T]) -> T:
+    """Keep trying, because an outage would otherwise fail a task that has succeeded."""
     while True:
         try:
-            connection.backend.settle(Settlement(job.queue, jobs=[job], results=[kept]))
-            return
+            return call()
         except (ConnectionFailed, OutcomeUnknown):
             if not system.is_runner:
                 raise

@@ -29,6 +29,7 @@ _LOST = (
 
 def finish_interrupted(run: Run, delivery: Delivery, request: Any) -> bool:
     """Deal with a task whose earlier run was cut off. Returns False if it is to run again."""
+    delivery.sender.is_recovering = True
     if _has_sent_successor(delivery):
         return True
     if ended := _complete_if_ended(delivery, request):
@@ -51,7 +52,7 @@ def take_notice(requests: Requests) -> None:
     job = running.get().job
     notice = notices.read(job)
     delivery = requests.delivery_of(replace(job, id=notice.id, attempts=notice.attempts))
-    delivery.sender.may_repeat = True
+    delivery.sender.may_repeat = delivery.sender.is_recovering = True
     if _has_sent_successor(delivery):
         return None
     request, error = None, JobFailed(notice.error)

@@ -56,6 +56,28 @@ def test_a_task_that_had_ended_before_the_crash_keeps_its_end(shop):
     assert len(shop.records(task="total")) == 1
 
 
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_frozen_chord_calls_back_once_each_time_it_is_applied(shop, dies):
+    shop.worker()
+    shop.run(f"""
+        import pickle
+        frozen = chord([add.s(1, 1), audited.s(dies={dies})], total.s())
+        frozen.freeze()
+        open("frozen.pickle", "wb").write(pickle.dumps(frozen))
+    """)
+    for times in (1, 2):
+        shop.run("""
+            import pickle
+            frozen = pickle.load(open("frozen.pickle", "rb"))
+            for member in frozen.tasks:  # Celery would keep the earlier success.
+                app.AsyncResult(member.id).forget()
+            frozen.apply_async().id
+        """)
+        shop.wait_for(times, task="total")
+        shop.app.wait_until_empty()
+    assert len(shop.records(task="total")) == 2
+
+
 @pytest.mark.stores("redis")
 def test_a_shutdown_waits_unless_it_is_given_a_grace(shop):
     id = shop.run("gated.delay().id")

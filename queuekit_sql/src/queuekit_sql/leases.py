@@ -20,7 +20,6 @@ from sqlalchemy import (
     null,
     select,
 )
-from sqlalchemy.dialects.postgresql import JSONB
 
 from queuekit.contracts import Block, Reserved, Signal
 from queuekit.contracts.queues import main_queue
@@ -175,6 +174,8 @@ class Leases:
         """The ids are in a subquery, which hides their number from the planner. It would otherwise
         make a new plan for each call with few of them, which takes longer than the write. The
         counts are in one so that they are parsed once, and not for each row."""
+        from sqlalchemy.dialects.postgresql import JSONB  # Other databases need not load it.
+
         jobs = self._dialect.tables.jobs
         ids = func.string_to_array(
             select(bindparam("ids")).scalar_subquery(), literal_column("' '")
