@@ -58,7 +58,7 @@ def test_a_task_that_had_ended_before_the_crash_keeps_its_end(shop):
 
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_frozen_chord_calls_back_once_each_time_it_is_applied(shop, dies):
-    shop.worker()
+    """No worker runs during a send, because Celery ignores a member that ends before it is over."""
     shop.run(f"""
         import pickle
         frozen = chord([add.s(1, 1), audited.s(dies={dies})], total.s())
@@ -73,9 +73,8 @@ def test_a_frozen_chord_calls_back_once_each_time_it_is_applied(shop, dies):
                 app.AsyncResult(member.id).forget()
             frozen.apply_async().id
         """)
-        shop.wait_for(times, task="total")
-        shop.app.wait_until_empty()
-    assert len(shop.records(task="total")) == 2
+        shop.drain()
+        assert len(shop.records(task="total")) == times
 
 
 @pytest.mark.stores("redis")

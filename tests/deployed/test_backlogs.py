@@ -157,3 +157,15 @@ def test_reserves_recover_when_an_old_snapshot_is_released(store, backend):
             settle(backend, take(backend))
         assert cost() > fresh + 5000
     wait_until(lambda: cost() < 3 * fresh)  # with no vacuum: scans mark what they find dead
+
+
+@pytest.mark.stores("postgres", "postgres18")
+def test_a_worker_vacuums_away_the_jobs_that_it_has_ended(store, backend):
+    def vacuums_after_more_jobs():
+        push(backend, BATCH_JOBS)
+        settle(backend, take(backend))
+        return store.server.execute(f"SELECT pg_stat_get_vacuum_count('{jobs}'::regclass)")[0][0]
+
+    jobs = table(store, "jobs")
+    wait_until(vacuums_after_more_jobs, 60)
+    assert backend.counts() == {}

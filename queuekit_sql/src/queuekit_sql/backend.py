@@ -44,6 +44,7 @@ from queuekit_sql.records import PAUSE, Records
 from queuekit_sql.schema import Schema
 from queuekit_sql.sharing import Sharing
 from queuekit_sql.states import can_start
+from queuekit_sql.vacuuming import Vacuuming
 
 T = TypeVar("T")
 
@@ -65,6 +66,7 @@ class SqlBackend(Backend):
         self._parts = Parts(database, self._pushing, may_skip_locked=may_skip)
         self._sharing = Sharing(database, self._schema, self._pushing)
         self._notifier = Notifier(database) if dialect.name == "postgresql" else None
+        self._vacuuming = Vacuuming(database) if dialect.name == "postgresql" else None
         self.address = database.address
 
     @classmethod
@@ -116,6 +118,8 @@ class SqlBackend(Backend):
         ):
             self._parts.leasing.put_back(settlement.queue)
         self.wake(changed_queues)
+        if self._vacuuming:
+            self._vacuuming.note_ended(len(settlement.done) + len(settlement.outcomes))
         return conflicts
 
     def signal(self, signals: Sequence[Signal]) -> Signalled:
@@ -253,4 +257,6 @@ class SqlBackend(Backend):
     def close(self) -> None:
         if self._notifier:
             self._notifier.flush()
+        if self._vacuuming:
+            self._vacuuming.wait()
         self._database.close()
