@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.conditions.bench import Rows, fresh, load, server_cpu_seconds
 from benchmarks.stores import Server
+from queuekit import ConnectionFailed, OutcomeUnknown
 from tests.servers import Proxy, Redis, RedisCluster, SQLite
 from tests.support import App, Project, wait_until
 
@@ -16,6 +17,7 @@ WORKERS = (1, 4, 16, 32)
 SETTLE_SECONDS, IDLE_SECONDS = 3, 10
 SINGLE_JOBS, SINGLE_GAP, BULK_JOBS = 400, 0.01, 120_000
 QUEUES = [f"queue{number}" for number in range(12)]
+TIMED_OUT = "timed out"
 Meter = Callable[[], tuple[float, int]]
 """Reads the store's CPU seconds, and the round trips that it has answered."""
 
@@ -77,12 +79,18 @@ def _grow(app: App, meter: Meter, queues: list[str], env: dict[str, str]) -> Row
         figures = {"Idle worker": f"{max(cpu - unused, 0) / each:.2%} ({trips / each:.1f})"}
         cpu, trips = cost(partial(_send_singly, app, queues))
         figures["Single job"] = f"{1e6 * cpu / SINGLE_JOBS:,.0f} ({trips / SINGLE_JOBS:.1f})"
-        cpu, trips = cost(partial(_send_in_bulk, app, queues))
-        figures["Job in bulk"] = f"{1e6 * cpu / BULK_JOBS:,.1f} ({trips / BULK_JOBS:.3f})"
+        try:
+            cpu, trips = cost(partial(_send_in_bulk, app, queues))
+            figures["Job in bulk"] = f"{1e6 * cpu / BULK_JOBS:,.1f} ({trips / BULK_JOBS:.3f})"
+        except (ConnectionFailed, OutcomeUnknown):
+            figures["Job in bulk"] = TIMED_OUT
         for title, figure in figures.items():
             rows.setdefault(title, {})[count] = figure
+        if TIMED_OUT in figures.values():
+            break
     for title, by_count in rows.items():
-        yield from ((f"{title}, with {count}", figure) for count, figure in by_count.items())
+        for count, figure in by_count.items():
+            yield f"{title}, with {count}", figure
 
 
 def _send_singly(app: App, queues: list[str]) -> None:

@@ -11,6 +11,8 @@ from queuekit.contracts.system import readiness
 from queuekit_sql import forking
 from queuekit_sql.database import Database
 
+_REST_FOR_EACH_SECOND, _LONGEST_REST = 20, 2.0
+
 
 class _OnOwnConnection:
     def __init__(self, database: Database) -> None:
@@ -97,18 +99,29 @@ class ChangeCounter(_OnOwnConnection):
 
 
 class Poller:
-    """Looks often just after there was work, and eight times a second when there is none."""
+    """Looks often just after there was work, and eight times a second when there is none.
+
+    A poll steps over the rows of jobs that have just ended, so it is slowest when the server is
+    busiest. Polls then become rarer, or those of many workers would crowd out the work itself.
+    """
 
     def __init__(self, survey: Callable[[], Survey]) -> None:
         self._survey = survey
         self._pause = 0.02
+        self._not_before = 0.0
         self._seen = survey()
 
     def wait(self, timeout: float) -> set[str] | None:
         deadline = time.monotonic() + timeout
         while True:
-            time.sleep(min(self._pause, timeout))
-            last, self._seen = self._seen, self._survey()
+            rest = self._not_before - time.monotonic()
+            time.sleep(min(max(self._pause, rest), timeout))
+            if rest > timeout:
+                return set()
+            last, began = self._seen, time.monotonic()
+            self._seen = self._survey()
+            now = time.monotonic()
+            self._not_before = now + min((now - began) * _REST_FOR_EACH_SECOND, _LONGEST_REST)
             if self._seen.commands != last.commands:
                 return None
             if self._seen.cancelled.items() - last.cancelled.items():
