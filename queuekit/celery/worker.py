@@ -15,6 +15,7 @@ from queuekit.errors import ConfigError, QueueError
 from queuekit.jobs.hooks import process_hooks
 from queuekit.jobs.running import running
 from queuekit.jobs.secrets import Secrets
+from queuekit.lifecycle.notices import NOTICE
 from queuekit.settings.connections import configuration
 from queuekit.text import plural
 
@@ -86,8 +87,16 @@ def _set_up_logging(app: Any, level: int) -> None:
         signals.after_setup_task_logger.send(sender=None, logger=task_logger, **details)
     tracer = logging.getLogger("celery.app.trace")
     tracer.setLevel(tracer.level or logging.WARNING)
-    for logger in tracer, logging.getLogger("celery.worker.request"):
+    requests = logging.getLogger("celery.worker.request")
+    requests.addFilter(_is_news)
+    for logger in tracer, requests:
         logger.addFilter(_without_secrets)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Celery logs a timeout or a crash when told of it, but queuekit has reported it by then."""
+    run = running.get(None)
+    return not (run and run.job.name == NOTICE and record.levelno >= logging.ERROR)
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
