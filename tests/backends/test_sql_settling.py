@@ -34,6 +34,7 @@ from queuekit.testing.conformance.steps import (
     try_settle,
 )
 from queuekit_sql.session import Session
+from queuekit_sql.vacuuming import Vacuuming
 from tests.backends.sql import table, transaction
 from tests.backends.test_sql_locks import wait_for_waiters
 
@@ -59,6 +60,8 @@ def sent(monkeypatch):
 
     for name in "count", "many":
         note(name, lambda session, statement, _: "pg_notify" not in statement.sql and statement.sql)
+    # The check for a due vacuum goes by the clock, so it would join any settlement by chance.
+    monkeypatch.setattr(Vacuuming, "note_ended", lambda *_: None)
     note("begin", lambda session: not session.in_transaction and "BEGIN")
     note("commit", lambda session: session.in_transaction and "COMMIT")
     return statements

@@ -165,6 +165,7 @@ def test_middleware_listeners_and_process_hooks_run_in_the_runner(app):
     app.send("gated", {"timeout": 0.2, "max_attempts": 1})
     worker = app.worker()
     assert app.wait_for(1, hook="failed")[0]["error"] == "Timed out after 0.2 s"
+    app.wait_for(2, hook="succeeded")
     assert worker.stop() == 0
 
     def hooks(name):
