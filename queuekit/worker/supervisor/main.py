@@ -63,8 +63,10 @@ async def _supervise(options: Options) -> None:
     try:
         async with asyncio.TaskGroup() as duties:
             await Supervisor(options, duties).run()
-    except* QueueError as errors:
-        raise errors.exceptions[0] from None
+    except ExceptionGroup as group:  # Before Python 3.11.4, `except*` would wrap the error again.
+        if all(isinstance(error, QueueError) for error in group.exceptions):
+            raise group.exceptions[0] from None
+        raise
 
 
 class _Working(NamedTuple):
