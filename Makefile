@@ -14,7 +14,7 @@ demo: $(READY)
 	$(BIN)/python examples/demo/run.py
 
 test: $(READY)
-	$(BIN)/pytest -n $(PYTEST_WORKERS) $(or $(PYTEST_FLAGS),--sample-stores)
+	$(BIN)/pytest -n $(PYTEST_WORKERS) $(or $(PYTEST_FLAGS),--quick)
 
 test-all: $(READY)
 	$(BIN)/python -m tests.servers.install

@@ -1,14 +1,14 @@
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache
 from weakref import WeakSet
-from zlib import crc32
 
 import pytest
 import sqlalchemy.log
 
 from queuekit.settings import default_file
+from tests import sampling
 from tests.servers import BUILDS, Server, ServerMissing
 from tests.support import App, Project, Store, stores
 
@@ -26,6 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--sample-stores",
         action="store_true",
         help="run a test of the core on one of its stores, chosen by the test's name",
+    )
+    parser.addoption(
+        "--quick", action="store_true", help="run every test on one store, and skip the slowest"
     )
     parser.addoption(
         "--require-servers", action="store_true", help="fail, not skip, if a server is missing"
@@ -51,11 +54,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marker = metafunc.definition.get_closest_marker("stores")
     extra = _extra_servers(metafunc.config)
     cases = []
-    groups = marker.args if marker else ["default"]
-    names = stores.expand(groups, extra)
-    if metafunc.config.getoption("sample_stores") and _can_sample(metafunc.definition, groups):
-        names = [names[crc32(metafunc.definition.nodeid.encode()) % len(names)]]
-    for name in names:
+    for name in stores.expand(marker.args if marker else ["default"], extra):
         unasked = name in BUILDS and name not in extra
         skip = pytest.mark.skipif(unasked, reason=f"needs --servers={name}")
         cases.append(pytest.param(name, marks=skip))
@@ -67,6 +66,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         marker = item.get_closest_marker("thorough")
         if marker and item.callspec.id in marker.args:
             item.add_marker(pytest.mark.skip(reason="takes long: `make test-all` runs it"))
+    if config.getoption("quick") or config.getoption("sample_stores"):
+        items[:] = sampling.sample(items, quick=config.getoption("quick"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -162,12 +163,6 @@ def make_app(make_project: Callable[..., Project]) -> Iterator[Callable[..., App
 @pytest.fixture
 def app(store: Store, make_app: Callable[..., App]) -> App:
     return make_app(store.env)
-
-
-def _can_sample(test: pytest.Item, groups: Sequence[str]) -> bool:
-    """The tests of the backends themselves, and those that name their stores, keep them all."""
-    is_of_backends = test.nodeid.startswith(("tests/backends/", "tests/test_conformance.py"))
-    return groups[0] in ("default", "basic", "all") and not is_of_backends
 
 
 def _extra_servers(config: pytest.Config) -> list[str]:
