@@ -5,8 +5,12 @@ from zlib import crc32
 
 import pytest
 
+from tests.support.stores import DEFAULT
+
 # These are about what differs between the stores, so only `--quick` samples them.
-_OF_STORES = ("backends/", "chaos/", "deployed/", "migration/", "test_conformance.py")
+_ON_EVERY_STORE = ("chaos/", "deployed/", "migration/")
+# These keep every default store too, and one of the others, such as the cluster.
+_ON_DEFAULT_STORES = ("backends/", "test_conformance.py")
 # These install and run whole applications, and `--quick` leaves them out.
 _SLOW = ("chaos/", "test_docs.py", "test_examples.py", "test_orders.py", "test_packaging.py")
 
@@ -23,10 +27,15 @@ def sample(items: list[pytest.Item], *, quick: bool) -> list[pytest.Item]:
             alike[item.nodeid.partition("[")[0], others].append(item)
     dropped = set()
     for cases in alike.values():
-        if quick or not _is_in(cases[0], _OF_STORES):
-            chosen = cases[crc32(cases[0].nodeid.encode()) % len(cases)]
-            dropped.update(set(cases) - {chosen})
+        if optional := [each for each in cases if quick or not _is_always_run(each)]:
+            chosen = optional[crc32(cases[0].nodeid.encode()) % len(optional)]
+            dropped.update(set(optional) - {chosen})
     return [each for each in items if each not in dropped]
+
+
+def _is_always_run(item: pytest.Item) -> bool:
+    is_default = item.callspec.params["store_name"] in DEFAULT
+    return _is_in(item, _ON_EVERY_STORE) or (is_default and _is_in(item, _ON_DEFAULT_STORES))
 
 
 def _is_slow(item: pytest.Item) -> bool:

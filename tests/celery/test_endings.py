@@ -159,7 +159,7 @@ def test_a_cancel_by_queuekit_reaches_the_result_and_the_chord(shop):
 
 
 @pytest.mark.stores("redis", "postgres")
-@pytest.mark.thorough("postgres")
+@pytest.mark.thorough("redis", "postgres")
 def test_ten_thousand_tasks_with_chords_through_killed_workers(shop):
     """A tenth of the members have no acks_late, so some chords fail and most succeed."""
     chords = shop.run("""
