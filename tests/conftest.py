@@ -1,4 +1,3 @@
-import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -69,11 +68,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             item.add_marker(pytest.mark.skip(reason="takes long: `make test-all` runs it"))
     if config.getoption("quick") or config.getoption("sample_stores"):
         items[:] = sampling.sample(items, quick=config.getoption("quick"))
-
-
-def pytest_collection_finish() -> None:
-    gc.collect()
-    gc.freeze()  # Each full collection would otherwise walk through thousands of collected tests.
 
 
 @pytest.hookimpl(wrapper=True)
