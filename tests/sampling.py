@@ -8,7 +8,13 @@ import pytest
 from tests.support.stores import DEFAULT
 
 # These are about what differs between the stores, so only `--quick` samples them.
-_ON_EVERY_STORE = ("chaos/", "deployed/", "migration/")
+_ON_EVERY_STORE = (
+    "chaos/",
+    "migration/",
+    "deployed/test_restarts.py",
+    "deployed/test_redis_failover.py",
+    "deployed/test_sql_servers.py",
+)
 # These keep every default store too, and one of the others, such as the cluster.
 _ON_DEFAULT_STORES = ("backends/", "test_conformance.py")
 # These install and run whole applications, and `--quick` leaves them out.
