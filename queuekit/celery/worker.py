@@ -88,12 +88,12 @@ def _set_up_logging(app: Any, level: int) -> None:
     tracer = logging.getLogger("celery.app.trace")
     tracer.setLevel(tracer.level or logging.WARNING)
     requests = logging.getLogger("celery.worker.request")
-    requests.addFilter(_is_news)
+    requests.addFilter(_is_unreported)
     for logger in tracer, requests:
         logger.addFilter(_without_secrets)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_unreported(record: logging.LogRecord) -> bool:
     """Celery logs a timeout or a crash when told of it, but queuekit has reported it by then."""
     run = running.get(None)
     return not (run and run.job.name == NOTICE and record.levelno >= logging.ERROR)

@@ -102,7 +102,7 @@ class Poller:
     """Looks often just after there was work, and eight times a second when there is none.
 
     A poll steps over the rows of jobs that have just ended, so it is slowest when the server is
-    busiest. Polls then become rarer, or those of many workers would crowd out the work itself.
+    busiest. Polls then become rarer, or those of many workers would slow the work itself.
     """
 
     def __init__(self, survey: Callable[[], Survey]) -> None:
